@@ -1,0 +1,4 @@
+//! Black-box tests of the real binary that need nothing but Rust: a module per subject.
+
+#[path = "../support/mod.rs"]
+mod support;
