@@ -1,1 +1,10 @@
+//! RocketMQ's Remoting protocol and message layout. Nothing here does I/O.
 
+pub mod body;
+pub mod code;
+mod cursor;
+pub mod frame;
+pub mod header;
+pub mod message;
+pub mod name;
+pub mod tag;

@@ -1,0 +1,9 @@
+//! Typed headers of the requests that carry messages. Simpler ones are read with [`Frame::field`].
+//!
+//! [`Frame::field`]: crate::frame::Frame::field
+
+mod pull;
+mod send;
+
+pub use pull::{PullHeader, PullReply, pull_flag};
+pub use send::{SendHeader, SendReply};

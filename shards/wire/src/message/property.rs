@@ -1,0 +1,50 @@
+//! Message properties: `name 0x01 value 0x02`, repeated.
+
+pub const TAGS: &str = "TAGS";
+pub const KEYS: &str = "KEYS";
+pub const UNIQ_KEY: &str = "UNIQ_KEY";
+pub const WAIT: &str = "WAIT";
+pub const CLUSTER: &str = "CLUSTER";
+pub const MSG_REGION: &str = "MSG_REGION";
+pub const TRACE_ON: &str = "TRACE_ON";
+pub const POP_CK: &str = "POP_CK";
+pub const TRAN_MSG: &str = "TRAN_MSG";
+pub const DELAY: &str = "DELAY";
+pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
+pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
+pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
+pub const INNER_MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+
+/// The pairs that Java would read: the last separator may be missing, and empty names and values are dropped.
+pub fn pairs(properties: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut rest = properties;
+    std::iter::from_fn(move || {
+        while !rest.is_empty() {
+            let end = memchr::memchr(2, rest.as_bytes()).unwrap_or(rest.len());
+            let pair = &rest[..end];
+            rest = rest.get(end + 1..).unwrap_or_default();
+            match pair.bytes().position(|byte| byte == 1) {
+                Some(split) if split > 0 && split + 1 < end => {
+                    return Some((&pair[..split], &pair[split + 1..]));
+                }
+                _ => {}
+            }
+        }
+        None
+    })
+}
+
+#[inline]
+pub fn push(properties: &mut String, name: &str, value: &str) {
+    properties.push_str(name);
+    properties.push('\u{1}');
+    properties.push_str(value);
+    properties.push('\u{2}');
+}
+
+#[test]
+fn empty_and_broken_pairs_are_dropped() {
+    let text = "a\u{1}1\u{2}\u{1}x\u{2}b\u{1}\u{2}junk\u{2}\u{2}c\u{1}é\u{1}";
+    assert_eq!(pairs(text).collect::<Vec<_>>(), [("a", "1"), ("c", "é\u{1}")]);
+}
