@@ -1,0 +1,27 @@
+//! `rocketmq-client-go`, a process per scenario.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use crate::programs::{build_once, output, source};
+use crate::support::process::run;
+
+pub struct Go;
+
+impl Go {
+    pub fn play(&self, scenario: &str, name_server: SocketAddr, broker: SocketAddr) {
+        let program = output("go-scenarios");
+        build_once(
+            Command::new("go")
+                .current_dir(source("go"))
+                .args(["build", "-buildvcs=false", "-o"])
+                .arg(&program),
+        );
+        let home = tempfile::tempdir().unwrap();
+        let finished = run(Command::new(program)
+            .args([scenario, &name_server.to_string(), &broker.to_string()])
+            .env("HOME", home.path())
+            .env("ROCKETMQ_GO_LOG_LEVEL", "warn"));
+        assert!(finished.status.success(), "{}{}", finished.stdout, finished.stderr);
+    }
+}

@@ -1,0 +1,42 @@
+// Command scenarios plays one scenario with the official Go client against a running broker:
+//
+//	scenarios SCENARIO NAME_SERVER BROKER
+//
+// It exits with status 0 if the scenario held, and otherwise panics with the reason.
+package main
+
+import (
+	"fmt"
+	"os"
+)
+
+var scenarios = map[string]func(*stage){
+	"sync_sends_arrive_intact":                     syncSendsArriveIntact,
+	"async_sends_arrive_intact":                    asyncSendsArriveIntact,
+	"oneway_sends_arrive_intact":                   onewaySendsArriveIntact,
+	"batches_arrive_intact_at_consecutive_offsets": batchesArriveIntactAtConsecutiveOffsets,
+	"compressed_and_large_bodies_arrive_intact":    compressedAndLargeBodiesArriveIntact,
+	"a_send_creates_its_topic":                     aSendCreatesItsTopic,
+	"a_created_topic_has_the_queues_asked_for":     aCreatedTopicHasTheQueuesAskedFor,
+	"transactions_are_refused":                     transactionsAreRefused,
+	"delays_and_timers_are_refused":                delaysAndTimersAreRefused,
+	"light_queues_are_refused":                     lightQueuesAreRefused,
+	"a_push_consumer_gets_old_and_new_messages":    aPushConsumerGetsOldAndNewMessages,
+	"a_message_wakes_a_long_poll":                  aMessageWakesALongPoll,
+	"tags_select_messages":                         tagsSelectMessages,
+	"broadcasting_reaches_every_consumer":          broadcastingReachesEveryConsumer,
+	"global_order_survives_a_handover":             globalOrderSurvivesAHandover,
+	"partitioned_order_holds_for_each_key":         partitionedOrderHoldsForEachKey,
+	"consumers_rebalance_on_join_and_leave":        consumersRebalanceOnJoinAndLeave,
+	"offsets_survive_a_consumer_restart":           offsetsSurviveAConsumerRestart,
+	"a_pull_consumer_resumes_from_its_commit":      aPullConsumerResumesFromItsCommit,
+	"a_pull_consumer_reads_from_any_offset":        aPullConsumerReadsFromAnyOffset,
+}
+
+func main() {
+	if len(os.Args) != 4 || scenarios[os.Args[1]] == nil {
+		fmt.Fprintln(os.Stderr, "usage: scenarios SCENARIO NAME_SERVER BROKER, with a scenario from main.go")
+		os.Exit(2)
+	}
+	scenarios[os.Args[1]](newStage(os.Args[2], os.Args[3]))
+}

@@ -1,0 +1,176 @@
+package scenarios;
+
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.Deque;
+import java.util.List;
+import java.util.UUID;
+import org.apache.rocketmq.client.ClientConfig;
+import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.store.OffsetStore;
+import org.apache.rocketmq.client.consumer.store.ReadOffsetType;
+import org.apache.rocketmq.client.consumer.store.RemoteBrokerOffsetStore;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.MQAdminImpl;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.message.MessageQueue;
+
+/** One scenario's topic, group and clients. Each client has connections of its own, as if it were a process. */
+final class Stage implements AutoCloseable {
+    private static final String CLUSTER = "DefaultCluster";
+    private static final int TIMEOUT_MILLIS = 20_000;
+
+    final String topic = unique("topic");
+    final String group = unique("group");
+    /** The broker's {@code host:port}. Clients find it through the name server. */
+    final String broker;
+    final DefaultMQProducer producer;
+
+    private final String nameServer;
+    private final Deque<Runnable> shutdowns = new ArrayDeque<>();
+
+    Stage(String nameServer, String broker) throws MQClientException {
+        this.nameServer = nameServer;
+        this.broker = broker;
+        producer = start(new DefaultMQProducer(unique("producer")));
+    }
+
+    static String unique(String prefix) {
+        return prefix + "-" + UUID.randomUUID();
+    }
+
+    /** Starts a producer that does not retry, so that no failure is hidden. */
+    <P extends DefaultMQProducer> P start(P newProducer) throws MQClientException {
+        configure(newProducer, newProducer::shutdown);
+        newProducer.setSendMsgTimeout(TIMEOUT_MILLIS);
+        newProducer.setRetryTimesWhenSendFailed(0);
+        newProducer.setRetryTimesWhenSendAsyncFailed(0);
+        newProducer.start();
+        return newProducer;
+    }
+
+    /** A push consumer in the scenario's group, not yet started. */
+    DefaultMQPushConsumer pushConsumer(String tags) throws MQClientException {
+        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group);
+        configure(consumer, consumer::shutdown);
+        consumer.setConsumeThreadMin(4);
+        consumer.setAwaitTerminationMillisWhenShutdown(TIMEOUT_MILLIS);
+        consumer.subscribe(topic, tags);
+        return consumer;
+    }
+
+    /** A lite pull consumer that commits only when told to, not yet started. */
+    DefaultLitePullConsumer litePullConsumer(String consumerGroup) {
+        DefaultLitePullConsumer consumer = new DefaultLitePullConsumer(consumerGroup);
+        configure(consumer, consumer::shutdown);
+        consumer.setAutoCommit(false);
+        return consumer;
+    }
+
+    private void configure(ClientConfig client, Runnable shutdown) {
+        client.setNamesrvAddr(nameServer);
+        client.setInstanceName(unique("instance"));
+        client.setMqClientApiTimeout(TIMEOUT_MILLIS);
+        shutdowns.push(shutdown);
+    }
+
+    private MQClientInstance instance() {
+        return MQClientManager.getInstance().getOrCreateMQClientInstance(producer);
+    }
+
+    /** The class behind the producer's admin methods, whose own signatures differ between 4.9 and 5. */
+    MQAdminImpl admin() {
+        return instance().getMQAdminImpl();
+    }
+
+    /** Creates the scenario's topic and returns its queues. */
+    List<MessageQueue> createTopic(int queueCount) throws Exception {
+        awaitRoute(CLUSTER);
+        admin().createTopic(CLUSTER, topic, queueCount);
+        List<MessageQueue> queues = awaitRoute(topic);
+        Check.equal("queues of the new topic", queueCount, queues.size());
+        return queues;
+    }
+
+    /** A topic's queues by id, once the name server knows them: a separate one learns a moment late. */
+    List<MessageQueue> awaitRoute(String name) throws Exception {
+        List<MessageQueue> queues = new ArrayList<>();
+        Check.eventually("the route of " + name, "found", () -> {
+            try {
+                queues.addAll(admin().fetchSubscribeMessageQueues(name));
+                return "found";
+            } catch (MQClientException missing) {
+                return missing;
+            }
+        });
+        queues.sort(Comparator.comparingInt(MessageQueue::getQueueId));
+        return queues;
+    }
+
+    Message message(String body) {
+        return new Message(topic, body.getBytes(StandardCharsets.UTF_8));
+    }
+
+    void send(Message message, MessageQueue queue) throws Exception {
+        Check.equal("send status", SendStatus.SEND_OK, producer.send(message, queue).getSendStatus());
+    }
+
+    /** Sends {@code label-0}, {@code label-1} and so on to the queues in turn, and returns those bodies. */
+    List<String> send(String label, int count, List<MessageQueue> queues) throws Exception {
+        List<String> bodies = new ArrayList<>();
+        for (int i = 0; i < count; i++) {
+            bodies.add(label + "-" + i);
+            send(message(bodies.get(i)), queues.get(i % queues.size()));
+        }
+        return bodies;
+    }
+
+    /** How many messages the topic holds. */
+    long stored() throws Exception {
+        long count = 0;
+        for (MessageQueue queue : awaitRoute(topic)) {
+            count += admin().maxOffset(queue);
+        }
+        return count;
+    }
+
+    /** Reads the whole topic, which must come to hold {@code count} messages. */
+    List<MessageExt> readAll(int count) throws Exception {
+        Check.eventually("messages stored", (long) count, this::stored);
+        DefaultLitePullConsumer reader = litePullConsumer(unique("reader"));
+        reader.start();
+        reader.assign(awaitRoute(topic));
+        return poll(reader, count);
+    }
+
+    static List<MessageExt> poll(DefaultLitePullConsumer consumer, int count) throws Exception {
+        List<MessageExt> messages = new ArrayList<>();
+        Check.eventually("messages polled", count, () -> {
+            messages.addAll(consumer.poll(100));
+            return messages.size();
+        });
+        return messages;
+    }
+
+    /** Waits until the broker holds this offset for the scenario's group on each of the queues. */
+    void awaitCommitted(List<MessageQueue> queues, long offset) throws Exception {
+        OffsetStore store = new RemoteBrokerOffsetStore(instance(), group);
+        for (MessageQueue queue : queues) {
+            Check.eventually("committed offset of " + queue, offset,
+                () -> store.readOffset(queue, ReadOffsetType.READ_FROM_STORE));
+        }
+    }
+
+    @Override
+    public void close() {
+        shutdowns.forEach(Runnable::run);
+    }
+}

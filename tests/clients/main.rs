@@ -1,0 +1,57 @@
+//! The official RocketMQ clients against the real binary. Each scenario is a program in `java/` or
+//! `go/`, and a test named `client::shards::scenario` here, with a broker of its own.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod go;
+mod java;
+mod name_server;
+mod programs;
+
+use support::broker::Broker;
+
+/// The module `$module`, with a test on one shard and on two for each scenario that every client
+/// plays and for each further one that is named.
+macro_rules! scenarios {
+    ($module:ident: $client:expr $(, $further:ident)*) => {
+        mod $module {
+            scenarios!(@tests $client;
+                sync_sends_arrive_intact,
+                async_sends_arrive_intact,
+                oneway_sends_arrive_intact,
+                batches_arrive_intact_at_consecutive_offsets,
+                compressed_and_large_bodies_arrive_intact,
+                a_send_creates_its_topic,
+                a_created_topic_has_the_queues_asked_for,
+                transactions_are_refused,
+                delays_and_timers_are_refused,
+                light_queues_are_refused,
+                a_push_consumer_gets_old_and_new_messages,
+                a_message_wakes_a_long_poll,
+                tags_select_messages,
+                broadcasting_reaches_every_consumer,
+                global_order_survives_a_handover,
+                partitioned_order_holds_for_each_key,
+                consumers_rebalance_on_join_and_leave,
+                offsets_survive_a_consumer_restart,
+                a_pull_consumer_resumes_from_its_commit,
+                a_pull_consumer_reads_from_any_offset
+                $(, $further)*
+            );
+        }
+    };
+    (@tests $client:expr; $($scenario:ident),+) => {
+        $(fn $scenario(shards: usize) {
+            let broker = crate::Broker::new(shards).started();
+            $client.play(stringify!($scenario), broker.name_server_address(), broker.address());
+        })+
+        crate::on_one_and_two_shards!($($scenario),+);
+    };
+}
+
+scenarios!(java_5: crate::java::V5, offsets_are_found_by_time);
+scenarios!(java_4: crate::java::V4, offsets_are_found_by_time);
+scenarios!(java_5_binary_vip: crate::java::V5_BINARY_VIP, offsets_are_found_by_time);
+scenarios!(java_4_binary_vip: crate::java::V4_BINARY_VIP, offsets_are_found_by_time);
+scenarios!(go_2: crate::go::Go);

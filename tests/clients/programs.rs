@@ -1,0 +1,38 @@
+//! Building the scenario programs, into `target/`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+pub fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(name)
+}
+
+pub fn output(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("clients");
+    fs::create_dir_all(&folder).unwrap();
+    folder.join(name)
+}
+
+/// Runs a build unless this process already has, and fails every test that needs a failed one.
+pub fn build_once(command: &mut Command) {
+    static FAILURES: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
+    let failure =
+        FAILURES.lock().unwrap().entry(format!("{command:?}")).or_insert_with(|| run(command).err()).clone();
+    if let Some(failure) = failure {
+        panic!("{command:?} failed: {failure}");
+    }
+}
+
+fn run(command: &mut Command) -> Result<(), String> {
+    // Maven's local repository takes one writer at a time, and test processes may run side by side.
+    let lock = File::create(output("build.lock")).unwrap();
+    lock.lock().unwrap();
+    let done = command.output().map_err(|error| format!("{error}; tests/run installs the tools"))?;
+    if done.status.success() {
+        return Ok(());
+    }
+    Err(String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned())
+}
