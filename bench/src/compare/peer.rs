@@ -1,0 +1,110 @@
+//! Apache RocketMQ: fetched by name, and set up to do its best on one core.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::options::Settings;
+use super::process::{Scratch, Server, free_port, loopback};
+
+pub const VERSION: &str = "5.5.0";
+const POM: &str = include_str!("../../peer/pom.xml");
+
+/// Those of upstream's `runbroker.sh`, with a smaller heap that is not touched in advance.
+pub const JVM_FLAGS: &str = "-Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m -XX:G1ReservePercent=25 \
+                             -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0";
+
+/// With its defaults the peer refuses sends as soon as they queue up.
+pub const BROKER_SETTINGS: [&str; 3] = [
+    "brokerFastFailureEnable=false",
+    "sendThreadPoolQueueCapacity=100000",
+    "osPageCacheBusyTimeOutMills=60000",
+];
+
+pub struct Peer {
+    libraries: PathBuf,
+    pub java_version: String,
+}
+
+/// Runs on the load's core, and is not measured.
+pub struct NameServer {
+    _server: Server,
+    _scratch: Scratch,
+    address: SocketAddr,
+}
+
+impl Peer {
+    pub fn fetch(cache: &Path) -> Result<Self> {
+        let java = Command::new("java").arg("-version").output();
+        let java = java.context("cannot run java; install a JDK, 17 or later, or use --only ours")?;
+        let java = String::from_utf8_lossy(&java.stderr);
+        let java_version =
+            java.lines().find(|line| line.contains(" version ")).unwrap_or("Java").replace('"', "");
+
+        // The marker is written last, so an interrupted download is done again.
+        let (libraries, marker) = (cache.join("lib"), cache.join("fetched.xml"));
+        if !fs::read_to_string(&marker).is_ok_and(|fetched| fetched == POM) {
+            eprintln!("Fetching Apache RocketMQ {VERSION} with Maven");
+            let _ = fs::remove_dir_all(&libraries);
+            fs::create_dir_all(cache)?;
+            fs::write(cache.join("pom.xml"), POM)?;
+            let status = Command::new("mvn")
+                .args([
+                    "-q",
+                    "-B",
+                    "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
+                ])
+                .args(["-DincludeScope=runtime", "-DoutputDirectory=lib"])
+                .current_dir(cache)
+                .stdout(std::io::stderr())
+                .status()
+                .context("cannot run mvn; install Maven, or use --only ours")?;
+            ensure!(status.success(), "Maven could not fetch Apache RocketMQ {VERSION}");
+            fs::write(marker, POM)?;
+        }
+        Ok(Self { libraries, java_version })
+    }
+
+    pub fn start_name_server(&self, settings: &Settings) -> Result<NameServer> {
+        let (scratch, port) = (Scratch::create(&settings.data)?, free_port()?);
+        let flags = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
+        let properties = format!("listenPort={port}");
+        let command = self.command("namesrv.NamesrvStartup", flags, scratch.path(), &properties)?;
+        let mut server = Server::spawn(command, &[settings.load_core], scratch.path().join("output.log"))?;
+        server.await_answer(loopback(port)).context("the peer's name server did not start")?;
+        Ok(NameServer { _server: server, _scratch: scratch, address: loopback(port) })
+    }
+
+    /// The store goes under `home`, as `user.home` points there.
+    pub fn broker_command(&self, home: &Path, port: u16, flush: &str, names: &NameServer) -> Result<Command> {
+        let properties = format!(
+            "brokerName=broker-a\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nlistenPort={port}\nhaListenPort={}\n\
+             namesrvAddr={}\nflushDiskType={flush}\n{}",
+            port + 1,
+            names.address,
+            BROKER_SETTINGS.join("\n")
+        );
+        self.command("broker.BrokerStartup", JVM_FLAGS, home, &properties)
+    }
+
+    fn command(&self, class: &str, flags: &str, home: &Path, properties: &str) -> Result<Command> {
+        let config = home.join("server.properties");
+        fs::write(&config, format!("bindAddress=127.0.0.1\n{properties}\n"))?;
+        let opened = ["java.nio", "sun.nio.ch", "jdk.internal.misc", "jdk.internal.ref"];
+        let mut command = Command::new("java");
+        command
+            .args(flags.split_whitespace())
+            .args(opened.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")))
+            .arg(format!("-Duser.home={}", home.display()))
+            .arg("-cp")
+            .arg(self.libraries.join("*"))
+            .args([&format!("org.apache.rocketmq.{class}"), "-c"])
+            .arg(config)
+            .env("ROCKETMQ_HOME", home)
+            .current_dir(home);
+        Ok(command)
+    }
+}

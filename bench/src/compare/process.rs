@@ -1,0 +1,127 @@
+//! Child processes and scratch folders that go away when they are dropped.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::interrupt;
+use crate::load::admin::Admin;
+use crate::report::printable;
+
+const LAUNCH_MAX: Duration = Duration::from_secs(180);
+
+pub fn cpu_set(cores: &[usize]) -> CpuSet {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|&core| set.set(core));
+    set
+}
+
+pub fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// A port that is free along with its neighbours, which serve as the VIP and replication ports.
+/// It lies below the ephemeral range, where polling it could connect a socket to itself.
+pub fn free_port() -> Result<u16> {
+    let is_free = |port: &u16| (port - 2..=port + 2).all(|port| TcpListener::bind(loopback(port)).is_ok());
+    (0..100).map(|_| fastrand::u16(12_000..32_000)).find(is_free).context("found no free port on loopback")
+}
+
+pub struct Scratch {
+    path: PathBuf,
+    parent: File,
+}
+
+impl Scratch {
+    pub fn create(parent: &Path) -> Result<Self> {
+        let path = parent.join(format!("bench-data-{:08x}", fastrand::u32(..)));
+        let failed = || format!("cannot create a folder in {parent:?}; name another with --data");
+        let parent = File::open(parent).with_context(failed)?;
+        fs::create_dir(&path).with_context(failed)?;
+        Ok(Self { path, parent })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir_all(&self.path) {
+            eprintln!("rmq-bench: cannot delete {:?}: {error}", self.path);
+        }
+        // The file system's tidying must not land in the next measurement.
+        let _ = rustix::fs::syncfs(&self.parent);
+    }
+}
+
+pub struct Server {
+    child: Child,
+    log: PathBuf,
+    spawned: Instant,
+}
+
+impl Server {
+    /// Runs `command` on `cores`, with its output in `log`.
+    pub fn spawn(mut command: Command, cores: &[usize], log: PathBuf) -> Result<Self> {
+        let (output, cores) = (File::create(&log)?, cpu_set(cores));
+        // With this variable, a broker would register with somebody's real name server.
+        command.env_remove("NAMESRV_ADDR");
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
+        // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+        unsafe {
+            command.pre_exec(move || {
+                set_parent_process_death_signal(Some(Signal::KILL))?;
+                Ok(sched_setaffinity(None, &cores)?)
+            });
+        }
+        let spawned = Instant::now();
+        let child = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        Ok(Self { child, log, spawned })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Asks every millisecond, and returns the time from the launch to the first reply.
+    pub fn await_answer(&mut self, address: SocketAddr) -> Result<Duration> {
+        while Admin::connect(address).and_then(|mut admin| admin.ping()).is_err() {
+            interrupt::check()?;
+            self.ensure_running()?;
+            ensure!(self.spawned.elapsed() < LAUNCH_MAX, "no answer on {address}: {}", self.last_words());
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(self.spawned.elapsed())
+    }
+
+    pub fn ensure_running(&mut self) -> Result<()> {
+        match self.child.try_wait()? {
+            None => Ok(()),
+            Some(status) => bail!("the server ended ({status}): {}", self.last_words()),
+        }
+    }
+
+    fn last_words(&self) -> String {
+        let log = fs::read(&self.log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().collect();
+        printable(&lines[lines.len().saturating_sub(6)..].join(" / "))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Its data is about to be deleted, so there is nothing to stop cleanly for.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

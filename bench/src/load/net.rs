@@ -1,0 +1,173 @@
+//! Non-blocking connections, and the sleep that waits for them.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::num::NonZeroU64;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::reply::{Reply, frame_bytes};
+use crate::interrupt;
+
+/// How long a broker may leave every request unanswered.
+pub const SILENCE_MAX: Duration = Duration::from_secs(30);
+const SLEEP_MAX_NS: u64 = 100_000_000;
+
+pub fn connect(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect_timeout(&address, Duration::from_secs(10))
+        .with_context(|| format!("cannot connect to a broker at {address}"))?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// Nanoseconds since the timed part began.
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn now_ns(self) -> u64 {
+        self.0.elapsed().as_nanos() as u64
+    }
+}
+
+pub struct Poller {
+    epoll: OwnedFd,
+    last_event: Instant,
+}
+
+/// The connections that a wait found ready.
+#[derive(Default)]
+pub struct Ready(Vec<epoll::Event>);
+
+impl Ready {
+    pub fn new() -> Self {
+        Self(Vec::with_capacity(256))
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().map(|event| event.data.u64() as usize)
+    }
+}
+
+impl Poller {
+    pub fn new() -> Result<Self> {
+        // By default the kernel may oversleep by 50 µs, which would count as the broker's latency.
+        rustix::thread::set_current_timer_slack(NonZeroU64::new(1))?;
+        Ok(Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, last_event: Instant::now() })
+    }
+
+    /// Sleeps until a connection is ready, or for at most `timeout_ns`.
+    pub fn wait(&mut self, ready: &mut Ready, timeout_ns: u64) -> Result<()> {
+        let timeout = Timespec { tv_sec: 0, tv_nsec: timeout_ns.min(SLEEP_MAX_NS) as _ };
+        ready.0.clear();
+        match epoll::wait(&self.epoll, spare_capacity(&mut ready.0), Some(&timeout)) {
+            Ok(0) | Err(rustix::io::Errno::INTR) => ensure!(
+                self.last_event.elapsed() < SILENCE_MAX,
+                "the broker has answered nothing for {} s",
+                SILENCE_MAX.as_secs()
+            ),
+            Ok(_) => self.last_event = Instant::now(),
+            Err(error) => {
+                return Err(error).context("cannot wait for sockets (Linux 5.11 or later is needed)");
+            }
+        }
+        interrupt::check()
+    }
+
+    /// Says that the broker owes no answer just now.
+    pub fn excuse_silence(&mut self) {
+        self.last_event = Instant::now();
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        // Brokers that are started later would inherit the slack.
+        let _ = rustix::thread::set_current_timer_slack(None);
+    }
+}
+
+pub struct Connection {
+    stream: TcpStream,
+    token: EventData,
+    /// Requests are encoded straight into this, and leave in one write.
+    pub output: Vec<u8>,
+    written: usize,
+    awaits_room: bool,
+    input: Vec<u8>,
+    filled: usize,
+}
+
+impl Connection {
+    pub fn open(address: SocketAddr, poller: &Poller, token: usize, input_bytes: usize) -> Result<Self> {
+        let stream = connect(address)?;
+        stream.set_nonblocking(true)?;
+        let token = EventData::new_u64(token as u64);
+        epoll::add(&poller.epoll, &stream, token, EventFlags::IN)?;
+        let input = vec![0; input_bytes];
+        Ok(Self { stream, token, output: Vec::new(), written: 0, awaits_room: false, input, filled: 0 })
+    }
+
+    /// Writes what the socket takes. If some is left, the poller reports when there is room.
+    pub fn flush(&mut self, poller: &Poller) -> Result<()> {
+        if self.output.is_empty() {
+            return Ok(());
+        }
+        match self.stream.write(&self.output[self.written..]) {
+            Ok(count) => self.written += count,
+            Err(error) if is_transient(&error) => {}
+            Err(error) => return Err(error).context("the connection to the broker failed"),
+        }
+        if self.written >= self.output.len() - self.written {
+            self.output.drain(..self.written);
+            self.written = 0;
+        }
+        if self.awaits_room == self.output.is_empty() {
+            self.awaits_room = !self.awaits_room;
+            let flags = if self.awaits_room { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+            epoll::modify(&poller.epoll, &self.stream, self.token, flags)?;
+        }
+        Ok(())
+    }
+
+    /// Reads once, and hands each whole reply to `handle` with the time at which it was read.
+    pub fn receive(&mut self, clock: Clock, mut handle: impl FnMut(Reply, u64) -> Result<()>) -> Result<()> {
+        match self.stream.read(&mut self.input[self.filled..]) {
+            Ok(0) => bail!("the broker closed the connection"),
+            Ok(count) => self.filled += count,
+            Err(error) if is_transient(&error) => return Ok(()),
+            Err(error) => return Err(error).context("the connection to the broker failed"),
+        }
+        let now_ns = clock.now_ns();
+        let mut start = 0;
+        while let Some(prefix) = self.input[start..self.filled].first_chunk() {
+            let size = frame_bytes(*prefix)?;
+            if size > self.filled - start {
+                self.input.resize(size.max(self.input.len()), 0);
+                break;
+            }
+            if let Some(reply) = Reply::parse(&self.input[start + 4..start + size])? {
+                handle(reply, now_ns)?;
+            }
+            start += size;
+        }
+        if start > 0 {
+            self.input.copy_within(start..self.filled, 0);
+            self.filled -= start;
+        }
+        Ok(())
+    }
+}
+
+fn is_transient(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}

@@ -1,0 +1,140 @@
+//! Keeps sends in flight on many connections and accounts for each reply.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Target;
+use super::body::Bodies;
+use super::ledger::Ledger;
+use super::net::{Clock, Connection, Poller};
+use super::reply::{QUEUE_ID, QUEUE_OFFSET, Reply};
+use super::request::{SEND_OPAQUE_MIN, Send, SendEncoder};
+use super::run::Refusals;
+use super::send::SendPlan;
+use crate::latency::Latency;
+
+/// An `opaque` holds its slot in the low bits and a counter above, so a stray reply is noticed.
+const SLOT_BITS: u32 = 16;
+const COUNTER_LIMIT: u64 = 1 << 14;
+
+#[derive(Clone, Copy)]
+struct InFlight {
+    opaque: i32,
+    sequence: u64,
+    start_ns: u64,
+}
+
+/// A connection's sends in flight.
+struct Window {
+    slots: Vec<Option<InFlight>>,
+    free: Vec<usize>,
+}
+
+impl Window {
+    fn finish(&mut self, opaque: i32) -> Result<InFlight> {
+        let slot = opaque.wrapping_sub(SEND_OPAQUE_MIN) as usize % (1 << SLOT_BITS);
+        let sent = self.slots.get_mut(slot).and_then(|slot| slot.take_if(|sent| sent.opaque == opaque));
+        let Some(sent) = sent else { bail!("the broker answered a send that is not in flight") };
+        self.free.push(slot);
+        Ok(sent)
+    }
+}
+
+/// What the replies add up to.
+pub struct Tally {
+    pub acknowledged: u64,
+    pub refused: u64,
+    pub refusals: BTreeMap<i32, Refusals>,
+    pub latency: Latency,
+    pub ledger: Option<Ledger>,
+    queues: usize,
+    batch: u64,
+}
+
+impl Tally {
+    fn add(&mut self, reply: &Reply, sent: InFlight, now_ns: u64) -> Result<()> {
+        if reply.code != 0 {
+            self.refused += self.batch;
+            let first = || Refusals { messages: 0, first: reply.refusal() };
+            self.refusals.entry(reply.code).or_insert_with(first).messages += self.batch;
+            return Ok(());
+        }
+        self.acknowledged += self.batch;
+        self.latency.record(now_ns.saturating_sub(sent.start_ns));
+        if let Some(ledger) = &mut self.ledger {
+            let (queue, offset) = (reply.field(&QUEUE_ID)? as usize, reply.field(&QUEUE_OFFSET)?);
+            ensure!(queue < self.queues, "the broker stored a message in queue {queue}, which was not named");
+            (0..self.batch).for_each(|index| ledger.record(queue, offset + index, sent.sequence + index));
+        }
+        Ok(())
+    }
+}
+
+pub struct Producer {
+    connections: Vec<Connection>,
+    windows: Vec<Window>,
+    encoder: SendEncoder,
+    born_base_ms: u64,
+    requests: u64,
+    /// Messages sent so far, which is also the next sequence number.
+    pub sent: u64,
+    pub tally: Tally,
+}
+
+impl Producer {
+    /// Connection `n` gets the token `n`.
+    pub fn connect(target: &Target, plan: &SendPlan, bodies: Bodies, poller: &Poller) -> Result<Self> {
+        assert!(plan.in_flight <= 1 << SLOT_BITS);
+        let input_bytes = (plan.in_flight * 512).clamp(4096, 1 << 20);
+        let open = |token| Connection::open(target.address, poller, token, input_bytes);
+        let window = |_| Window { slots: vec![None; plan.in_flight], free: (0..plan.in_flight).collect() };
+        Ok(Self {
+            connections: (0..plan.connections).map(open).collect::<Result<_>>()?,
+            windows: (0..plan.connections).map(window).collect(),
+            encoder: SendEncoder::new(&target.topic, target.queues, bodies, plan.batch),
+            born_base_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64,
+            requests: 0,
+            sent: 0,
+            tally: Tally {
+                acknowledged: 0,
+                refused: 0,
+                refusals: BTreeMap::new(),
+                latency: Latency::new(),
+                ledger: plan.read_back.then(|| Ledger::new(target.queues)),
+                queues: target.queues,
+                batch: plan.batch as u64,
+            },
+        })
+    }
+
+    pub fn unanswered(&self) -> u64 {
+        self.sent - self.tally.acknowledged - self.tally.refused
+    }
+
+    /// Queues the next request, whose latency counts from `start_ns`; false if the window is full.
+    pub fn try_send(&mut self, connection: usize, start_ns: u64) -> bool {
+        let window = &mut self.windows[connection];
+        let Some(slot) = window.free.pop() else { return false };
+        let opaque = SEND_OPAQUE_MIN + ((self.requests % COUNTER_LIMIT) << SLOT_BITS) as i32 + slot as i32;
+        window.slots[slot] = Some(InFlight { opaque, sequence: self.sent, start_ns });
+        let queue = (self.requests % self.tally.queues as u64) as usize;
+        let born_ms = self.born_base_ms + start_ns / 1_000_000;
+        let send = Send { queue, opaque, sequence: self.sent, start_ns, born_ms };
+        self.encoder.write(&mut self.connections[connection].output, &send);
+        self.requests += 1;
+        self.sent += self.tally.batch;
+        true
+    }
+
+    pub fn flush(&mut self, connection: usize, poller: &Poller) -> Result<()> {
+        self.connections[connection].flush(poller)
+    }
+
+    pub fn receive(&mut self, connection: usize, clock: Clock) -> Result<()> {
+        let window = &mut self.windows[connection];
+        self.connections[connection]
+            .receive(clock, |reply, now_ns| self.tally.add(&reply, window.finish(reply.opaque)?, now_ns))
+    }
+}

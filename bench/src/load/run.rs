@@ -1,0 +1,82 @@
+//! The outcome of one timed run.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::ledger::ReadBack;
+use crate::latency::Latency;
+use crate::machine;
+
+#[derive(Default, Serialize)]
+pub struct Run {
+    /// Acknowledged, or drained.
+    pub messages: u64,
+    pub body_bytes: u64,
+    pub seconds: f64,
+    pub offered_per_second: Option<u64>,
+    /// Scheduled messages that the broker left no room to send.
+    pub unsent: u64,
+    /// By response code.
+    pub refusals: BTreeMap<i32, Refusals>,
+    /// Of a send, or of a pull.
+    pub latency: Latency,
+    pub end_to_end: Option<Latency>,
+    /// Acknowledged messages that the long-polling consumers did not get.
+    pub undelivered: u64,
+    pub read_back: Option<ReadBack>,
+    pub load_cpu_seconds: f64,
+    pub broker_cpu_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Refusals {
+    pub messages: u64,
+    pub first: String,
+}
+
+impl Run {
+    pub fn per_second(&self) -> f64 {
+        self.messages as f64 / self.seconds
+    }
+
+    /// Everything that went wrong, in words.
+    pub fn faults(&self) -> Vec<String> {
+        let (missing, altered) = self.read_back.map_or((0, 0), |check| (check.missing, check.altered));
+        let counts = [
+            (missing, "acknowledged messages are missing"),
+            (altered, "acknowledged messages read back wrong"),
+            (self.undelivered, "acknowledged messages did not reach the consumers"),
+            (self.unsent, "scheduled messages were not sent, as the broker fell behind"),
+        ];
+        let refusals = self.refusals.values();
+        (counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")))
+            .chain(refusals.map(|refusals| format!("{} sends failed: {}", refusals.messages, refusals.first)))
+            .collect()
+    }
+}
+
+/// Measures the wall and CPU time of the timed part.
+pub struct Meter {
+    broker: Option<(u32, Duration)>,
+    load_cpu: Duration,
+    started: Instant,
+}
+
+impl Meter {
+    pub fn start(broker_pid: Option<u32>) -> Result<Self> {
+        let broker = broker_pid.map(|pid| machine::process_cpu(pid).map(|cpu| (pid, cpu))).transpose()?;
+        Ok(Self { broker, load_cpu: machine::own_cpu(), started: Instant::now() })
+    }
+
+    /// A run with only its times filled in.
+    pub fn stop(self) -> Result<Run> {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let load_cpu_seconds = (machine::own_cpu() - self.load_cpu).as_secs_f64();
+        let spent = |(pid, before)| machine::process_cpu(pid).map(|now| now.saturating_sub(before));
+        let broker_cpu_seconds = self.broker.map(spent).transpose()?.map(|cpu| cpu.as_secs_f64());
+        Ok(Run { seconds, load_cpu_seconds, broker_cpu_seconds, ..Run::default() })
+    }
+}

@@ -1,0 +1,193 @@
+//! Whole runs against a toy broker that can be told to misbehave.
+
+use std::io::{BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use super::ledger::ReadBack;
+use super::*;
+
+const QUEUES: usize = 3;
+
+/// What the toy does to the message at offset 5 of queue 1.
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    None,
+    Skip,
+    LoseFromThere,
+    FlipABit,
+    AcknowledgeAtTheOffsetBefore,
+    RefuseFromThere,
+}
+
+struct Toy {
+    fault: Fault,
+    queues: [Vec<Vec<u8>>; QUEUES],
+}
+
+impl Toy {
+    fn answer(&mut self, header: &Value, body: &[u8]) -> (i32, Value, Vec<u8>) {
+        let field = |key| header["extFields"][key].as_str().unwrap().parse::<usize>().unwrap();
+        match header["code"].as_i64().unwrap() {
+            351 => (17, json!({}), vec![]),
+            17 | 31 => (0, json!({"offset": "0"}), vec![]),
+            30 => (0, json!({"offset": self.queues[field("queueId")].len().to_string()}), vec![]),
+            310 => self.store(field("e"), vec![body]),
+            320 => self.store(field("e"), split_batch(body)),
+            11 => self.pull(field("queueId"), field("queueOffset"), field("maxMsgNums")),
+            code => panic!("unexpected request {code}"),
+        }
+    }
+
+    fn store(&mut self, queue: usize, bodies: Vec<&[u8]>) -> (i32, Value, Vec<u8>) {
+        let mut offset = self.queues[queue].len();
+        match (self.fault, queue, offset) {
+            (Fault::RefuseFromThere, 1, 5) => return (2, json!({}), vec![]),
+            (Fault::AcknowledgeAtTheOffsetBefore, 1, 5) => offset -= 1,
+            _ => {}
+        }
+        self.queues[queue].extend(bodies.into_iter().map(<[u8]>::to_vec));
+        (0, json!({"queueId": queue.to_string(), "queueOffset": offset.to_string()}), vec![])
+    }
+
+    fn pull(&self, queue: usize, start: usize, count: usize) -> (i32, Value, Vec<u8>) {
+        let stored =
+            if (self.fault, queue) == (Fault::LoseFromThere, 1) { 5 } else { self.queues[queue].len() };
+        let end = stored.min(start + count);
+        let mut records = Vec::new();
+        for offset in start..end {
+            let mut body = self.queues[queue][offset].clone();
+            match (self.fault, queue, offset) {
+                (Fault::Skip, 1, 5) => continue,
+                (Fault::FlipABit, 1, 5) => body[40] ^= 1,
+                _ => {}
+            }
+            let mut fixed = [0; 88];
+            fixed[..4].copy_from_slice(&(91 + body.len() as u32).to_be_bytes());
+            fixed[12..16].copy_from_slice(&(queue as u32).to_be_bytes());
+            fixed[20..28].copy_from_slice(&(offset as u64).to_be_bytes());
+            fixed[84..].copy_from_slice(&(body.len() as u32).to_be_bytes());
+            records.extend([&fixed[..], &body, &[0; 3]].concat());
+        }
+        (if start < end { 0 } else { 19 }, json!({"nextBeginOffset": end.to_string()}), records)
+    }
+}
+
+fn number_at(bytes: &[u8], at: usize) -> usize {
+    u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize
+}
+
+fn split_batch(mut batch: &[u8]) -> Vec<&[u8]> {
+    let mut bodies = Vec::new();
+    while !batch.is_empty() {
+        bodies.push(&batch[20..20 + number_at(batch, 16)]);
+        batch = &batch[number_at(batch, 0)..];
+    }
+    bodies
+}
+
+fn serve(stream: &TcpStream, toy: &Mutex<Toy>) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (mut input, mut output) = (BufReader::new(stream), stream);
+    loop {
+        let mut lengths = [0; 8];
+        input.read_exact(&mut lengths)?;
+        let mut frame = vec![0; number_at(&lengths, 0) - 4];
+        input.read_exact(&mut frame)?;
+        let (header, body) = frame.split_at(number_at(&lengths, 4));
+        let header: Value = serde_json::from_slice(header)?;
+        let (code, fields, body) = toy.lock().unwrap().answer(&header, body);
+        let reply =
+            json!({"code": code, "flag": 1, "opaque": header["opaque"], "extFields": fields}).to_string();
+        let lengths = [4 + reply.len() + body.len(), reply.len()].map(|length| (length as u32).to_be_bytes());
+        output.write_all(&[lengths.as_flattened(), reply.as_bytes(), &body].concat())?;
+    }
+}
+
+fn toy(fault: Fault) -> Target {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let toy = Arc::new(Mutex::new(Toy { fault, queues: Default::default() }));
+    std::thread::spawn(move || {
+        for stream in listener.incoming() {
+            let toy = toy.clone();
+            std::thread::spawn(move || serve(&stream?, &toy));
+        }
+    });
+    Target { address, topic: "T".into(), queues: QUEUES, pid: None }
+}
+
+/// 40 messages for each queue.
+fn plan() -> SendPlan {
+    SendPlan {
+        body_bytes: 100,
+        connections: 2,
+        in_flight: 8,
+        batch: 1,
+        seconds: None,
+        count: Some(120),
+        rate: None,
+        end_to_end: false,
+        read_back: true,
+    }
+}
+
+fn read_back(fault: Fault, plan: &SendPlan) -> (u64, u64, u64) {
+    let run = send(&toy(fault), plan, "").unwrap();
+    assert_eq!(run.faults().is_empty(), fault == Fault::None);
+    let ReadBack { intact, altered, missing } = run.read_back.unwrap();
+    (intact, altered, missing)
+}
+
+#[test]
+fn an_honest_broker_passes_the_read_back() {
+    assert_eq!(read_back(Fault::None, &plan()), (120, 0, 0));
+    assert_eq!(read_back(Fault::None, &SendPlan { batch: 5, ..plan() }), (120, 0, 0));
+}
+
+#[test]
+fn frames_larger_than_the_socket_and_input_buffers_arrive_whole() {
+    let plan = SendPlan { body_bytes: 2 << 20, connections: 1, count: Some(8), ..plan() };
+    assert_eq!(read_back(Fault::None, &plan), (8, 0, 0));
+}
+
+#[test]
+fn the_read_back_catches_lost_messages() {
+    assert_eq!(read_back(Fault::Skip, &plan()), (119, 0, 1));
+    assert_eq!(read_back(Fault::LoseFromThere, &plan()), (85, 0, 35));
+}
+
+#[test]
+fn the_read_back_catches_an_altered_body_and_an_offset_given_twice() {
+    assert_eq!(read_back(Fault::FlipABit, &plan()), (119, 1, 0));
+    assert_eq!(read_back(Fault::AcknowledgeAtTheOffsetBefore, &plan()), (119, 1, 0));
+}
+
+#[test]
+fn refusals_are_counted_by_code_and_not_as_throughput() {
+    let run = send(&toy(Fault::RefuseFromThere), &plan(), "").unwrap();
+    assert_eq!((run.messages, run.latency.count(), run.refusals[&2].messages), (85, 85, 35));
+}
+
+#[test]
+fn a_schedule_sends_its_count_and_times_only_its_own_messages_end_to_end() {
+    let target = toy(Fault::None);
+    send(&target, &plan(), "").unwrap();
+    let plan = SendPlan { rate: Some(100_000), end_to_end: true, in_flight: 1, ..plan() };
+    let run = send(&target, &plan, "").unwrap();
+    assert_eq!(run.faults(), Vec::<String>::new());
+    assert_eq!((run.messages, run.end_to_end.unwrap().count()), (120, 120));
+}
+
+#[test]
+fn a_drain_reads_everything_or_only_the_newest() {
+    let target = toy(Fault::None);
+    let all = DrainPlan { connections: 2, messages_per_pull: 32, last: None, seconds: None };
+    assert!(drain(&target, &all, "").is_err_and(|error| error.to_string().contains("holds no messages")));
+    send(&target, &plan(), "").unwrap();
+    let run = drain(&target, &all, "").unwrap();
+    assert_eq!((run.messages, run.body_bytes), (120, 12_000));
+    assert_eq!(drain(&target, &DrainPlan { last: Some(30), ..all }, "").unwrap().messages, 30);
+}

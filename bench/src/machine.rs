@@ -1,0 +1,84 @@
+//! What Linux says about this machine and its processes.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+pub fn own_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// User and system time of all the process's threads, living or not.
+pub fn process_cpu(pid: u32) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok();
+    let ticks = stat.as_deref().and_then(cpu_ticks).with_context(|| format!("there is no process {pid}"))?;
+    Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+}
+
+fn cpu_ticks(stat: &str) -> Option<u64> {
+    let (_pid_and_name, rest) = stat.rsplit_once(')')?;
+    let mut times = rest.split_whitespace().skip(11).map(str::parse::<u64>);
+    Some(times.next()?.ok()? + times.next()?.ok()?)
+}
+
+/// A line of the process's status file, such as `RssAnon`, in MiB.
+pub fn process_mib(pid: u32, key: &str) -> Result<f64> {
+    mib_in(&format!("/proc/{pid}/status"), key).with_context(|| format!("no {key} for process {pid}"))
+}
+
+fn mib_in(path: &str, key: &str) -> Option<f64> {
+    Some(value_in(path, key)?.strip_suffix(" kB")?.parse::<f64>().ok()? / 1024.0)
+}
+
+fn value_in(path: &str, key: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let (_, value) =
+        text.lines().filter_map(|line| line.split_once(':')).find(|line| line.0.trim() == key)?;
+    Some(value.trim().to_owned())
+}
+
+/// Brokers that are started afterwards inherit the limit.
+pub fn raise_file_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).context("cannot raise the file limit")
+}
+
+/// Hardware and kernel, with nothing that identifies the host.
+pub fn describe() -> Vec<(String, String)> {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let cores = cpuinfo.lines().filter(|line| line.starts_with("processor")).count();
+    let model = value_in("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());
+    let kind = if cpuinfo.contains(" hypervisor") { ", virtual machine" } else { "" };
+    let memory = mib_in("/proc/meminfo", "MemTotal").map(|mib| format!("{:.0} GiB", mib / 1024.0));
+    let kernel =
+        fs::read_to_string("/proc/sys/kernel/osrelease").map(|text| format!("Linux {}", text.trim()));
+    vec![
+        ("Processor".into(), format!("{model}, {cores} cores{kind}")),
+        ("Memory".into(), memory.unwrap_or_else(|| "unknown".into())),
+        ("Kernel".into(), kernel.unwrap_or_else(|_| "unknown".into())),
+    ]
+}
+
+/// The type of the file system that holds the absolute `path`.
+pub fn file_system(path: &Path) -> Option<String> {
+    let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
+    let mounts = mounts.lines().filter_map(|line| {
+        let mut words = line.split(' ').skip(1);
+        Some((words.next()?.replace("\\040", " "), words.next()?))
+    });
+    let (_, kind) = mounts.filter(|mount| path.starts_with(&mount.0)).max_by_key(|mount| mount.0.len())?;
+    Some(kind.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cpu_time_is_user_plus_system_whatever_the_process_is_called() {
+        let stat = "7 (a) b (c) S 1 7 7 0 -1 4194304 100 0 0 0 250 31 9 9 20 0 1 0";
+        assert_eq!(super::cpu_ticks(stat), Some(281));
+    }
+}
