@@ -2,3 +2,9 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+
+mod bad_input;
+mod crash;
+mod lifecycle;
+mod protocol;
+mod remoting;
