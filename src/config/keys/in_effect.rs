@@ -1,0 +1,85 @@
+//! The keys that change what the broker does, in the order in which `-p` prints them.
+
+use super::{Key, Status, Upstream};
+use crate::config::value::Kind::{self, Addresses, Bool, Bytes, Folder, Host, Integer, Ip, Name, OneOf};
+use crate::config::value::{GIB, KIB, MIB};
+
+const JAVA_INT_MAX: i64 = i32::MAX as i64;
+const POSITIVE: Kind = Integer(1, JAVA_INT_MAX);
+const PORT: Kind = Integer(1, 65535);
+/// The VIP port lies two below.
+const BROKER_PORT: Kind = Integer(3, 65535);
+/// Clients refuse frames over 16 MiB, and headers need room too.
+const FRAME_PAYLOAD_MAX: i64 = 15 * MIB;
+
+pub const KEYS: &[Key] = &[
+    // Identity
+    fixed("brokerClusterName", Name, "DefaultCluster"),
+    derived("brokerName", Name),
+    fixed("brokerId", Integer(-1, i64::MAX), "0"),
+    // Addresses
+    derived("bindAddress", Ip).upstream("0.0.0.0"),
+    fixed("listenPort", BROKER_PORT, "10911"),
+    derived("brokerIP1", Host).upstream("the address of a network interface"),
+    derived("advertisedPort", BROKER_PORT).ours(),
+    derived("namesrvAddr", Addresses),
+    fixed("namesrvBindAddress", Ip, "127.0.0.1").ours(),
+    fixed("namesrvListenPort", PORT, "9876").ours(),
+    fixed("registerNameServerPeriod", POSITIVE, "30000"),
+    // Topics and groups
+    fixed("brokerPermission", Integer(0, 7), "6"),
+    fixed("autoCreateTopicEnable", Bool, "true"),
+    fixed("defaultTopicQueueNums", Integer(1, 1024), "8"),
+    fixed("autoCreateSubscriptionGroup", Bool, "true"),
+    fixed("clusterTopicEnable", Bool, "true"),
+    fixed("brokerTopicEnable", Bool, "true"),
+    fixed("traceTopicEnable", Bool, "false"),
+    fixed("msgTraceTopicName", Name, "RMQ_SYS_TRACE_TOPIC"),
+    fixed("traceOn", Bool, "true"),
+    fixed("regionId", Name, "DefaultRegion"),
+    // Storage
+    fixed("storePathRootDir", Folder, "~/store"),
+    derived("storePathCommitLog", Folder),
+    fixed("mappedFileSizeCommitLog", Bytes(MIB, 2 * GIB), "64MiB").upstream("1073741824"),
+    fixed("flushDiskType", OneOf(&["SYNC_FLUSH", "ASYNC_FLUSH"]), "SYNC_FLUSH").upstream("ASYNC_FLUSH"),
+    fixed("syncFlushTimeout", POSITIVE, "5000"),
+    fixed("flushIntervalCommitLog", POSITIVE, "500"),
+    derived("maxMessageSize", Bytes(KIB, FRAME_PAYLOAD_MAX)).upstream("4194304"),
+    derived("memoryBudget", Bytes(64 * MIB, i64::MAX)).ours(),
+    // Consumers and connections
+    fixed("maxTransferBytesOnMessageInMemory", Bytes(1, FRAME_PAYLOAD_MAX), "262144"),
+    fixed("maxTransferCountOnMessageInMemory", POSITIVE, "32"),
+    derived("maxTransferBytesOnMessageInDisk", Bytes(1, FRAME_PAYLOAD_MAX)).upstream("65536"),
+    derived("maxTransferCountOnMessageInDisk", POSITIVE).upstream("8"),
+    fixed("longPollingEnable", Bool, "true"),
+    fixed("shortPollingTimeMills", Integer(0, JAVA_INT_MAX), "1000"),
+    fixed("notifyConsumerIdsChangedEnable", Bool, "true"),
+    fixed("serverChannelMaxIdleTimeSeconds", Integer(0, JAVA_INT_MAX), "120"),
+    fixed("channelExpiredTimeout", POSITIVE, "120000"),
+];
+
+const fn fixed(name: &'static str, kind: Kind, default: &'static str) -> Key {
+    Key { name, kind, status: Status::InEffect { default: Some(default), upstream: Upstream::Same } }
+}
+
+/// A key whose default `config::resolve` works out.
+const fn derived(name: &'static str, kind: Kind) -> Key {
+    Key { name, kind, status: Status::InEffect { default: None, upstream: Upstream::Same } }
+}
+
+impl Key {
+    const fn upstream(self, default: &'static str) -> Self {
+        self.with(Upstream::Differs(default))
+    }
+
+    const fn ours(self) -> Self {
+        self.with(Upstream::NoSuchKey)
+    }
+
+    const fn with(mut self, theirs: Upstream) -> Self {
+        if let Status::InEffect { upstream, .. } = &mut self.status {
+            *upstream = theirs;
+        }
+        self
+    }
+}

@@ -1,0 +1,129 @@
+//! Keys of features that are not built yet. A key moves to `in_effect` with its feature.
+
+use super::{Key, Status};
+use crate::config::value::Kind::{self, Bool, Integer, OneOf, Opaque};
+
+pub fn keys() -> impl Iterator<Item = Key> {
+    let by_type = [(SWITCHES, Bool), (NUMBERS, Integer(i64::MIN, i64::MAX)), (TEXTS, Opaque)];
+    let by_type =
+        by_type.into_iter().flat_map(|(names, kind)| names.split_whitespace().map(move |name| (name, kind)));
+    let accepted = TYPED.iter().copied().chain(by_type);
+    SAFETY.iter().copied().chain(accepted.map(|(name, kind)| Key { name, kind, status: Status::NotBuilt }))
+}
+
+const fn safety(name: &'static str, kind: Kind, feature: &'static str, harmless: &'static str) -> Key {
+    Key { name, kind, status: Status::Safety { feature, harmless } }
+}
+
+const ACL: &str = "access control";
+const TLS: &str = "TLS";
+const REPLICATION: &str = "replication";
+
+const SAFETY: &[Key] = &[
+    safety("aclEnable", Bool, ACL, "false"),
+    safety("authenticationEnabled", Bool, ACL, "false"),
+    safety("authorizationEnabled", Bool, ACL, "false"),
+    safety("sslEnabled", Bool, TLS, "false"),
+    safety("useTLS", Bool, TLS, "false"),
+    safety("tls.enable", Bool, TLS, "false"),
+    safety("tls.config.file", Opaque, TLS, ""),
+    safety("tls.server.mode", OneOf(&["disabled", "permissive", "enforcing"]), TLS, "disabled"),
+    safety("tls.server.need.client.auth", OneOf(&["none", "optional", "require"]), TLS, "none"),
+    safety("tls.server.authClient", Bool, TLS, "false"),
+    safety("tls.server.certPath", Opaque, TLS, ""),
+    safety("tls.server.keyPath", Opaque, TLS, ""),
+    safety("tls.server.trustCertPath", Opaque, TLS, ""),
+    safety("tls.client.authServer", Bool, TLS, "false"),
+    safety("tls.client.certPath", Opaque, TLS, ""),
+    safety("tls.client.keyPath", Opaque, TLS, ""),
+    safety("tls.client.trustCertPath", Opaque, TLS, ""),
+    safety("brokerRole", OneOf(&["ASYNC_MASTER", "SYNC_MASTER", "SLAVE"]), REPLICATION, "ASYNC_MASTER"),
+    safety("enableDLegerCommitLog", Bool, REPLICATION, "false"),
+    safety("enableControllerMode", Bool, REPLICATION, "false"),
+    safety("totalReplicas", Integer(1, i64::MAX), REPLICATION, "1"),
+    safety("inSyncReplicas", Integer(1, i64::MAX), REPLICATION, "1"),
+    safety("minInSyncReplicas", Integer(1, i64::MAX), REPLICATION, "1"),
+];
+
+const TYPED: &[(&str, Kind)] = &[
+    ("defaultMessageRequestMode", OneOf(&["PULL", "POP"])),
+    ("deleteWhen", Kind::Hours),
+    ("fileReservedTime", Integer(0, i64::MAX)),
+    ("haListenPort", Integer(0, 65535)),
+    ("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"])),
+    ("metricsPromExporterPort", Integer(0, 65535)),
+];
+
+const SWITCHES: &str = "
+    allAckInSyncStateSet allowRecallWhenBrokerNotWriteable asyncLearner autoDeleteUnusedStats
+    autoMessageVersionOnTopicLen cleanFileForciblyEnable clearRetryTopicWhenDeleteTopic
+    coldCtrStrategyEnable coldDataFlowControlEnable coldDataScanEnable compatibleWithOldNameSrv
+    disableConsumeIfConsumerReadSlowly duplicationEnable enableAutoInSyncReplicas enableBatchPush
+    enableBroadcastOffsetStore enableCleanExpiredOffset enableCompaction enableConnectionMetrics
+    enableControllerInNamesrv enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq
+    enableLmqStats enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch
+    enableNetWorkFlowControl enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag
+    enablePopBatchAck enablePopMessageThreshold enablePopMetrics enablePropertyFilter enableRegisterProducer
+    enableRemoteEscape enableRemotingMetrics enableRequestMetrics enableRetryTopicV2
+    enableScheduleAsyncDeliver enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck
+    enableSlaveActingMaster enableSplitMetadata enableStatsMetrics enableTransactionMetrics
+    estimateAccumulation fetchControllerAddrByDnsLookup fetchNamesrvAddrByAddressServer
+    fetchNameSrvAddrByDnsLookup filterSupportRetry haFlowControlEnable initPopOffsetByCheckMsgInMem
+    isBrokerContainer isInBrokerContainer litePullMessageEnable lockInStrictMode messageIndexEnable
+    metricsInDelta migrateAuthFromV1Enabled offsetCheckInSlave popResponseReturnActualRetryTopic
+    readAheadCacheEnable readUnCommitted realTimeNotifyConsumerChange recallMessageEnable
+    recordGetMessageResult rejectPullConsumerEnable rejectTransactionMessage
+    retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline skipWhenCKRePutReachMaxTimes
+    slaveReadEnable storeMsgTrue storeReplyMessageEnable supportActingMaster syncFromLastFile
+    syncMasterFlushOffsetWhenStartup tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable
+    tieredStoreGroupCommit timerEnableCheckMetrics timerEnableRetryUntilSuccess timerInterceptDelayLevel
+    timerSkipUnknownError timerStopDequeue timerStopEnqueue timerWheelEnable tls.test.mode.enable
+    usePIDColdCtrStrategy useServerSideResetOffset useStaticSubscription validateSystemTopicWhenUpdateTopic";
+
+const NUMBERS: &str = "
+    aclCacheExpiredSecond aclCacheMaxNum aclCacheRefreshSecond broadcastOffsetExpireMaxSecond
+    broadcastOffsetExpireSecond brokerElectionPriority brokerHeartbeatInterval brokerNotActiveTimeoutMillis
+    cgColdReadThreshold checkSyncStateSetPeriod cleanOfflineBrokerInterval cleanResourceInterval
+    commitLogRollingInterval commitLogRollingMinimumSize compactionCqMappedFileSize compactionMappedFileSize
+    compactionScheduleInternal consumerFallbehindThreshold controllerHeartBeatTimeoutMills
+    defaultPopShareQueueNum defaultQueryMaxNum deleteFileBatchMax disappearTimeAfterStart
+    diskMaxUsedSpaceRatio diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio fetchNamesrvAddrInterval
+    filterDataCleanTimeSpan forwardTimeout globalColdReadThreshold haHousekeepingInterval haMaxGapNotInSync
+    haMaxTimeSlaveNotCatchup haSendHeartbeatInterval haTransferBatchSize loadBalancePollNameServerInterval
+    logFlushInterval maxBatchDeleteFilesNum maxChecksumRange maxFilterMessageSize maxHaTransferByteInSecond
+    maxLmqConsumeQueueNum maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize maxSlaveResendLength
+    maxStatsIdleTimeInMinutes maxTopicLength metricGrpcExporterIntervalInMills
+    metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills metricsOtelCardinalityLimit
+    popFromRetryProbability popInflightMessageThreshold popLongPollingForceNotifyInterval
+    popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize popReviveMaxAttemptTimes
+    popReviveMaxReturnSizePerRead pullBatchMaxMessageCount readAheadCacheExpireDuration
+    readAheadMessageCountThreshold readAheadMessageSizeThreshold replicasPerDiskPartition reviveAckWaitMs
+    reviveInterval reviveMaxSlow reviveQueueNum reviveScanTime sampleCountThreshold sampleSteps
+    scheduleAsyncDeliverMaxPendingLimit scheduleAsyncDeliverMaxResendNum2Blocked sendHeartbeatTimeoutMillis
+    shutdownWaitTimeSeconds slaveTimeout splitMetadataSize startAcceptSendRequestTimeStamp
+    statefulAuthenticationCacheExpiredSecond statefulAuthenticationCacheMaxNum
+    statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum subscriptionExpiredTimeout
+    syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod syncControllerMetadataPeriod
+    tieredStoreCommitLogMaxSize tieredStoreConsumeQueueMaxSize tieredStoreDeleteFileInterval
+    tieredStoreFileReservedTime tieredStoreGroupCommitCount tieredStoreGroupCommitSize
+    tieredStoreGroupCommitTimeout tieredStoreIndexFileMaxHashSlotNum tieredStoreIndexFileMaxIndexNum
+    tieredStoreMaxGroupCommitCount tieredStoreMaxPendingLimit timerColdDataCheckIntervalMs
+    timerCongestNumEachSlot timerFlushIntervalMs timerMaxDelaySec timerMetricSmallThreshold timerPrecisionMs
+    timerProgressLogIntervalMs timerRollWindowSlot transactionCheckInterval transactionCheckMax
+    transactionMetricFlushInterval transactionOpBatchInterval transactionOpMsgMaxSize transactionTimeOut
+    updateNameServerAddrPeriod userCacheExpiredSecond userCacheMaxNum userCacheRefreshSecond";
+
+/// Some of these hold credentials.
+const TEXTS: &str = "
+    authConfigPath authenticationMetadataProvider authenticationProvider authenticationStrategy
+    authenticationWhitelist authorizationMetadataProvider authorizationProvider authorizationStrategy
+    authorizationWhitelist brokerConfigPaths brokerIP2 clusterName combineAssignOffsetCQType configBlackList
+    configName controllerAddr controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId
+    controllerStorePath dLegerGroup dLegerPeers dLegerSelfId haMasterAddress initAuthenticationUser
+    innerClientAuthenticationCredentials logicalDiskSpaceCleanForciblyThreshold messageDelayLevel
+    messageStorePlugIn metricsGrpcExporterHeader metricsGrpcExporterTarget metricsLabel
+    metricsPromExporterHost objectStoreAccessKey objectStoreBucket objectStoreEndpoint objectStoreSecretKey
+    preferredLeaderId readAheadCacheSizeThresholdRate readOnlyCommitLogStorePaths socksProxyConfig
+    storePathBrokerIdentity storePathDLedgerCommitLog storePathEpochFile tieredBackendServiceProvider
+    tieredMetadataServiceProvider tieredStorageLevel tieredStoreFilePath timerCheckMetricsWhen tls.ciphers
+    tls.client.keyPassword tls.protocols tls.server.keyPassword";

@@ -1,0 +1,135 @@
+//! The broker's settings: read from broker.conf and the command line, checked, and typed.
+
+mod cores;
+mod keys;
+mod machine;
+mod network;
+mod properties;
+mod report;
+mod resolve;
+mod settings;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use machine::Machine;
+use settings::Settings;
+pub use sources::Sources;
+
+/// Fields are named after their keys, which docs/configuration.md explains.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// One entry per shard, from 1 to 255 of them. A core may repeat.
+    pub cores: Vec<usize>,
+    pub cluster_name: String,
+    pub broker_name: String,
+    pub broker_id: i64,
+
+    /// The main listener. The VIP listener's port is two lower, and at least 1.
+    pub listen: SocketAddr,
+    /// The `host:port` that routes give to clients.
+    pub advertised_address: String,
+    /// `advertised_address`, resolved, for records and message ids.
+    pub store_host: SocketAddr,
+    pub name_server: NameServer,
+
+    pub broker_permission: u32,
+    pub auto_create_topics: bool,
+    pub default_topic_queues: u32,
+    pub auto_create_groups: bool,
+    pub cluster_topic: bool,
+    pub broker_topic: bool,
+    /// `msgTraceTopicName`, if `traceTopicEnable` is on.
+    pub trace_topic: Option<String>,
+    pub trace_on: bool,
+    pub region_id: String,
+
+    pub store_root: PathBuf,
+    /// Where the shards' logs live, if not under `store_root`.
+    pub commit_log_root: Option<PathBuf>,
+    /// `mappedFileSizeCommitLog`: at least twice `message_bytes_max`, and not rounded to blocks.
+    pub segment_bytes: u64,
+    pub flush: Flush,
+    pub sync_flush_timeout: Duration,
+    pub flush_interval: Duration,
+    pub message_bytes_max: usize,
+    pub memory_budget_bytes: u64,
+
+    pub pull_from_memory: PullLimit,
+    pub pull_from_disk: PullLimit,
+    pub long_polling: bool,
+    pub short_polling_time: Duration,
+    pub notify_consumer_ids_changed: bool,
+    /// `serverChannelMaxIdleTimeSeconds`; `None` keeps idle connections for ever.
+    pub connection_idle_timeout: Option<Duration>,
+    /// `channelExpiredTimeout`: how long a client stays in its groups without a heartbeat.
+    pub heartbeat_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NameServer {
+    Embedded {
+        listen: SocketAddr,
+        /// Whether a taken port stops the start. It does not when a file leaves the port at its
+        /// default, since upstream would not have opened it for that file.
+        required: bool,
+    },
+    External {
+        /// Each a `host:port`; at least one.
+        addresses: Vec<String>,
+        register_period: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    Sync,
+    Async,
+}
+
+/// The most that one pull returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PullLimit {
+    pub bytes: usize,
+    pub count: u32,
+}
+
+pub struct Loaded {
+    pub config: Config,
+    /// To be logged once: settings that do not do what they say.
+    pub warnings: Vec<String>,
+    /// To be logged once: settings that have no effect and need none.
+    pub notes: Vec<String>,
+    /// What `-p` prints: the effective settings, as a broker.conf.
+    pub listing: String,
+}
+
+/// Every reason found not to start, one a line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct ConfigError(Vec<String>);
+
+pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
+    let machine = Machine::probe()
+        .map_err(|error| ConfigError(vec![format!("cannot read the process's CPU affinity: {error}")]))?;
+    load_on(&machine, sources)
+}
+
+fn load_on(machine: &Machine, sources: &Sources) -> Result<Loaded, ConfigError> {
+    let mut settings = Settings::new(&sources.entries().map_err(|problem| ConfigError(vec![problem]))?);
+    let config = resolve::resolve(&mut settings, sources, machine);
+    if !settings.problems.is_empty() {
+        return Err(ConfigError(settings.problems));
+    }
+    let (listing, notes) =
+        (report::listing(&settings, &config), report::tuning(&settings).into_iter().collect());
+    let not_built = report::not_built(&settings);
+    let mut warnings = settings.warnings;
+    warnings.extend(not_built);
+    Ok(Loaded { config, warnings, notes, listing })
+}

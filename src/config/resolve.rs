@@ -1,0 +1,118 @@
+//! Works out the defaults that depend on the machine or on other keys, and builds the `Config`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::machine::Machine;
+use super::settings::Settings;
+use super::value::{Kind, MIB, Value};
+use super::{Config, Flush, PullLimit, Sources, cores, network};
+
+/// The result is meaningful only if `settings.problems` is empty afterwards.
+pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) -> Config {
+    let cores = cores::choose(sources.cores.as_deref(), &machine.cores).unwrap_or_else(|problem| {
+        settings.problems.push(problem);
+        Vec::new()
+    });
+    derive_identity(settings, machine);
+    derive_sizes(settings, machine);
+    let listen = network::listen(settings, sources.file.is_some());
+    let (advertised_address, store_host) = network::advertised(settings, listen, machine);
+    let name_server = network::name_server(settings, listen, sources.file.is_some());
+    let store_root = folder(settings, "storePathRootDir", machine).unwrap_or_default();
+    let commit_log_root = folder(settings, "storePathCommitLog", machine);
+
+    let milliseconds = |name| Duration::from_millis(settings.integer(name));
+    let pull_limit =
+        |bytes, count| PullLimit { bytes: settings.integer(bytes), count: settings.integer(count) };
+    let idle_timeout = Duration::from_secs(settings.integer("serverChannelMaxIdleTimeSeconds"));
+    Config {
+        cores,
+        cluster_name: settings.text("brokerClusterName"),
+        broker_name: settings.text("brokerName"),
+        broker_id: settings.integer("brokerId"),
+        listen,
+        advertised_address,
+        store_host,
+        name_server,
+        broker_permission: settings.integer("brokerPermission"),
+        auto_create_topics: settings.bool("autoCreateTopicEnable"),
+        default_topic_queues: settings.integer("defaultTopicQueueNums"),
+        auto_create_groups: settings.bool("autoCreateSubscriptionGroup"),
+        cluster_topic: settings.bool("clusterTopicEnable"),
+        broker_topic: settings.bool("brokerTopicEnable"),
+        trace_topic: settings.bool("traceTopicEnable").then(|| settings.text("msgTraceTopicName")),
+        trace_on: settings.bool("traceOn"),
+        region_id: settings.text("regionId"),
+        store_root,
+        commit_log_root,
+        segment_bytes: settings.integer("mappedFileSizeCommitLog"),
+        flush: if settings.text("flushDiskType") == "ASYNC_FLUSH" { Flush::Async } else { Flush::Sync },
+        sync_flush_timeout: milliseconds("syncFlushTimeout"),
+        flush_interval: milliseconds("flushIntervalCommitLog"),
+        message_bytes_max: settings.integer("maxMessageSize"),
+        memory_budget_bytes: settings.integer("memoryBudget"),
+        pull_from_memory: pull_limit(
+            "maxTransferBytesOnMessageInMemory",
+            "maxTransferCountOnMessageInMemory",
+        ),
+        pull_from_disk: pull_limit("maxTransferBytesOnMessageInDisk", "maxTransferCountOnMessageInDisk"),
+        long_polling: settings.bool("longPollingEnable"),
+        short_polling_time: milliseconds("shortPollingTimeMills"),
+        notify_consumer_ids_changed: settings.bool("notifyConsumerIdsChangedEnable"),
+        connection_idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
+        heartbeat_timeout: milliseconds("channelExpiredTimeout"),
+    }
+}
+
+fn derive_identity(settings: &mut Settings, machine: &Machine) {
+    let host_name = Kind::Name.parse(&machine.host_name);
+    settings.default_to("brokerName", host_name.unwrap_or(Value::Text("DEFAULT_BROKER".into())));
+    let id: i64 = settings.integer("brokerId");
+    if let Some(origin) = settings.origin("brokerId").filter(|_| id != 0) {
+        let warning =
+            format!("{origin}: brokerId={id} is ignored: this broker is a master, and a master's id is 0");
+        settings.warnings.push(warning);
+        settings.replace("brokerId", Value::Integer(0));
+    }
+}
+
+fn derive_sizes(settings: &mut Settings, machine: &Machine) {
+    let segment_bytes: i64 = settings.integer("mappedFileSizeCommitLog");
+    settings.default_to("maxMessageSize", Value::Integer((4 * MIB).min(segment_bytes / 2)));
+    let needed_bytes = 2 * settings.integer::<i64>("maxMessageSize");
+    if segment_bytes < needed_bytes {
+        let reason = format!(
+            "is {segment_bytes}, but must be at least twice maxMessageSize; raise it to {needed_bytes}, or \
+             lower maxMessageSize"
+        );
+        settings.refuse("mappedFileSizeCommitLog", reason);
+    }
+
+    let quarter = (machine.memory_bytes / 4).cast_signed();
+    settings.default_to("memoryBudget", Value::Integer(quarter.max(64 * MIB)));
+    for (disk, memory) in [
+        ("maxTransferBytesOnMessageInDisk", "maxTransferBytesOnMessageInMemory"),
+        ("maxTransferCountOnMessageInDisk", "maxTransferCountOnMessageInMemory"),
+    ] {
+        settings.default_to(disk, Value::Integer(settings.integer(memory)));
+    }
+}
+
+/// The key's folder, if it has one, with a leading `~` replaced by the home folder.
+fn folder(settings: &mut Settings, name: &'static str, machine: &Machine) -> Option<PathBuf> {
+    let path = PathBuf::from(settings.get(name)?.to_string());
+    let Ok(below_home) = path.strip_prefix("~") else {
+        return Some(path);
+    };
+    let Some(home) = &machine.home else {
+        settings.refuse(
+            name,
+            format_args!("is under ~, but this user has no home folder; pass --set {name}=PATH"),
+        );
+        return None;
+    };
+    let path = home.join(below_home);
+    settings.replace(name, Value::Text(path.display().to_string()));
+    Some(path)
+}
