@@ -1,1 +1,48 @@
-fn main() {}
+//! The `rmq-shard` binary: a broker, and the subcommands to try it with.
+
+mod cli;
+mod config;
+mod link;
+mod logging;
+mod namesrv;
+mod registration;
+mod routes;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use cli::Arguments;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    logging::init();
+    match run(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<cli::OutputClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            // A cause may quote a file or a server.
+            for line in format!("{error:#}").lines() {
+                let _ = writeln!(io::stderr(), "error: {}", cli::printable(line.as_bytes()));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    if let Some(command) = arguments.command {
+        arguments.broker.refuse_with_command()?;
+        return command.run(arguments.namesrv);
+    }
+    let print = arguments.broker.print;
+    let loaded = config::load(&arguments.broker.into_sources(arguments.namesrv))?;
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+    if print {
+        return cli::print(loaded.listing.as_bytes());
+    }
+    anyhow::bail!("this build cannot run a broker")
+}

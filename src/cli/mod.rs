@@ -1,0 +1,118 @@
+//! The command line: the broker's flags, and subcommands that talk to a running cluster.
+
+mod cluster;
+mod consume;
+mod format;
+mod send;
+mod terminal;
+mod topic;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Sources;
+use cluster::Cluster;
+pub use terminal::{OutputClosed, print, printable};
+
+const EXAMPLES: &str = "\
+Examples:
+  rmq-shard                         run a broker and a name server on loopback
+  rmq-shard -c broker.conf          run with an Apache RocketMQ configuration
+  rmq-shard send orders hello       send a message, creating the topic
+  rmq-shard consume orders          print the topic's messages";
+
+/// A thread-per-core message broker that speaks Apache RocketMQ's protocols.
+///
+/// Without a command it runs the broker.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Name servers [default: $NAMESRV_ADDR, else the embedded one at 127.0.0.1:9876]
+    #[arg(short, long, global = true, value_name = "HOST:PORT;...")]
+    pub namesrv: Option<String>,
+    #[command(flatten)]
+    pub broker: BrokerFlags,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Broker options")]
+pub struct BrokerFlags {
+    /// The cores to run a shard on, such as 0-15 or 0,0,1,1 [default: all that the process may use]
+    #[arg(long, value_name = "LIST")]
+    cores: Option<String>,
+    /// A broker.conf
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Override one key of the file; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    set: Vec<(String, String)>,
+    /// Bind every listener to this address; 0.0.0.0 opens them to the network
+    #[arg(long, value_name = "IP")]
+    listen: Option<IpAddr>,
+    /// Print the effective settings and exit
+    #[arg(short, long = "print-config")]
+    pub print: bool,
+}
+
+impl BrokerFlags {
+    pub fn into_sources(self, namesrv: Option<String>) -> Sources {
+        Sources {
+            namesrv_from_environment: namesrv_from_environment(),
+            file: self.config,
+            overrides: self.set,
+            namesrv,
+            listen: self.listen,
+            cores: self.cores,
+        }
+    }
+
+    /// A subcommand that ignored `-c` would talk to another cluster than the user meant.
+    pub fn refuse_with_command(&self) -> Result<()> {
+        if *self != Self::default() {
+            bail!(
+                "--cores, -c, --set, --listen and -p are for running a broker; point a command at one with -n"
+            );
+        }
+        Ok(())
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create or list topics
+    #[command(subcommand)]
+    Topic(topic::Topic),
+    /// Send messages, given as arguments or as lines on standard input
+    Send(send::Send),
+    /// Print a topic's messages
+    Consume(consume::Consume),
+}
+
+impl Command {
+    pub fn run(self, namesrv: Option<String>) -> Result<()> {
+        let mut cluster = Cluster::connect(&namesrv.or_else(namesrv_from_environment).unwrap_or_default())?;
+        match self {
+            Self::Topic(topic) => topic.run(&mut cluster),
+            Self::Send(send) => send.run(&mut cluster),
+            Self::Consume(consume) => consume.run(&mut cluster),
+        }
+    }
+}
+
+fn namesrv_from_environment() -> Option<String> {
+    std::env::var_os("NAMESRV_ADDR").map(|list| list.to_string_lossy().into_owned())
+}
+
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn parse_topic(name: &str) -> Result<String, rmq_wire::name::NameError> {
+    rmq_wire::name::check_topic(name).map(|()| name.to_owned())
+}
