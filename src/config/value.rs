@@ -50,16 +50,8 @@ impl Kind {
                 .iter()
                 .find(|name| name.eq_ignore_ascii_case(text))
                 .map(|&name| Value::Text(name.into())),
-            Self::Name => text_if(
-                (1..=NAME_BYTES_MAX).contains(&text.len())
-                    && !text.contains(|c: char| c.is_whitespace() || c.is_control() || is_quote(c)),
-            ),
-            Self::Folder => text_if(
-                !text.is_empty()
-                    && !text.starts_with(is_quote)
-                    && !has_comment(text)
-                    && !text.contains(|c: char| c.is_control() || c == ','),
-            ),
+            Self::Name => text_if(is_plain(text) && text.len() <= NAME_BYTES_MAX),
+            Self::Folder => text_if(is_plain(text) && !text.contains(',')),
             Self::Ip => parse_ip(text).map(|ip| Value::Text(ip.to_string())),
             Self::Host => match parse_ip(text) {
                 Some(ip) => (!ip.is_unspecified()).then(|| Value::Text(ip.to_string())),
@@ -85,7 +77,7 @@ impl Kind {
                 format!("a size from {} {upper}, in bytes or with K, M, G, KiB, MiB or GiB", show_bytes(min))
             }
             Self::OneOf(names) => format!("one of {}", names.join(", ")),
-            Self::Name => format!("a name of 1 to {NAME_BYTES_MAX} bytes without spaces or quotes"),
+            Self::Name => format!("a name of 1 to {NAME_BYTES_MAX} bytes"),
             Self::Folder => "the path of one folder (a list with commas is not supported)".into(),
             Self::Ip => "an IP address of this machine, such as 127.0.0.1, or 0.0.0.0 for all of them".into(),
             Self::Host => {
@@ -123,6 +115,11 @@ pub fn habit_hint(text: &str) -> &'static str {
 
 pub fn parse_ip(text: &str) -> Option<IpAddr> {
     text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text).parse().ok()
+}
+
+/// Upstream would take quotes and a trailing comment for part of the value, which nobody means.
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && !text.starts_with(is_quote) && !has_comment(text) && !text.contains(char::is_control)
 }
 
 fn is_quote(character: char) -> bool {
