@@ -4,7 +4,10 @@
 mod support;
 
 mod bad_input;
+mod command_line;
+mod config;
 mod crash;
 mod lifecycle;
 mod protocol;
+mod registration;
 mod remoting;
