@@ -23,6 +23,7 @@ pub const PROPERTIES_BYTES_MAX: usize = i16::MAX as usize;
 /// Bits of a message's `sysFlag`.
 pub mod sys_flag {
     pub const COMPRESSED: i32 = 0x01;
+    pub const MULTI_TAG: i32 = 0x02;
     pub const TRANSACTION_MASK: i32 = 0x0C;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;

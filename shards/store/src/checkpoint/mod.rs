@@ -1,0 +1,122 @@
+//! What is derived from the log, and how it is saved when a segment ends: the segment's index,
+//! and a snapshot, so that a restart replays only what came after.
+
+mod snapshot;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+pub(crate) use snapshot::Resume;
+
+use crate::disk::{Access, DiskFile};
+use crate::error::IoContext;
+use crate::file::{Folder, Kind};
+use crate::queue::sealed::{Sealed, SegmentInfo};
+use crate::queue::{Contents, Queues};
+use crate::wait::Bell;
+use crate::{Disk, Machine, Position, StoreError};
+
+/// The older one stands in if the newer is damaged.
+const SNAPSHOTS_KEPT: usize = 2;
+/// A snapshot is skipped until the log has grown by this many times the last one's size.
+const LOG_BYTES_PER_SNAPSHOT_BYTE: u64 = 16;
+
+/// The work that one roll leaves, to be done once the segment is synced.
+pub(crate) struct Checkpoint {
+    /// The part of the segment that was used.
+    pub segment: Range<Position>,
+    contents: Contents,
+    snapshot: Option<(Position, Vec<Bytes>)>,
+}
+
+/// The state that the records appended so far add up to.
+pub(crate) struct Derived<D, M> {
+    pub folder: Rc<Folder<D>>,
+    pub queues: RefCell<Queues>,
+    pub machine: RefCell<M>,
+    pub sealed: Sealed<D>,
+    pub pending: RefCell<VecDeque<Rc<Checkpoint>>>,
+    pub pending_bell: Bell,
+    /// The snapshots on disk, oldest first.
+    snapshots: RefCell<Vec<Position>>,
+    /// The bytes that the log must still grow by before the next snapshot.
+    snapshot_debt: Cell<u64>,
+}
+
+impl<D: Disk, M: Machine> Derived<D, M> {
+    pub fn new(folder: Rc<Folder<D>>, machine: M, index_cache_bytes: usize) -> Self {
+        Self {
+            sealed: Sealed::new(folder.clone(), index_cache_bytes),
+            folder,
+            queues: RefCell::default(),
+            machine: RefCell::new(machine),
+            pending: RefCell::default(),
+            pending_bell: Bell::default(),
+            snapshots: RefCell::default(),
+            snapshot_debt: Cell::new(0),
+        }
+    }
+
+    /// Call between the last record of `segment` and the first of the next, which `next` describes.
+    pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
+        let contents = std::mem::take(&mut self.queues.borrow_mut().contents);
+        let info = SegmentInfo { start: segment.start.into(), newest_ms: contents.newest_ms.into() };
+        self.sealed.segments.borrow_mut().push_back(info);
+
+        self.snapshot_debt.update(|debt| debt.saturating_sub(next.segment - segment.start));
+        let snapshot = (self.snapshot_debt.get() == 0).then(|| {
+            let sections = self.capture(next);
+            self.snapshot_debt.set(
+                sections.iter().map(|bytes| bytes.len() as u64).sum::<u64>() * LOG_BYTES_PER_SNAPSHOT_BYTE,
+            );
+            (next.segment, sections)
+        });
+        self.pending.borrow_mut().push_back(Rc::new(Checkpoint { segment, contents, snapshot }));
+        self.pending_bell.ring();
+    }
+
+    /// Saves the oldest pending checkpoint, whose segment must be synced and committed. It may be repeated after a failure.
+    pub async fn save_checkpoint(&self) -> Result<(), StoreError> {
+        let checkpoint = self.pending.borrow().front().cloned().expect("a pending checkpoint");
+        let Checkpoint { segment, contents, snapshot } = &*checkpoint;
+        if self.sealed.indexed_end.get() < segment.end {
+            self.release_unused(segment).await?;
+            self.sealed.write_index(segment, contents, &self.queues).await?;
+            // Readers turn to the index before the entries leave memory.
+            self.sealed.indexed_end.set(segment.end);
+            for key in &contents.queues {
+                self.queues
+                    .borrow_mut()
+                    .by_key
+                    .get_mut(key)
+                    .expect("a queue with entries")
+                    .drop_before(segment.end);
+                self.folder.disk.yield_now().await;
+            }
+        }
+        if let Some((position, sections)) = snapshot {
+            self.folder.write_sections(Kind::Snapshot, *position, sections).await?;
+            let outdated: Vec<_> = {
+                let mut snapshots = self.snapshots.borrow_mut();
+                snapshots.push(*position);
+                let count = snapshots.len().saturating_sub(SNAPSHOTS_KEPT);
+                snapshots.drain(..count).collect()
+            };
+            for position in outdated {
+                self.folder.remove(&Kind::Snapshot.name(position)).await?;
+            }
+        }
+        self.pending.borrow_mut().pop_front();
+        Ok(())
+    }
+
+    /// Gives back the space that was reserved past the segment's last batch.
+    async fn release_unused(&self, segment: &Range<Position>) -> Result<(), StoreError> {
+        let name = Kind::Segment.name(segment.start);
+        let file = self.folder.open(&name, Access::Trim).await?;
+        file.truncate(segment.end - segment.start).await.context("trim", &self.folder.disk, &name)
+    }
+}

@@ -1,0 +1,177 @@
+//! A folder on a real disk, through the io_uring of the core that uses it.
+
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
+
+use bytes::Bytes;
+use glommio::io::{BufferedFile, DmaFile, OpenOptions, ReadResult};
+use rustix::fs::{FlockOperation, flock};
+
+use super::{Access, Disk, DiskFile};
+
+pub struct UringDisk {
+    folder: PathBuf,
+}
+
+impl UringDisk {
+    /// The folder must exist.
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    /// A killed process's direct writes can land after it is gone. They keep its file open, and so its
+    /// lock held, until they have: waiting for that lock keeps them from landing on top of ours.
+    async fn wait_for_earlier_writers(&self, file: &impl AsRawFd) -> io::Result<()> {
+        // SAFETY: `file` owns the descriptor, and outlives this borrow.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) };
+        loop {
+            match flock(descriptor, FlockOperation::NonBlockingLockExclusive) {
+                Err(rustix::io::Errno::WOULDBLOCK) => self.sleep(Duration::from_millis(1)).await,
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+}
+
+impl Disk for UringDisk {
+    type File = UringFile;
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    async fn list(&self) -> io::Result<Vec<String>> {
+        let folder = self.folder.clone();
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        self.offload(move || fs::read_dir(folder)?.map(name).collect()).await
+    }
+
+    async fn open(&self, name: &str, access: Access) -> io::Result<UringFile> {
+        let path = self.path(name);
+        let mut options = OpenOptions::new();
+        options.read(true).write(access != Access::Read).mode(0o640);
+        Ok(match access {
+            Access::Read | Access::Trim => UringFile::Direct(plain(options.dma_open(path).await)?),
+            Access::Create => {
+                UringFile::Direct(plain(options.create(true).truncate(true).dma_open(path).await)?)
+            }
+            Access::WriteSynced => {
+                let file = plain(options.custom_flags(libc::O_DSYNC).dma_open(path).await)?;
+                self.wait_for_earlier_writers(&file).await?;
+                UringFile::Direct(file)
+            }
+            Access::WriteBuffered => {
+                let file = plain(options.buffered_open(path).await)?;
+                self.wait_for_earlier_writers(&file).await?;
+                UringFile::Buffered(file)
+            }
+        })
+    }
+
+    async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let (from, to) = (self.path(from), self.path(to));
+        self.offload(move || fs::rename(from, to)).await
+    }
+
+    async fn remove(&self, name: &str) -> io::Result<()> {
+        let path = self.path(name);
+        self.offload(move || fs::remove_file(path)).await
+    }
+
+    async fn sync_folder(&self) -> io::Result<()> {
+        let folder = self.folder.clone();
+        self.offload(move || fs::File::open(folder)?.sync_all()).await
+    }
+
+    async fn map(&self, name: &str, range: Range<u64>) -> io::Result<Bytes> {
+        let path = self.path(name);
+        self.offload(move || {
+            let file = fs::File::open(path)?;
+            // Touching a mapped page past the end of the file would kill the process.
+            if file.metadata()?.len() < range.end {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let mut options = memmap2::MmapOptions::new();
+            options.offset(range.start).len((range.end - range.start) as usize).populate();
+            // SAFETY: mapped files are only ever replaced by a rename, never written or truncated,
+            // and the store's lock keeps other brokers out.
+            Ok(Bytes::from_owner(unsafe { options.map(&file) }?))
+        })
+        .await
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        glommio::timer::sleep(duration).await;
+    }
+
+    async fn yield_now(&self) {
+        glommio::yield_if_needed().await;
+    }
+
+    async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        glommio::executor().spawn_blocking(work).await
+    }
+}
+
+pub enum UringFile {
+    Direct(DmaFile),
+    Buffered(BufferedFile),
+}
+
+/// The two kinds of file have the same methods, but share no trait.
+macro_rules! either {
+    ($this:expr, $file:ident => $call:expr) => {
+        plain(match $this {
+            UringFile::Direct($file) => $call.await,
+            UringFile::Buffered($file) => $call.await,
+        })
+    };
+}
+
+impl DiskFile for UringFile {
+    type Data = ReadResult;
+
+    async fn read(&self, offset: u64, length: usize) -> io::Result<ReadResult> {
+        either!(self, file => file.read_at(offset, length))
+    }
+
+    async fn write(&self, offset: u64, length: usize, fill: impl FnOnce(&mut [u8])) -> io::Result<()> {
+        let written = plain(match self {
+            Self::Direct(file) => {
+                let mut buffer = file.alloc_dma_buffer(length);
+                fill(buffer.as_bytes_mut());
+                file.write_at(buffer, offset).await
+            }
+            Self::Buffered(file) => {
+                let mut buffer = vec![0; length];
+                fill(&mut buffer);
+                file.write_at(buffer, offset).await
+            }
+        })?;
+        // A write to a file comes up short only when space runs out.
+        if written == length { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        either!(self, file => file.fdatasync())
+    }
+
+    async fn allocate(&self, length: u64) -> io::Result<()> {
+        either!(self, file => file.pre_allocate(length, false))
+    }
+
+    async fn truncate(&self, length: u64) -> io::Result<()> {
+        either!(self, file => file.truncate(length))
+    }
+}
+
+/// Strips glommio's wrapping, which repeats the path that our own errors give.
+fn plain<T>(outcome: glommio::Result<T, ()>) -> io::Result<T> {
+    outcome.map_err(|error| match error {
+        glommio::GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    })
+}

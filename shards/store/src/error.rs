@@ -1,0 +1,56 @@
+use std::io;
+use std::path::PathBuf;
+
+use crate::Disk;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(
+        "{}: {what} at byte {byte}, inside synced data; nothing was truncated. Check the disk, \
+         and restore this file from a backup",
+        path.display()
+    )]
+    Damaged { path: PathBuf, byte: u64, what: String },
+    #[error("{} is missing, and held synced data. Mount or restore it, then start again", path.display())]
+    Missing { path: PathBuf },
+    #[error("{} was written by a later release (format {version}); run that release or a newer one", path.display())]
+    NewerFormat { path: PathBuf, version: u32 },
+    #[error("{} belongs to another store; move it away, or restore this store's own file", path.display())]
+    Foreign { path: PathBuf },
+    #[error("{} is older than the shards beside it; restore all of the store from the same backup", path.display())]
+    Stale { path: PathBuf },
+}
+
+impl StoreError {
+    pub(crate) fn damaged(disk: &impl Disk, name: &str, byte: u64, what: impl Into<String>) -> Self {
+        Self::Damaged { path: disk.path(name), byte, what: what.into() }
+    }
+
+    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self {
+            Self::Io { cause, .. } => Some(cause.kind()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_no_space(&self) -> bool {
+        matches!(self.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
+}
+
+/// The append was refused, and nothing of it is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the broker's disk is full; free some space, and writes resume by themselves")]
+pub struct NoSpace;
+
+pub(crate) trait IoContext<T> {
+    fn context(self, action: &'static str, disk: &impl Disk, name: &str) -> Result<T, StoreError>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, action: &'static str, disk: &impl Disk, name: &str) -> Result<T, StoreError> {
+        self.map_err(|cause| StoreError::Io { action, path: disk.path(name), cause })
+    }
+}

@@ -1,0 +1,189 @@
+//! What all of a log's files share: their names, their header, and how they come into being.
+
+pub(crate) mod sections;
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::disk::{Access, BLOCK_BYTES, DiskFile};
+use crate::error::IoContext;
+use crate::{Disk, Position, StoreError, StoreId};
+
+const MAGIC: [u8; 8] = *b"RMQSHARD";
+const FORMAT_VERSION: u32 = 1;
+const TEMPORARY_SUFFIX: &str = ".tmp";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Segment = 1,
+    Index = 2,
+    Snapshot = 3,
+    Mark = 4,
+}
+
+impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Segment => "log",
+            Self::Index => "index",
+            Self::Snapshot => "snapshot",
+            Self::Mark => "mark",
+        }
+    }
+
+    pub fn name(self, position: Position) -> String {
+        format!("{position:016x}.{}", self.extension())
+    }
+
+    /// The positions of the files of this kind among `names`, in order.
+    pub fn positions(self, names: &[String]) -> Vec<Position> {
+        let position = |name: &String| {
+            let position = u64::from_str_radix(name.split_once('.')?.0, 16).ok()?;
+            (*name == self.name(position)).then_some(position)
+        };
+        let mut positions: Vec<_> = names.iter().filter_map(position).collect();
+        positions.sort_unstable();
+        positions
+    }
+}
+
+/// Starts every file, in every format version.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    version: U32,
+    kind: U32,
+    store: U64,
+    position: U64,
+    value: U64,
+    checksum: U32,
+}
+
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
+
+impl Header {
+    fn decode(bytes: &[u8]) -> Option<&Self> {
+        let (header, _) = Self::ref_from_prefix(bytes).ok()?;
+        (header.magic == MAGIC && header.checksum == header.expected_checksum()).then_some(header)
+    }
+
+    fn expected_checksum(&self) -> u32 {
+        crc32fast::hash(&self.as_bytes()[..HEADER_BYTES - 4])
+    }
+}
+
+/// The store that a file belongs to, from its first bytes.
+pub(crate) fn store_of(bytes: &[u8]) -> Option<StoreId> {
+    Header::decode(bytes).map(|header| StoreId(header.store.get()))
+}
+
+pub(crate) fn is_temporary(name: &str) -> bool {
+    name.ends_with(TEMPORARY_SUFFIX)
+}
+
+/// One log's folder.
+pub(crate) struct Folder<D> {
+    pub disk: D,
+    pub store: StoreId,
+}
+
+impl<D: Disk> Folder<D> {
+    /// Fills `block` with a header and zeros. What `value` means depends on the kind.
+    pub fn write_header(&self, block: &mut [u8], kind: Kind, position: Position, value: u64) {
+        let mut header = Header {
+            magic: MAGIC,
+            version: FORMAT_VERSION.into(),
+            kind: (kind as u32).into(),
+            store: self.store.0.into(),
+            position: position.into(),
+            value: value.into(),
+            checksum: 0.into(),
+        };
+        header.checksum = header.expected_checksum().into();
+        block.fill(0);
+        block[..HEADER_BYTES].copy_from_slice(header.as_bytes());
+    }
+
+    /// Checks that `block` starts the file that its name promises, and gives the header's value.
+    pub fn read_header(&self, block: &[u8], kind: Kind, position: Position) -> Result<u64, StoreError> {
+        let name = kind.name(position);
+        let header = Header::decode(block).ok_or_else(|| self.damaged(&name, 0, "bad file header"))?;
+        if header.version > FORMAT_VERSION {
+            Err(StoreError::NewerFormat { path: self.disk.path(&name), version: header.version.get() })
+        } else if header.store != self.store.0 {
+            Err(StoreError::Foreign { path: self.disk.path(&name) })
+        } else if header.kind != kind as u32 || header.position != position {
+            Err(self.damaged(&name, 0, "another file's header"))
+        } else {
+            Ok(header.value.get())
+        }
+    }
+
+    pub fn damaged(&self, name: &str, byte: u64, what: impl Into<String>) -> StoreError {
+        StoreError::damaged(&self.disk, name, byte, what)
+    }
+
+    pub async fn open(&self, name: &str, access: Access) -> Result<D::File, StoreError> {
+        self.disk.open(name, access).await.context("open", &self.disk, name)
+    }
+
+    /// Makes a file that is whole and durable under `name`, or not there at all.
+    pub async fn publish(
+        &self,
+        name: &str,
+        write: impl AsyncFnOnce(&D::File) -> std::io::Result<()>,
+    ) -> Result<(), StoreError> {
+        let temporary = format!("{name}{TEMPORARY_SUFFIX}");
+        let written = async {
+            let file = self.disk.open(&temporary, Access::Create).await?;
+            write(&file).await?;
+            file.sync().await?;
+            self.disk.rename(&temporary, name).await
+        };
+        if let Err(cause) = written.await {
+            // If this fails too, the next start removes it.
+            let _ = self.disk.remove(&temporary).await;
+            return Err(cause).context("write", &self.disk, name);
+        }
+        self.sync().await
+    }
+
+    /// Makes a file of `length` reserved bytes that holds only its header.
+    pub async fn publish_empty(
+        &self,
+        kind: Kind,
+        position: Position,
+        value: u64,
+        length: u64,
+    ) -> Result<(), StoreError> {
+        self.publish(&kind.name(position), async |file| {
+            file.allocate(length).await?;
+            file.write(0, BLOCK_BYTES as usize, |block| self.write_header(block, kind, position, value)).await
+        })
+        .await
+    }
+
+    /// A file that is already gone counts as removed.
+    pub async fn remove(&self, name: &str) -> Result<(), StoreError> {
+        match self.disk.remove(name).await {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.context("remove", &self.disk, name),
+        }
+    }
+
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        self.disk.sync_folder().await.context("sync", &self.disk, "")
+    }
+
+    /// Lists the folder at start: removes what a crash left half made, and makes the rest durable,
+    /// since a killed process may have renamed a file without syncing its name.
+    pub async fn settle(&self) -> Result<Vec<String>, StoreError> {
+        let mut names = self.disk.list().await.context("list", &self.disk, "")?;
+        for name in names.extract_if(.., |name| is_temporary(name)).collect::<Vec<_>>() {
+            self.remove(&name).await?;
+        }
+        self.sync().await?;
+        Ok(names)
+    }
+}

@@ -1,0 +1,27 @@
+//! One shard's storage: a CommitLog, the ConsumeQueues derived from it, and snapshots, over a [`Disk`].
+//!
+//! The log is the only truth. State is the last snapshot plus the records after it.
+//! `docs/storage.md` describes the files.
+
+mod cache;
+mod checkpoint;
+pub mod disk;
+mod drafts;
+mod error;
+mod file;
+mod ids;
+mod log;
+mod queue;
+mod read;
+mod recovery;
+mod root;
+mod store;
+mod wait;
+
+pub use disk::Disk;
+pub use drafts::{Drafts, Receipt};
+pub use error::{NoSpace, StoreError};
+pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
+pub use read::{Bounds, Limit, Read, ReadRequest};
+pub use root::{Root, RootError};
+pub use store::{Flush, Machine, Options, Store};

@@ -1,0 +1,149 @@
+//! Reads a segment from its start, batch by batch, trusting nothing that it has not checked.
+
+use std::ops::Range;
+
+use super::format::{BATCH_HEADER_BYTES, BatchHeader, Record, fold_digest};
+use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
+use crate::error::IoContext;
+use crate::file::{Folder, Kind};
+use crate::{Disk, Position, StoreError};
+
+const WINDOW_BYTES: u64 = 1 << 20;
+
+/// A batch whose header, chain and records are all good.
+pub(crate) struct ScannedBatch<'a> {
+    pub header: BatchHeader,
+    /// Each with the positions that it occupies.
+    pub records: Vec<(Range<Position>, Record<'a>)>,
+}
+
+/// What lies past the last good batch.
+#[derive(Debug, Default)]
+pub(crate) struct Remains {
+    /// The end of the last bytes found that are not zero.
+    pub end: Option<Position>,
+    /// The furthest that any batch among them says the log was synced.
+    pub synced: Position,
+}
+
+pub(crate) struct Scanner<'a, D: Disk> {
+    folder: &'a Folder<D>,
+    file: &'a D::File,
+    pub segment: Range<Position>,
+    /// Where the next batch must start.
+    pub position: Position,
+    /// What the next batch must chain from; `None` accepts any.
+    pub chain: Option<u32>,
+    window_start: Position,
+    window: Vec<u8>,
+}
+
+impl<'a, D: Disk> Scanner<'a, D> {
+    pub async fn new(folder: &'a Folder<D>, file: &'a D::File, start: Position) -> Result<Self, StoreError> {
+        let header = file.read(0, BLOCK_BYTES as usize).await.context(
+            "read",
+            &folder.disk,
+            &Kind::Segment.name(start),
+        )?;
+        let segment = start..start + folder.read_header(&header, Kind::Segment, start)?;
+        let position = start + BLOCK_BYTES;
+        Ok(Self { folder, file, segment, position, chain: None, window_start: position, window: Vec::new() })
+    }
+
+    /// `None` where the good batches end.
+    pub async fn next(&mut self) -> Result<Option<ScannedBatch<'_>>, StoreError> {
+        let (store, start) = (self.folder.store, self.position);
+        self.load(start..start + BATCH_HEADER_BYTES).await?;
+        let Some(header) = BatchHeader::decode(store, start, self.loaded(start..start + BATCH_HEADER_BYTES))
+        else {
+            return Ok(None);
+        };
+        if self.chain.is_some_and(|chain| header.chain != chain) {
+            return Ok(None);
+        }
+        let end = start + u64::from(header.length.get());
+        self.load(start..end).await?;
+
+        let mut records = Vec::new();
+        let mut digest = 0;
+        let mut position = start + BATCH_HEADER_BYTES;
+        while position < end {
+            let bytes = slice(&self.window, self.window_start, position..end);
+            let Some(checked) = Record::decode(store, position, bytes) else { return Ok(None) };
+            digest = fold_digest(digest, checked.checksum);
+            records.push((position..position + checked.length as u64, checked.record));
+            position += checked.length as u64;
+        }
+        if header.digest != digest {
+            return Ok(None);
+        }
+        self.position = header.end();
+        self.chain = Some(header.checksum.get());
+        Ok(Some(ScannedBatch { header, records }))
+    }
+
+    /// The bytes from the start of the block that holds `self.position` up to it.
+    pub async fn last_block(&mut self) -> Result<Vec<u8>, StoreError> {
+        let range = block_start(self.position)..self.position;
+        self.load(range.clone()).await?;
+        Ok(self.loaded(range).to_vec())
+    }
+
+    /// Looks past the last good batch, up to the first long run of zeros. Writes overlap,
+    /// so a crash can leave whole batches behind a torn one.
+    pub async fn remains(&mut self) -> Result<Remains, StoreError> {
+        let mut remains = Remains::default();
+        for start in (self.position..self.segment.end).step_by(WINDOW_BYTES as usize) {
+            let range = start..start + WINDOW_BYTES + BATCH_HEADER_BYTES;
+            self.load(range.clone()).await?;
+            let bytes = self.loaded(range);
+            let Some(last) = last_nonzero(bytes) else { break };
+            remains.end = Some(start + last as u64 + 1);
+            let headers = (0..last)
+                .filter_map(|at| BatchHeader::decode(self.folder.store, start + at as u64, &bytes[at..]));
+            remains.synced = headers.map(|header| header.synced.get()).fold(remains.synced, u64::max);
+        }
+        Ok(remains)
+    }
+
+    /// Makes the window cover `range`, as far as the file goes.
+    async fn load(&mut self, range: Range<Position>) -> Result<(), StoreError> {
+        let mut window_end = self.window_start + self.window.len() as u64;
+        if self.window_start <= range.start && range.end <= window_end {
+            return Ok(());
+        }
+        let start = block_start(range.start);
+        if (self.window_start..=window_end).contains(&start) && window_end == block_start(window_end) {
+            self.window.drain(..(start - self.window_start) as usize);
+        } else {
+            self.window.clear();
+            window_end = start;
+        }
+        self.window_start = start;
+        let length = (block_end(range.end) - window_end).max(WINDOW_BYTES) as usize;
+        let read = self.file.read(window_end - self.segment.start, length).await;
+        self.window.extend_from_slice(&read.context(
+            "read",
+            &self.folder.disk,
+            &Kind::Segment.name(self.segment.start),
+        )?);
+        Ok(())
+    }
+
+    fn loaded(&self, range: Range<Position>) -> &[u8] {
+        slice(&self.window, self.window_start, range)
+    }
+}
+
+/// As much of `range` as the window holds.
+fn slice(window: &[u8], window_start: Position, range: Range<Position>) -> &[u8] {
+    let index = |position: Position| ((position - window_start) as usize).min(window.len());
+    &window[index(range.start)..index(range.end)]
+}
+
+fn last_nonzero(bytes: &[u8]) -> Option<usize> {
+    const ZEROS: [u8; BLOCK_BYTES as usize] = [0; _];
+    let (index, block) =
+        bytes.chunks(ZEROS.len()).enumerate().rfind(|(_, block)| **block != ZEROS[..block.len()])?;
+    Some(index * ZEROS.len() + block.iter().rposition(|&byte| byte != 0)?)
+}

@@ -1,0 +1,122 @@
+//! The newest bytes of a log, in memory. Appends land here, the writer copies from here,
+//! and consumers that keep up read from here.
+
+use std::collections::VecDeque;
+
+use memmap2::{Advice, MmapMut};
+
+use crate::Position;
+use crate::disk::BLOCK_BYTES;
+
+/// One huge page, so that filling a chunk takes one fault.
+const CHUNK_BYTES_MAX: usize = 2 << 20;
+
+struct Chunk {
+    /// A multiple of the chunk size. Chunks may be far apart when a segment rolled early.
+    start: Position,
+    bytes: MmapMut,
+}
+
+pub(crate) struct Tail {
+    chunks: VecDeque<Chunk>,
+    chunk_bytes: usize,
+    chunk_count_max: usize,
+    /// Every byte that was put at or after this is still here.
+    start: Position,
+    /// Bytes from here on are needed by the writer, and stay even beyond the bound.
+    pinned: Position,
+}
+
+impl Tail {
+    pub fn new(start: Position, bytes_max: usize) -> Self {
+        let chunk_bytes = (bytes_max / 16).next_power_of_two().clamp(BLOCK_BYTES as usize, CHUNK_BYTES_MAX);
+        let chunk_count_max = (bytes_max / chunk_bytes).max(2);
+        Self { chunks: VecDeque::new(), chunk_bytes, chunk_count_max, start, pinned: start }
+    }
+
+    pub fn holds(&self, position: Position) -> bool {
+        position >= self.start
+    }
+
+    pub fn unpin_before(&mut self, position: Position) {
+        self.pinned = position;
+    }
+
+    /// Puts bytes past all earlier ones, or over bytes that are still pinned.
+    #[inline]
+    pub fn put(&mut self, mut position: Position, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let within = position as usize & (self.chunk_bytes - 1);
+            let start = position - within as u64;
+            if self.chunks.back().is_none_or(|last| last.start < start) {
+                self.grow(start);
+            }
+            let piece =
+                bytes.split_off(..bytes.len().min(self.chunk_bytes - within)).expect("within the slice");
+            let index = self.index_of(start);
+            self.chunks[index].bytes[within..][..piece.len()].copy_from_slice(piece);
+            position += piece.len() as u64;
+        }
+    }
+
+    /// Shows the `length` bytes at `position` to `visit`, in order, in one or more pieces.
+    #[inline]
+    pub fn visit(&self, mut position: Position, mut length: usize, mut visit: impl FnMut(&[u8])) {
+        assert!(self.holds(position));
+        while length > 0 {
+            let within = position as usize & (self.chunk_bytes - 1);
+            let count = length.min(self.chunk_bytes - within);
+            visit(&self.chunks[self.index_of(position - within as u64)].bytes[within..][..count]);
+            position += count as u64;
+            length -= count;
+        }
+    }
+
+    #[inline]
+    fn index_of(&self, start: Position) -> usize {
+        let last = self.chunks.len() - 1;
+        let behind = ((self.chunks[last].start - start) >> self.chunk_bytes.trailing_zeros()) as usize;
+        match last.checked_sub(behind) {
+            Some(index) if self.chunks[index].start == start => index,
+            _ => self.chunks.binary_search_by_key(&start, |chunk| chunk.start).expect("a chunk that was put"),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, start: Position) {
+        let mut recycled = None;
+        while self.chunks.len() >= self.chunk_count_max
+            && let Some(oldest) =
+                self.chunks.pop_front_if(|oldest| oldest.start + self.chunk_bytes as u64 <= self.pinned)
+        {
+            self.start = oldest.start + self.chunk_bytes as u64;
+            recycled = Some(oldest.bytes);
+        }
+        let bytes = recycled.unwrap_or_else(|| {
+            let bytes = MmapMut::map_anon(self.chunk_bytes).expect("memory for the log's tail");
+            // Only a hint: a kernel without huge pages refuses it.
+            let _ = bytes.advise(Advice::HugePage);
+            bytes
+        });
+        self.chunks.push_back(Chunk { start, bytes });
+    }
+}
+
+#[test]
+fn old_bytes_leave_only_once_they_are_unpinned() {
+    let read = |tail: &Tail, position, length| {
+        let mut bytes = Vec::new();
+        tail.visit(position, length, |piece| bytes.extend_from_slice(piece));
+        bytes
+    };
+    let bytes: Vec<u8> = (0..20_000_u32).map(|index| (index % 251) as u8).collect();
+    let mut tail = Tail::new(0, 8192);
+    tail.put(100, &bytes);
+    assert_eq!(read(&tail, 100, bytes.len()), bytes);
+
+    tail.unpin_before(16_384);
+    tail.put(1 << 30, b"after a gap");
+    assert!(!tail.holds(16_383));
+    assert_eq!(read(&tail, 16_384, 100), bytes[16_284..16_384]);
+    assert_eq!(read(&tail, 1 << 30, 11), b"after a gap");
+}

@@ -1,0 +1,159 @@
+//! The CommitLog's I/O: writing batches, syncing them, and keeping the next segment ready.
+//!
+//! Any failure here ends the log. After a failed write or sync the kernel may have dropped the
+//! bytes, so a retry that succeeds would prove nothing.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use futures_lite::{FutureExt, StreamExt};
+use futures_util::stream::FuturesOrdered;
+
+use super::appender::Batch;
+use super::{CommitLog, WritableSegment};
+use crate::disk::{DiskFile, block_end, block_start};
+use crate::error::IoContext;
+use crate::file::Kind;
+use crate::{Disk, Flush, Position, StoreError};
+
+const WRITES_IN_FLIGHT_MAX: usize = 4;
+const SPACE_RETRY: Duration = Duration::from_millis(500);
+const MARK_INTERVAL: Duration = Duration::from_secs(1);
+
+impl<D: Disk> CommitLog<D> {
+    /// Group commit with no timer: a batch is whatever was appended while the disk was busy.
+    pub async fn write_batches(&self) -> Result<Infallible, StoreError> {
+        let mut in_flight = FuturesOrdered::new();
+        let mut held = None;
+        poll_fn(|context| {
+            loop {
+                while in_flight.len() < WRITES_IN_FLIGHT_MAX
+                    && let Some(batch) =
+                        held.take().or_else(|| self.appender.borrow_mut().take_batch(!in_flight.is_empty()))
+                {
+                    let Some(file) = self.writable_file(batch.segment) else {
+                        held = Some(batch);
+                        break;
+                    };
+                    in_flight.push_back(self.write(file, batch));
+                }
+                self.writer_bell.listen(context.waker());
+                // Writes finish in any order, but are seen here in the log's.
+                match ready!(in_flight.poll_next(context)) {
+                    Some(outcome) => self.note_written(outcome?),
+                    None => return Poll::Pending,
+                }
+            }
+        })
+        .await
+    }
+
+    fn writable_file(&self, start: Position) -> Option<Rc<D::File>> {
+        self.writable
+            .borrow()
+            .iter()
+            .find(|segment| segment.start == start)
+            .map(|segment| segment.file.clone())
+    }
+
+    /// Writes whole blocks, so the first may repeat the end of the batch before.
+    async fn write(
+        &self,
+        file: Rc<D::File>,
+        Batch { segment, range }: Batch,
+    ) -> Result<Position, StoreError> {
+        let start = block_start(range.start);
+        let fill = |mut buffer: &mut [u8]| {
+            self.appender.borrow().tail.visit(start, (range.end - start) as usize, |piece| {
+                buffer.split_off_mut(..piece.len()).expect("room for the batch").copy_from_slice(piece);
+            });
+            buffer.fill(0);
+        };
+        match file.write(start - segment, (block_end(range.end) - start) as usize, fill).await {
+            Ok(()) => Ok(range.end),
+            Err(cause) => Err(cause).context("write", &self.folder.disk, &Kind::Segment.name(segment)),
+        }
+    }
+
+    fn note_written(&self, end: Position) {
+        self.appender.borrow_mut().tail.unpin_before(block_start(end));
+        self.written.advance(end);
+        if self.flush == Flush::Sync {
+            self.note_synced(end);
+        }
+        // The one place where records commit. With followers, this will be the least of their ends and ours.
+        self.committed.advance(end);
+    }
+
+    fn note_synced(&self, end: Position) {
+        self.appender.borrow_mut().synced = end;
+        let mut writable = self.writable.borrow_mut();
+        while writable.get(1).is_some_and(|next| next.start < end) {
+            writable.pop_front();
+        }
+        self.synced.advance(end);
+    }
+
+    /// Under [`Flush::Async`], syncs what has been written, once an interval or on demand.
+    pub async fn sync_periodically(&self) -> Result<Infallible, StoreError> {
+        let Flush::Async { interval } = self.flush else { return std::future::pending().await };
+        loop {
+            self.written.reached(self.synced.get() + 1).await;
+            let wanted = self.syncer_bell.until(|| self.sync_wanted.take().then_some(()));
+            wanted.or(self.folder.disk.sleep(interval)).await;
+
+            let end = self.written.get();
+            let unsynced = |segment: &WritableSegment<D::File>| {
+                (segment.start < end).then(|| (segment.start, segment.file.clone()))
+            };
+            let files: Vec<(Position, Rc<D::File>)> =
+                self.writable.borrow().iter().filter_map(unsynced).collect();
+            for (start, file) in files {
+                file.sync().await.context("sync", &self.folder.disk, &Kind::Segment.name(start))?;
+            }
+            self.note_synced(end);
+        }
+    }
+
+    /// Keeps one segment ready past the open one, so that a roll costs no wait and a full disk is known early.
+    pub async fn prepare_segments(&self, mut start: Position) -> Result<Infallible, StoreError> {
+        loop {
+            self.spare_bell.until(|| (self.appender.borrow().end().segment.end >= start).then_some(())).await;
+            let made =
+                self.folder.publish_empty(Kind::Segment, start, self.segment_bytes, self.segment_bytes).await;
+            match made {
+                Err(error) if error.is_no_space() => {
+                    if !self.out_of_space.replace(true) {
+                        tracing::error!("{error}. Sends are refused until there is space");
+                    }
+                    self.folder.disk.sleep(SPACE_RETRY).await;
+                    continue;
+                }
+                made => made?,
+            }
+            if self.out_of_space.replace(false) {
+                tracing::info!("{} has space again", self.folder.disk.path("").display());
+            }
+            let file = self.folder.open(&Kind::Segment.name(start), self.flush.access()).await?;
+            self.writable.borrow_mut().push_back(WritableSegment { start, file: Rc::new(file) });
+            self.wake_writer();
+            start += self.segment_bytes;
+        }
+    }
+
+    /// Trails the synced position with the mark, and sleeps when nothing moves.
+    pub async fn mark_periodically(&self) -> Result<Infallible, StoreError> {
+        loop {
+            self.synced.reached(self.mark.position() + 1).await;
+            self.folder.disk.sleep(MARK_INTERVAL).await;
+            self.mark_now().await?;
+        }
+    }
+
+    pub async fn mark_now(&self) -> Result<(), StoreError> {
+        self.mark.write(self.synced.get()).await
+    }
+}

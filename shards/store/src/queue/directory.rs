@@ -1,0 +1,75 @@
+//! Finds the segments that hold a queue's messages, in bounded memory.
+
+use std::ops::RangeInclusive;
+
+use zerocopy::little_endian::{I64, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::Target;
+use super::index::Entry;
+use crate::Position;
+
+/// Up to this many segments are listed exactly. Beyond it the closest neighbours share a span,
+/// which a search narrows by looking at their indexes.
+const SPAN_COUNT_MAX: usize = 32;
+
+/// Segments of which at least the first and the last hold messages of the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Span {
+    first_segment: U64,
+    last_segment: U64,
+    first_offset: U64,
+    first_stored_at_ms: I64,
+}
+
+#[derive(Default)]
+pub(crate) struct Directory(pub Vec<Span>);
+
+impl Directory {
+    /// Notes the queue's first entry in a segment.
+    pub fn push(&mut self, segment: Position, entry: &Entry) {
+        let spans = &mut self.0;
+        if spans.len() == SPAN_COUNT_MAX {
+            let merged_width =
+                |&left: &usize| spans[left + 1].last_segment.get() - spans[left].first_segment.get();
+            let left = (0..spans.len() - 1).min_by_key(merged_width).expect("more than one span");
+            spans[left].last_segment = spans.remove(left + 1).last_segment;
+        }
+        if spans.is_empty() {
+            // Most queues of a broker that has very many are in few segments.
+            spans.reserve_exact(1);
+        }
+        spans.push(Span {
+            first_segment: segment.into(),
+            last_segment: segment.into(),
+            first_offset: entry.offset,
+            first_stored_at_ms: entry.stored_at_ms,
+        });
+    }
+
+    /// The spans, from the first that may hold a message that reaches `target`.
+    pub fn candidates(&self, target: Target) -> impl Iterator<Item = RangeInclusive<Position>> {
+        let starts_before = |span: &Span| match target {
+            Target::Offset(wanted) => span.first_offset <= wanted,
+            Target::StoredAt(wanted) => span.first_stored_at_ms < wanted,
+        };
+        let first = self.0.partition_point(starts_before).saturating_sub(1);
+        self.0[first..].iter().map(|span| span.first_segment.get()..=span.last_segment.get())
+    }
+}
+
+#[test]
+fn a_full_directory_still_covers_every_segment() {
+    use zerocopy::FromZeros;
+
+    let mut directory = Directory::default();
+    for segment in 0..1000 {
+        directory.push(segment * segment, &Entry { offset: (segment * 10).into(), ..Entry::new_zeroed() });
+    }
+    assert_eq!(directory.0.len(), SPAN_COUNT_MAX);
+    for segment in 0..1000 {
+        let span = directory.candidates(Target::Offset(segment * 10 + 5)).next().unwrap();
+        assert!(span.contains(&(segment * segment)));
+    }
+}

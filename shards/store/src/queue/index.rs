@@ -1,0 +1,106 @@
+//! A sealed segment's index: a table of runs sorted by queue, and the entries of those runs.
+
+use bytes::Bytes;
+use rmq_wire::message::Stamp;
+use zerocopy::little_endian::{I32, I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::drafts::Labels;
+use crate::{Position, QueueKey};
+
+/// The sections of an index file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Section {
+    Runs = 0,
+    Entries = 1,
+}
+
+impl Section {
+    pub const ALL: [Self; 2] = [Self::Runs, Self::Entries];
+}
+
+/// One message of a queue. It names its offset, so a queue may have gaps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Entry {
+    pub offset: U64,
+    pub position: U64,
+    pub stored_at_ms: I64,
+    /// Of the whole record.
+    pub length: U32,
+    pub tag_hash: I32,
+}
+
+impl Entry {
+    pub fn new(stamp: Stamp, length: usize, labels: Labels) -> Self {
+        Self {
+            offset: stamp.queue_offset.into(),
+            position: stamp.position.into(),
+            stored_at_ms: stamp.stored_at_ms.into(),
+            length: (length as u32).into(),
+            tag_hash: labels.tag_hash.into(),
+        }
+    }
+
+    pub fn end(&self) -> Position {
+        self.position.get() + u64::from(self.length.get())
+    }
+}
+
+/// One queue's entries in one segment.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Run {
+    queue: U64,
+    first_entry: U32,
+    entry_count: U32,
+    pub first_offset: U64,
+    pub last_offset: U64,
+    pub last_stored_at_ms: I64,
+}
+
+impl Run {
+    pub fn find(runs: &[u8], queue: QueueKey) -> Option<Self> {
+        let runs = <[Self]>::ref_from_bytes(runs).expect("a checked section of runs");
+        runs.binary_search_by_key(&queue.to_bits(), |run| run.queue.get()).ok().map(|index| runs[index])
+    }
+
+    pub fn entries<'a>(&self, entries: &'a [u8]) -> &'a [Entry] {
+        let entries = <[Entry]>::ref_from_bytes(entries).expect("a checked section of entries");
+        &entries[self.first_entry.get() as usize..][..self.entry_count.get() as usize]
+    }
+}
+
+pub(crate) struct IndexBuilder {
+    runs: Vec<u8>,
+    entries: Vec<u8>,
+}
+
+impl IndexBuilder {
+    pub fn new(run_count: usize, entry_count: usize) -> Self {
+        Self {
+            runs: Vec::with_capacity(run_count * size_of::<Run>()),
+            entries: Vec::with_capacity(entry_count * size_of::<Entry>()),
+        }
+    }
+
+    /// Runs are added in the order of their queues.
+    pub fn add_run(&mut self, queue: QueueKey, entries: &[Entry]) {
+        let (Some(first), Some(last)) = (entries.first(), entries.last()) else { return };
+        let run = Run {
+            queue: queue.to_bits().into(),
+            first_entry: ((self.entries.len() / size_of::<Entry>()) as u32).into(),
+            entry_count: (entries.len() as u32).into(),
+            first_offset: first.offset,
+            last_offset: last.offset,
+            last_stored_at_ms: last.stored_at_ms,
+        };
+        self.runs.extend_from_slice(run.as_bytes());
+        self.entries.extend_from_slice(entries.as_bytes());
+    }
+
+    /// In the order of [`Section::ALL`].
+    pub fn finish(self) -> [Bytes; Section::ALL.len()] {
+        [self.runs.into(), self.entries.into()]
+    }
+}

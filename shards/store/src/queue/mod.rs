@@ -1,0 +1,149 @@
+//! ConsumeQueues. There is no file per queue: the entries of unsealed segments are in memory,
+//! and each sealed segment has one index, with a run of entries for every queue in it.
+
+pub(crate) mod directory;
+pub(crate) mod index;
+pub(crate) mod sealed;
+
+use std::ops::Range;
+
+use directory::Directory;
+use event_listener::Event;
+use index::{Entry, IndexBuilder};
+use rmq_wire::message::{Message, Stamp};
+use rustc_hash::FxHashMap;
+
+use crate::drafts::Labels;
+use crate::{Position, QueueKey};
+
+/// What a search through a queue looks for: the first message that reaches it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target {
+    Offset(u64),
+    StoredAt(i64),
+}
+
+impl Target {
+    pub fn reached_by(self, offset: u64, stored_at_ms: i64) -> bool {
+        match self {
+            Self::Offset(wanted) => offset >= wanted,
+            Self::StoredAt(wanted) => stored_at_ms >= wanted,
+        }
+    }
+
+    /// The entries from the first that reaches the target.
+    pub fn skip_to(self, entries: &[Entry]) -> &[Entry] {
+        let reached = |entry: &Entry| self.reached_by(entry.offset.get(), entry.stored_at_ms.get());
+        // Offsets have no gaps unless messages were removed, so the place can usually be counted.
+        if let (Self::Offset(wanted), Some(first)) = (self, entries.first())
+            && let Some(rest) = entries.get(wanted.saturating_sub(first.offset.get()) as usize..)
+            && rest.first().is_some_and(|entry| entry.offset == wanted)
+        {
+            return rest;
+        }
+        &entries[entries.partition_point(|entry| !reached(entry))..]
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub next_offset: u64,
+    /// The entries that are in no index yet, committed or not.
+    pub recent: Vec<Entry>,
+    pub directory: Directory,
+    /// The segment where the last search ended, since the next one usually starts there.
+    pub last_found: Position,
+    /// Present while somebody waits for the next append.
+    pub appended: Option<Event>,
+}
+
+impl Queue {
+    /// The recent entries that readers may see.
+    pub fn committed(&self, commit: Position) -> &[Entry] {
+        match self.recent.last() {
+            Some(last) if last.end() > commit => {
+                &self.recent[..self.recent.partition_point(|entry| entry.end() <= commit)]
+            }
+            _ => &self.recent,
+        }
+    }
+
+    /// The offset after the last committed message.
+    pub fn max_offset(&self, commit: Position) -> u64 {
+        self.recent.get(self.committed(commit).len()).map_or(self.next_offset, |entry| entry.offset.get())
+    }
+
+    /// Forgets the entries before `end`, which an index now holds.
+    pub fn drop_before(&mut self, end: Position) {
+        self.recent.drain(..self.recent.partition_point(|entry| entry.position < end));
+        if self.recent.len() < self.recent.capacity() / 4 {
+            self.recent.shrink_to_fit();
+        }
+    }
+}
+
+/// What the queues put in one segment, until it is sealed.
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub queues: Vec<QueueKey>,
+    pub entry_count: usize,
+    pub newest_ms: i64,
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    pub by_key: FxHashMap<QueueKey, Queue>,
+    /// Of the open segment.
+    pub contents: Contents,
+}
+
+impl Queues {
+    /// Adds the entry that `make` builds from the queue's next offset. `segment` is the open one.
+    #[inline]
+    pub fn push(&mut self, key: QueueKey, segment: Position, make: impl FnOnce(u64) -> Entry) {
+        let queue = self.by_key.entry(key).or_default();
+        let entry = make(queue.next_offset);
+        assert!(entry.offset >= queue.next_offset, "one offset names one message");
+        if queue.recent.last().is_none_or(|last| last.position < segment) {
+            self.contents.queues.push(key);
+            queue.directory.push(segment, &entry);
+        }
+        queue.next_offset = entry.offset.get() + 1;
+        queue.recent.push(entry);
+        if let Some(appended) = queue.appended.take() {
+            appended.notify(usize::MAX);
+        }
+        self.contents.entry_count += 1;
+        self.contents.newest_ms = self.contents.newest_ms.max(entry.stored_at_ms.get());
+    }
+
+    /// Adds the entry of a message that is read back from the log, where it occupies `record`.
+    pub fn replay(
+        &mut self,
+        key: QueueKey,
+        segment: Position,
+        record: Range<Position>,
+        mut message: &[u8],
+    ) -> Result<(), &'static str> {
+        let message = Message::decode(&mut message).ok_or("a malformed message")?;
+        if self.by_key.get(&key).is_some_and(|queue| message.queue_offset < queue.next_offset) {
+            return Err("a queue offset that is used twice");
+        }
+        let stamp = Stamp {
+            queue_offset: message.queue_offset,
+            position: record.start,
+            stored_at_ms: message.stored_at_ms,
+        };
+        self.push(key, segment, |_| {
+            Entry::new(stamp, (record.end - record.start) as usize, Labels::of(&message))
+        });
+        Ok(())
+    }
+
+    /// Copies one queue's entries in `segment` into the index that is being built.
+    pub fn add_run(&self, key: QueueKey, segment: &Range<Position>, index: &mut IndexBuilder) {
+        let recent = &self.by_key[&key].recent;
+        let place = |position| recent.partition_point(|entry| entry.position < position);
+        index.add_run(key, &recent[place(segment.start)..place(segment.end)]);
+    }
+}

@@ -1,0 +1,293 @@
+//! A store's read path. Only committed messages are ever seen here.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use futures_util::future::try_join_all;
+
+use crate::disk::{Access, DiskFile, block_end, block_start};
+use crate::error::IoContext;
+use crate::file::Kind;
+use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
+use crate::queue::Target;
+use crate::queue::index::{Entry, Section};
+use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+
+/// One read looks at no more entries than this, however few of them match.
+const EXAMINED_ENTRIES_MAX: usize = 16 << 10;
+/// Reading this much that nobody wants costs less than another request to the disk.
+const MERGED_GAP_BYTES_MAX: u64 = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub min_offset: u64,
+    /// The offset after the last committed message.
+    pub max_offset: u64,
+}
+
+/// A read gives at least one message, whatever its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub count: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadRequest {
+    pub queue: QueueKey,
+    pub offset: u64,
+    pub from_memory: Limit,
+    pub from_disk: Limit,
+    /// The memory that the caller has set aside. Unlike the limits, it binds the first message too.
+    pub bytes_granted: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Read {
+    /// Messages end to end, in the layout of a pull.
+    pub messages: Vec<u8>,
+    /// After the last entry that was examined.
+    pub next_offset: u64,
+    /// Nothing was read, because the next message needs a grant of this size.
+    pub bytes_needed: Option<usize>,
+}
+
+/// The entries that one read has chosen so far.
+#[derive(Default)]
+struct Selection {
+    entries: Vec<Entry>,
+    bytes: usize,
+    examined: usize,
+    next_offset: u64,
+    bytes_needed: Option<usize>,
+}
+
+impl<D: Disk, M: Machine> Store<D, M> {
+    pub fn bounds(&self, queue: QueueKey) -> Bounds {
+        let queues = self.derived.queues.borrow();
+        let max_offset =
+            queues.by_key.get(&queue).map_or(0, |queue| queue.max_offset(self.log.committed.get()));
+        Bounds { min_offset: 0, max_offset }
+    }
+
+    /// About how far the log has grown since the queue's first message; 0 if it has none.
+    pub fn bytes_since_first_message(&self, queue: QueueKey) -> u64 {
+        let queues = self.derived.queues.borrow();
+        let first =
+            queues.by_key.get(&queue).and_then(|queue| queue.directory.candidates(Target::Offset(0)).next());
+        first.map_or(0, |span| self.appended() - span.start())
+    }
+
+    /// Waits until the queue has a committed message at or after `offset`.
+    pub async fn message_committed(&self, queue: QueueKey, offset: u64) {
+        loop {
+            let appended = {
+                let mut queues = self.derived.queues.borrow_mut();
+                let queue = queues.by_key.entry(queue).or_default();
+                if queue.next_offset > offset {
+                    break;
+                }
+                queue.appended.get_or_insert_default().listen()
+            };
+            appended.await;
+        }
+        let end = Target::Offset(offset)
+            .skip_to(&self.derived.queues.borrow().by_key[&queue].recent)
+            .first()
+            .map(Entry::end);
+        if self.bounds(queue).max_offset <= offset {
+            self.committed(end.expect("an uncommitted message is recent")).await;
+        }
+    }
+
+    /// The offset and store time of the queue's first message that was stored at or after `time_ms`.
+    pub async fn first_stored_from(
+        &self,
+        queue: QueueKey,
+        time_ms: i64,
+    ) -> Result<Option<(u64, i64)>, StoreError> {
+        let first =
+            |entries: &[Entry]| entries.first().map(|entry| (entry.offset.get(), entry.stored_at_ms.get()));
+        self.with_entries(queue, Target::StoredAt(time_ms), first).await
+    }
+
+    /// Reads messages from `request.offset` on, keeping those whose tag hash is `wanted`.
+    pub async fn read(&self, request: ReadRequest, wanted: impl Fn(i32) -> bool) -> Result<Read, StoreError> {
+        let mut selection = Selection { next_offset: request.offset, ..Selection::default() };
+        loop {
+            let target = Target::Offset(selection.next_offset);
+            let select = |entries: &[Entry]| self.select(&mut selection, entries, &request, &wanted);
+            if !self.with_entries(request.queue, target, select).await? {
+                break;
+            }
+        }
+
+        let mut read = Read {
+            messages: Vec::with_capacity(selection.bytes),
+            next_offset: selection.next_offset,
+            bytes_needed: selection.bytes_needed,
+        };
+        let mut rest = &selection.entries[..];
+        // The log's tail moves on while we wait for the disk, so look again each time.
+        while let Some(first) = rest.first().filter(|first| !self.in_memory(first)) {
+            let segment = self.segment_of(first.position.get());
+            let cold = rest.partition_point(|entry| {
+                !self.in_memory(entry) && self.segment_of(entry.position.get()) == segment
+            });
+            let cold = rest.split_off(..cold).expect("within the slice");
+            if let Err((offset, error)) =
+                self.read_from_disk(request.queue, segment, cold, &mut read.messages).await
+            {
+                // What precedes the fault is served, and the next read meets the fault itself.
+                return if read.messages.is_empty() {
+                    Err(error)
+                } else {
+                    Ok(Read { next_offset: offset, ..read })
+                };
+            }
+        }
+        let tail = &self.log.appender.borrow().tail;
+        for entry in rest {
+            let (start, length) =
+                (entry.position.get() + MESSAGE_PREFIX_BYTES as u64, entry.length.get() as usize);
+            tail.visit(start, length - MESSAGE_PREFIX_BYTES, |piece| read.messages.extend_from_slice(piece));
+        }
+        Ok(read)
+    }
+
+    /// Takes from `entries`, and says whether the read can take more than they had.
+    fn select(
+        &self,
+        selection: &mut Selection,
+        entries: &[Entry],
+        request: &ReadRequest,
+        wanted: impl Fn(i32) -> bool,
+    ) -> bool {
+        let Some(first) = selection.entries.first().or(entries.first()) else { return false };
+        let limit = if self.in_memory(first) { request.from_memory } else { request.from_disk };
+        selection.entries.reserve(entries.len().min(limit.count));
+        for entry in entries {
+            if wanted(entry.tag_hash.get()) {
+                let bytes = selection.bytes + entry.length.get() as usize - MESSAGE_PREFIX_BYTES;
+                if bytes > request.bytes_granted || (bytes > limit.bytes && !selection.entries.is_empty()) {
+                    selection.bytes_needed = selection.entries.is_empty().then_some(bytes);
+                    return false;
+                }
+                selection.entries.push(*entry);
+                selection.bytes = bytes;
+            }
+            selection.next_offset = entry.offset.get() + 1;
+            selection.examined += 1;
+            if selection.entries.len() >= limit.count || selection.examined == EXAMINED_ENTRIES_MAX {
+                return false;
+            }
+        }
+        !entries.is_empty()
+    }
+
+    /// Shows `visit` committed entries of the queue, from the first that reaches `target`, as far as
+    /// they lie together. They are empty only if no message reaches the target.
+    async fn with_entries<T>(
+        &self,
+        key: QueueKey,
+        target: Target,
+        visit: impl FnOnce(&[Entry]) -> T,
+    ) -> Result<T, StoreError> {
+        let (queues, sealed) = (&self.derived.queues, &self.derived.sealed);
+        let mut searched_end = 0;
+        loop {
+            let indexed_end = sealed.indexed_end.get();
+            let (spans, hint): (Vec<_>, _) = {
+                let queues = queues.borrow();
+                let Some(queue) = queues.by_key.get(&key) else { return Ok(visit(&[])) };
+                let is_recent = match target {
+                    Target::Offset(wanted) => {
+                        wanted >= queue.recent.first().map_or(queue.next_offset, |first| first.offset.get())
+                    }
+                    Target::StoredAt(wanted) => {
+                        queue.recent.first().is_some_and(|first| first.stored_at_ms < wanted)
+                    }
+                };
+                // A segment that was sealed during the search took its entries out of memory, so it is searched too.
+                if is_recent || searched_end == indexed_end {
+                    return Ok(visit(target.skip_to(queue.committed(self.log.committed.get()))));
+                }
+                (queue.directory.candidates(target).collect(), queue.last_found)
+            };
+            for span in spans {
+                if let Some((segment, run)) = sealed.find_run(key, target, span, indexed_end, hint).await? {
+                    let entries = sealed.section(segment, Section::Entries).await?;
+                    queues.borrow_mut().by_key.entry(key).and_modify(|queue| queue.last_found = segment);
+                    return Ok(visit(target.skip_to(run.entries(&entries))));
+                }
+            }
+            searched_end = indexed_end;
+        }
+    }
+
+    fn in_memory(&self, entry: &Entry) -> bool {
+        self.log.appender.borrow().tail.holds(entry.position.get())
+    }
+
+    fn segment_of(&self, position: Position) -> Position {
+        let open = self.log.appender.borrow().end().segment.start;
+        if position >= open {
+            open
+        } else {
+            self.derived.sealed.segment_before(position).expect("an entry's segment")
+        }
+    }
+
+    /// Appends the messages of `entries`, all in `segment`. A failure names the first offset that was not read.
+    async fn read_from_disk(
+        &self,
+        queue: QueueKey,
+        segment: Position,
+        entries: &[Entry],
+        messages: &mut Vec<u8>,
+    ) -> Result<(), (u64, StoreError)> {
+        let folder = &self.derived.folder;
+        let name = Kind::Segment.name(segment);
+        let extent = |near: &[Entry]| -> Range<Position> {
+            block_start(near[0].position.get())..block_end(near[near.len() - 1].end())
+        };
+        let groups =
+            || entries.chunk_by(|left, right| right.position.get() - left.end() <= MERGED_GAP_BYTES_MAX);
+        let reads = async {
+            let file = self.open_segment(segment).await?;
+            let read = |extent: Range<Position>| {
+                file.read(extent.start - segment, (extent.end - extent.start) as usize)
+            };
+            try_join_all(groups().map(extent).map(read)).await.context("read", &folder.disk, &name)
+        };
+        let reads = reads.await.map_err(|error| (entries[0].offset.get(), error))?;
+
+        for (near, bytes) in groups().zip(reads) {
+            for entry in near {
+                let position = entry.position.get();
+                let bytes = bytes.get((position - extent(near).start) as usize..).unwrap_or_default();
+                match Record::decode(folder.store, position, bytes).map(|checked| checked.record) {
+                    Some(Record::Message { queue: found, message }) if found == queue => {
+                        messages.extend_from_slice(message)
+                    }
+                    _ => {
+                        return Err((
+                            entry.offset.get(),
+                            folder.damaged(&name, position - segment, "bad checksum"),
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn open_segment(&self, segment: Position) -> Result<Rc<D::File>, StoreError> {
+        if let Some(file) = self.open_segments.borrow_mut().get(&segment) {
+            return Ok(file);
+        }
+        let file = Rc::new(self.derived.folder.open(&Kind::Segment.name(segment), Access::Read).await?);
+        self.open_segments.borrow_mut().insert(segment, file.clone(), 1);
+        Ok(file)
+    }
+}

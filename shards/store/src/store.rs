@@ -1,0 +1,239 @@
+//! A store's life and its write path. Reads are in `read.rs`.
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use rmq_wire::message::Stamp;
+
+use crate::cache::Cache;
+use crate::checkpoint::{Derived, Resume};
+use crate::disk::{Access, BLOCK_BYTES};
+use crate::file::Folder;
+use crate::log::CommitLog;
+use crate::log::appender::Appender;
+use crate::log::format::{MESSAGE_PREFIX_BYTES, state_record};
+use crate::queue::index::Entry;
+use crate::recovery::recover;
+use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Position, StoreError, StoreId};
+
+const OPEN_SEGMENTS_MAX: usize = 32;
+const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
+/// Store times stand still while the clock is stepped back by less than this, so that a search
+/// by time stays exact. A longer step is taken to correct a wrong clock, and is followed.
+const CLOCK_STEP_MS_MAX: i64 = 60_000;
+
+/// State that lives in a log beside the messages, such as consumer offsets.
+pub trait Machine: 'static {
+    /// Called for each state record in log order, both as it is appended and when it is replayed.
+    fn apply(&mut self, record: &[u8]) -> Result<(), String>;
+    /// Emits the records that bring a new machine to this one's state.
+    fn dump(&self, emit: &mut dyn FnMut(&[u8]));
+}
+
+/// When a record commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    /// Once it is synced: it survives power loss.
+    Sync,
+    /// Once the kernel holds it: it survives the process, and is synced within about `interval`.
+    Async { interval: Duration },
+}
+
+impl Flush {
+    pub(crate) fn access(self) -> Access {
+        match self {
+            Self::Sync => Access::WriteSynced,
+            Self::Async { .. } => Access::WriteBuffered,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub store: StoreId,
+    pub log: LogId,
+    /// Whether an empty folder is a new log, or a lost one.
+    pub create: bool,
+    pub flush: Flush,
+    /// For new segments; a multiple of [`BLOCK_BYTES`].
+    pub segment_bytes: u64,
+    /// A segment also rolls at this many messages, which bounds the entries in memory.
+    pub segment_entries_max: usize,
+    pub log_cache_bytes: usize,
+    pub index_cache_bytes: usize,
+}
+
+impl Options {
+    /// The most bytes that one group of [`Drafts`], or one state record, may take.
+    pub fn append_bytes_max(segment_bytes: u64) -> usize {
+        Appender::room_when_empty(segment_bytes) as usize
+    }
+}
+
+/// One log and all that is derived from it. It belongs to one core.
+///
+/// An append takes effect at once and gives the position where it ends. Nothing may be promised to a
+/// client, or shown to one, until [`Store::committed`] says that the position is reached.
+pub struct Store<D: Disk, M> {
+    pub(crate) log: CommitLog<D>,
+    pub(crate) derived: Derived<D, M>,
+    pub(crate) open_segments: RefCell<Cache<Position, Rc<D::File>>>,
+    options: Options,
+    /// Where the segment after the one that was open at start begins.
+    first_spare: Position,
+    clock_ms: Cell<i64>,
+}
+
+impl<D: Disk, M: Machine> Store<D, M> {
+    /// Recovers the log into `machine`, which must be new. Nothing is written until [`Store::run`] runs.
+    pub async fn open(disk: D, machine: M, options: Options) -> Result<Self, StoreError> {
+        assert!(options.segment_bytes.is_multiple_of(BLOCK_BYTES));
+        let folder = Rc::new(Folder { disk, store: options.store });
+        let derived = Derived::new(folder, machine, options.index_cache_bytes);
+        let log = recover(&derived, &options).await?;
+        let first_spare = log.appender.borrow().end().segment.end;
+        let newest_ms = derived.queues.borrow().contents.newest_ms;
+        let open_segments = RefCell::new(Cache::new(OPEN_SEGMENTS_MAX));
+        Ok(Self { log, derived, open_segments, options, first_spare, clock_ms: Cell::new(newest_ms) })
+    }
+
+    /// Does the store's I/O. It ends only when the disk fails, and nothing commits after that.
+    pub async fn run(&self) -> StoreError {
+        let housekeeping = self.log.prepare_segments(self.first_spare).or(self.log.sync_periodically());
+        let housekeeping = housekeeping.or(self.log.mark_periodically()).or(self.save_checkpoints());
+        // The set polls only the future that was woken, so that an append does not poll the housekeeping.
+        let tasks = [self.log.write_batches().boxed_local(), housekeeping.boxed_local()];
+        let mut tasks: futures_util::stream::FuturesUnordered<_> = tasks.into_iter().collect();
+        let Err(error) = futures_lite::StreamExt::next(&mut tasks).await.expect("two tasks");
+        error
+    }
+
+    /// Syncs all that was appended, and marks it so. [`Store::run`] must be running.
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        self.log.sync_to(self.appended()).await;
+        self.log.mark_now().await
+    }
+
+    /// The epoch of the last batch.
+    pub fn epoch(&self) -> Epoch {
+        self.log.appender.borrow().end().epoch
+    }
+
+    /// Call once, before the first append. It logs an empty batch, so that the epoch reaches the disk.
+    pub fn begin_epoch(&self, epoch: Epoch) -> Position {
+        self.log.appender.borrow_mut().set_epoch(epoch);
+        self.make_room(1);
+        self.log.appender.borrow_mut().begin_append();
+        self.log.wake_writer();
+        self.appended()
+    }
+
+    /// The machine as of the last append, committed or not.
+    pub fn machine(&self) -> Ref<'_, M> {
+        self.derived.machine.borrow()
+    }
+
+    /// Only for state that may be lost: all other changes go through [`Store::append_state`].
+    pub fn machine_mut(&self) -> RefMut<'_, M> {
+        self.derived.machine.borrow_mut()
+    }
+
+    pub fn appended(&self) -> Position {
+        self.log.appender.borrow().end().position
+    }
+
+    pub fn is_committed(&self, position: Position) -> bool {
+        self.log.committed.get() >= position
+    }
+
+    pub async fn committed(&self, position: Position) {
+        self.log.committed.reached(position).await;
+    }
+
+    /// Gives each message its queue offset, position and store time; [`Drafts::receipts`] then has them.
+    pub fn append_messages(&self, drafts: &mut Drafts, now_ms: i64) -> Result<Position, NoSpace> {
+        // What is left of the open segment is kept for state records, so that consumers can go on.
+        if self.log.out_of_space.get() {
+            return Err(NoSpace);
+        }
+        self.clock_ms
+            .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
+        let stored_at_ms = self.clock_ms.get();
+
+        drafts.positions.reserve_exact(drafts.drafts.len());
+        for group in &mut drafts.groups {
+            self.make_room(group.bytes);
+            let mut appender = self.log.appender.borrow_mut();
+            let mut queues = self.derived.queues.borrow_mut();
+            appender.begin_append();
+            let segment = appender.end().segment.start;
+            for (index, draft) in drafts.drafts[group.drafts.clone()].iter().enumerate() {
+                let record = &mut drafts.bytes[draft.bytes.clone()];
+                queues.push(group.queue, segment, |queue_offset| {
+                    let stamp = Stamp { queue_offset, position: appender.end().position, stored_at_ms };
+                    stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
+                    appender.push(record);
+                    group.first_offset = queue_offset - index as u64;
+                    drafts.positions.push(stamp.position);
+                    Entry::new(stamp, record.len(), draft.labels)
+                });
+            }
+        }
+        self.log.wake_writer();
+        Ok(self.appended())
+    }
+
+    /// Logs a record and applies it to the machine, which must accept it.
+    pub fn append_state(&self, payload: &[u8]) -> Result<Position, NoSpace> {
+        let mut record = state_record(payload);
+        if self.log.out_of_space.get() && self.must_roll(record.len()) {
+            return Err(NoSpace);
+        }
+        self.make_room(record.len());
+        self.derived.machine.borrow_mut().apply(payload).expect("a machine accepts its own records");
+        let mut appender = self.log.appender.borrow_mut();
+        appender.begin_append();
+        appender.push(&mut record);
+        self.log.wake_writer();
+        Ok(appender.end().position)
+    }
+
+    fn must_roll(&self, bytes: usize) -> bool {
+        self.log.appender.borrow().room() < bytes as u64
+            || self.derived.queues.borrow().contents.entry_count >= self.options.segment_entries_max
+    }
+
+    #[inline]
+    fn make_room(&self, bytes: usize) {
+        if self.must_roll(bytes) {
+            assert!(
+                bytes <= Options::append_bytes_max(self.options.segment_bytes),
+                "the caller checks the size of an append"
+            );
+            let used = self.log.roll();
+            let end = self.log.appender.borrow().end().clone();
+            self.derived
+                .end_segment(used, Resume { segment: end.segment.start, chain: end.chain, epoch: end.epoch });
+        }
+    }
+
+    async fn save_checkpoints(&self) -> Result<Infallible, StoreError> {
+        let derived = &self.derived;
+        loop {
+            let end = derived
+                .pending_bell
+                .until(|| derived.pending.borrow().front().map(|next| next.segment.end))
+                .await;
+            self.log.sync_to(end).await;
+            self.committed(end).await;
+            match derived.save_checkpoint().await {
+                // Nothing is lost by waiting: the log has it all.
+                Err(error) if error.is_no_space() => derived.folder.disk.sleep(CHECKPOINT_RETRY).await,
+                saved => saved?,
+            }
+        }
+    }
+}
