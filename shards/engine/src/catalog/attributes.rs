@@ -1,0 +1,45 @@
+//! The attributes of topics and groups.
+
+use std::collections::BTreeMap;
+
+use super::CatalogError;
+
+type Attributes = BTreeMap<String, String>;
+
+const MESSAGE_TYPES: [&str; 8] =
+    ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "LITE", "MIXED"];
+
+/// Applies `+key` and `-key` edits. A bare key counts as `+key`, since tools send back what they have read.
+pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attributes, CatalogError> {
+    let mut attributes = old.cloned().unwrap_or_default();
+    for (key, value) in edits {
+        match key.strip_prefix('-') {
+            Some(key) => attributes.remove(key),
+            None if value.is_empty() => return Err(invalid(key, value, "a value")),
+            None => attributes.insert(key.trim_start_matches('+').to_owned(), value.clone()),
+        };
+    }
+    Ok(attributes)
+}
+
+pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
+    attributes.iter().try_for_each(|(key, value)| match (key.as_str(), value.as_str()) {
+        ("queue.type", "SimpleCQ") | ("cleanup.policy", "DELETE") => Ok(()),
+        ("queue.type", "BatchCQ") => Err(CatalogError::Unsupported("a topic with queue.type=BatchCQ")),
+        ("queue.type", _) => Err(invalid(key, value, "SimpleCQ")),
+        ("cleanup.policy", "COMPACTION") => {
+            Err(CatalogError::Unsupported("a topic with cleanup.policy=COMPACTION"))
+        }
+        ("cleanup.policy", _) => Err(invalid(key, value, "DELETE")),
+        ("message.type", _) if MESSAGE_TYPES.contains(&value.as_str()) => Ok(()),
+        ("message.type", _) => Err(invalid(key, value, &MESSAGE_TYPES.join(", "))),
+        ("reserve.time", "-1") => Ok(()),
+        ("reserve.time", _) => Err(CatalogError::Unsupported("a topic with its own reserve.time")),
+        _ => Err(invalid(key, value, "only queue.type, cleanup.policy, message.type and reserve.time")),
+    })
+}
+
+fn invalid(key: &str, value: &str, allowed: &str) -> CatalogError {
+    let short = |text: &str| text.chars().take(60).collect::<String>();
+    CatalogError::Invalid(format!("the attribute {:?} is {:?}; use {allowed}", short(key), short(value)))
+}

@@ -1,0 +1,10 @@
+//! The broker's rules, as state machines. They are told the time, and do no I/O.
+//!
+//! A machine whose state must last decides on a record, and changes only when that record is applied,
+//! so that a replay of the log takes the very path that the request took.
+
+pub mod catalog;
+pub mod filter;
+pub mod locks;
+pub mod membership;
+pub mod shard_state;
