@@ -1,0 +1,187 @@
+//! Pulling.
+
+use std::rc::Rc;
+
+use rmq_engine::catalog::Topic;
+use rmq_engine::filter::Filter;
+use rmq_engine::shard_state::GroupQueue;
+use rmq_store::{Bounds, Limit, QueueKey, Read, ReadRequest};
+use rmq_wire::body::PERM_READ;
+
+use super::find_topic;
+use crate::shard::Shard;
+use crate::{BrokerError, Core};
+
+/// A queue that exists, and where it lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queue {
+    pub(crate) shard: u8,
+    pub(crate) key: QueueKey,
+}
+
+impl Queue {
+    /// The queue `queue_id` among the topic's first `count`.
+    pub(crate) fn of(topic: &Topic, queue_id: i32, count: u32) -> Result<Self, BrokerError> {
+        match u32::try_from(queue_id) {
+            Ok(queue) if queue < count => {
+                Ok(Self { shard: topic.placement[queue as usize], key: QueueKey { topic: topic.id, queue } })
+            }
+            _ => Err(BrokerError::NoQueue { topic: topic.config.topic_name.clone(), queue: queue_id, count }),
+        }
+    }
+
+    pub(crate) fn for_group(self, group: u32) -> GroupQueue {
+        GroupQueue { group, topic: self.key.topic, queue: self.key.queue }
+    }
+}
+
+/// A group's leave to read one queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Consumer {
+    queue: Queue,
+    group: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pull {
+    pub consumer: Consumer,
+    /// May be out of the queue's range, even negative.
+    pub offset: i64,
+    pub count_max: usize,
+    pub filter: Filter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullStatus {
+    Found,
+    /// The offset is the queue's end.
+    NothingNew,
+    /// Messages were examined, and the filter wanted none.
+    NoMatch,
+    /// The offset is outside the queue; `next_offset` is the nearest one inside.
+    OffsetMoved,
+    /// Pull again with a grant of this many bytes.
+    NeedsGrant(usize),
+}
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub status: PullStatus,
+    /// End to end, in RocketMQ's layout.
+    pub messages: Vec<u8>,
+    pub next_offset: u64,
+    pub min_offset: u64,
+    pub max_offset: u64,
+}
+
+impl Core {
+    /// Any queue that the topic has ever had.
+    pub fn queue(&self, topic: &str, queue_id: i32) -> Result<Queue, BrokerError> {
+        let catalog = self.catalog();
+        let topic = find_topic(&catalog, topic)?;
+        Queue::of(topic, queue_id, topic.placement.len() as u32)
+    }
+
+    /// Checks that `group` may read the queue, creating the group if need be.
+    pub async fn consumer(
+        self: &Rc<Self>,
+        group: &str,
+        topic: &str,
+        queue_id: i32,
+    ) -> Result<Consumer, BrokerError> {
+        if self.settings().permission & PERM_READ == 0 {
+            return Err(BrokerError::Forbidden(
+                "this broker serves no pulls (brokerPermission); use another".into(),
+            ));
+        }
+        self.ensure_group(group).await?;
+        let catalog = self.catalog();
+        let found = catalog.group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?;
+        if !found.config.consume_enable {
+            return Err(BrokerError::Forbidden(format!(
+                "the group {group} may not consume; set its consumeEnable"
+            )));
+        }
+        if !found.config.consume_broadcast_enable
+            && self.shared.membership.load().get(group).is_some_and(|group| group.broadcasting)
+        {
+            return Err(BrokerError::Forbidden(format!(
+                "the group {group} may not broadcast; set its consumeBroadcastEnable"
+            )));
+        }
+        let found_topic = find_topic(&catalog, topic)?;
+        if found_topic.config.perm & PERM_READ == 0 {
+            return Err(BrokerError::Forbidden(format!("the topic {topic} is not readable; give it perm 6")));
+        }
+        Ok(Consumer {
+            queue: Queue::of(found_topic, queue_id, found_topic.config.read_queue_nums)?,
+            group: found.id,
+        })
+    }
+
+    /// The filter from the group's heartbeats, which must be at least as new as `version`.
+    pub fn subscribed_filter(&self, group: &str, topic: &str, version: i64) -> Result<Filter, BrokerError> {
+        let membership = self.shared.membership.load();
+        match membership.get(group).and_then(|group| group.subscriptions.get(topic)) {
+            None => Err(BrokerError::NoSubscription { group: group.to_owned(), topic: topic.to_owned() }),
+            Some(subscription) if subscription.version < version => Err(BrokerError::StaleSubscription),
+            Some(subscription) => Ok(subscription.filter.clone()?),
+        }
+    }
+
+    /// Logs the group's progress without waiting, since losing it only delivers some messages again.
+    pub fn note_progress(self: &Rc<Self>, Consumer { queue, group }: Consumer, offset: u64) {
+        self.post(self.core_of(queue.shard), move |there| {
+            _ = there.shard(queue.shard).move_offset(queue.for_group(group), offset)
+        });
+    }
+
+    /// Reads at once, and no more than `bytes_granted`.
+    pub async fn pull(self: &Rc<Self>, pull: &Pull, bytes_granted: usize) -> Result<Pulled, BrokerError> {
+        let limit = |limit: Limit| Limit { count: limit.count.min(pull.count_max), ..limit };
+        let request = ReadRequest {
+            queue: pull.consumer.queue.key,
+            offset: pull.offset.max(0) as u64,
+            from_memory: limit(self.settings().pull_from_memory),
+            from_disk: limit(self.settings().pull_from_disk),
+            bytes_granted,
+        };
+        let (negative, filter) = (pull.offset < 0, pull.filter.clone());
+        self.call_shard(pull.consumer.queue.shard, move |shard| read(shard, request, negative, filter)).await
+    }
+
+    /// Waits until the queue has a committed message at the pull's offset, wanted or not.
+    pub async fn await_message(self: &Rc<Self>, pull: &Pull) {
+        let (queue, offset) = (pull.consumer.queue, pull.offset.max(0) as u64);
+        self.wait_on_shard(queue.shard, move |shard| async move {
+            shard.store.message_committed(queue.key, offset).await
+        })
+        .await;
+    }
+}
+
+async fn read(
+    shard: Rc<Shard>,
+    request: ReadRequest,
+    negative: bool,
+    filter: Filter,
+) -> Result<Pulled, BrokerError> {
+    let Bounds { min_offset, max_offset } = shard.store.bounds(request.queue);
+    let empty =
+        |status, next_offset| Pulled { status, messages: Vec::new(), next_offset, min_offset, max_offset };
+    if negative || !(min_offset..=max_offset).contains(&request.offset) {
+        return Ok(empty(PullStatus::OffsetMoved, request.offset.clamp(min_offset, max_offset)));
+    }
+    if request.offset == max_offset {
+        return Ok(empty(PullStatus::NothingNew, max_offset));
+    }
+    let read = shard.store.read(request, |tag_hash| filter.matches(tag_hash)).await;
+    let Read { messages, next_offset, bytes_needed } = read.map_err(|error| shard.read_fault(error))?;
+    let status = match bytes_needed {
+        Some(bytes) => PullStatus::NeedsGrant(bytes),
+        None if messages.is_empty() => PullStatus::NoMatch,
+        None => PullStatus::Found,
+    };
+    // More may have been committed while the disk was read.
+    Ok(Pulled { status, messages, next_offset, min_offset, max_offset: max_offset.max(next_offset) })
+}

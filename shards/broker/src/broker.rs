@@ -1,0 +1,208 @@
+//! Starting and stopping a broker. It is a value with no process globals, so a process can hold several.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use arc_swap::ArcSwap;
+use event_listener::{Event, EventListener};
+use futures_channel::oneshot;
+use futures_lite::FutureExt;
+use futures_lite::future::block_on;
+use futures_util::future::join_all;
+use rmq_engine::catalog::Catalog;
+use rmq_engine::membership::Membership;
+use rmq_store::disk::UringDisk;
+use rmq_store::{Epoch, LogId, Machine, Options, Root, Store, StoreError, StoreId};
+
+use crate::catalog::CatalogWriter;
+use crate::core::HOME;
+use crate::runtime::router::Job;
+use crate::runtime::{executor, mesh};
+use crate::shard::Shard;
+use crate::{Core, Settings, StartError};
+
+/// What all cores and the control thread see.
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub root: Root,
+    pub catalog: ArcSwap<Catalog>,
+    pub catalog_changed: Event,
+    pub membership: ArcSwap<Membership>,
+    failures: async_channel::Sender<StoreError>,
+}
+
+pub struct Broker {
+    shared: Arc<Shared>,
+    /// One for each core. They are not the message path; closing one ends its core.
+    commands: Vec<async_channel::Sender<Job>>,
+    threads: Vec<JoinHandle<()>>,
+    failures: async_channel::Receiver<StoreError>,
+}
+
+impl Broker {
+    /// Blocks until every shard has recovered.
+    pub fn start(settings: Settings) -> Result<Self, StartError> {
+        executor::probe_io_uring()?;
+        let root =
+            Root::claim(&settings.store_root, settings.commit_log_root.as_deref(), StoreId(random_id()))?;
+        let cpus = settings.cores.clone();
+        let ports = mesh::connect(cpus.len())
+            .map_err(|error| StartError::Core { cpu: cpus[0], cause: error.to_string() })?;
+        let (report_failure, failures) = async_channel::bounded(1);
+        let shared = Arc::new(Shared {
+            settings,
+            root,
+            catalog: ArcSwap::default(),
+            catalog_changed: Event::new(),
+            membership: ArcSwap::default(),
+            failures: report_failure,
+        });
+
+        let mut broker = Self { shared, commands: Vec::new(), threads: Vec::new(), failures };
+        let mut starts = Vec::new();
+        for (port, &cpu) in ports.into_iter().zip(&cpus) {
+            let (command, commands) = async_channel::unbounded();
+            let shared = broker.shared.clone();
+            let (thread, started) =
+                executor::spawn(port.index, cpu, move || serve_core(Core::new(shared, port), commands))?;
+            broker.commands.push(command);
+            broker.threads.push(thread);
+            starts.push(started);
+        }
+        for started in starts {
+            started.recv().expect("a core reports before it ends")?;
+        }
+        block_on(broker.run_on(HOME, open).or(async { Err(broker.failure().await.into()) }))?;
+        Ok(broker)
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.shared.catalog.load_full()
+    }
+
+    /// Ends at the first change to the catalog after this call.
+    pub fn catalog_changed(&self) -> EventListener {
+        self.shared.catalog_changed.listen()
+    }
+
+    /// Starts a task on a core, from any thread. It runs whether or not its result is awaited.
+    pub fn run_on<S, F>(&self, core: usize, start: S) -> impl Future<Output = F::Output> + use<S, F>
+    where
+        S: FnOnce(Rc<Core>) -> F + Send + 'static,
+        F: Future<Output: Send> + 'static,
+    {
+        let (answer, answered) = oneshot::channel();
+        let job = move |core: &Rc<Core>| {
+            let work = start(core.clone());
+            glommio::spawn_local(async { drop(answer.send(work.await)) }).detach();
+        };
+        assert!(self.commands[core].try_send(Box::new(job)).is_ok(), "a core runs as long as its broker");
+        async { answered.await.expect("a core runs as long as its broker") }
+    }
+
+    /// Ends when a log cannot be written. That log acknowledges nothing more, and the broker must stop.
+    pub async fn failure(&self) -> StoreError {
+        self.failures.recv().await.expect("the broker holds a sender")
+    }
+
+    /// Syncs every log. Call it when requests have stopped, before dropping the broker.
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        let flush = |core: Rc<Core>| async move {
+            for shard in core.shards.get().into_iter().flatten() {
+                shard.store.flush().await?;
+            }
+            match core.catalog_writer.get() {
+                Some(writer) => writer.store.flush().await,
+                None => Ok(()),
+            }
+        };
+        let flushes = join_all((0..self.commands.len()).map(|core| self.run_on(core, flush)));
+        async { flushes.await.into_iter().collect() }.or(async { Err(self.failure().await) }).await
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.commands.clear();
+        for thread in self.threads.drain(..) {
+            // A core that panicked has printed why.
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn serve_core(core: Rc<Core>, commands: async_channel::Receiver<Job>) {
+    let obey = async {
+        while let Ok(job) = commands.recv().await {
+            job(&core);
+        }
+    };
+    let receiver = core.clone();
+    let _receive =
+        glommio::spawn_local(async move { receiver.router.port.receive(|job| job(&receiver)).await });
+    obey.await;
+}
+
+/// On the home core: the catalog first, then all shards at once, and only then the catalog's record of new shards.
+async fn open(home: Rc<Core>) -> Result<(), StartError> {
+    let (settings, root) = (home.settings(), &home.shared.root);
+    let writer = CatalogWriter::open(&home, settings.catalog_options(root.id, !root.has_shards())).await?;
+    let epoch = Epoch { counter: writer.store.epoch().counter + 1, id: random_id() };
+    writer.store.committed(writer.store.begin_epoch(epoch)).await;
+    let known = writer.store.machine().0.shard_count();
+    assert!(home.catalog_writer.set(writer).is_ok());
+
+    let (core_count, shard_count) = (settings.cores.len(), known.max(settings.cores.len()));
+    let open_shards = move |core: Rc<Core>| async move {
+        let mut shards = Vec::new();
+        for shard in (core.index()..shard_count).step_by(core_count) {
+            let options = core.settings().shard_options(
+                core.shared.root.id,
+                LogId(shard as u8),
+                shard >= known,
+                shard_count,
+            );
+            shards.push(Shard::open(&core, options, epoch).await?);
+        }
+        assert!(core.shards.set(shards).is_ok());
+        Ok::<_, StoreError>(())
+    };
+    join_all((0..core_count).map(|core| home.call(core, open_shards)))
+        .await
+        .into_iter()
+        .collect::<Result<(), _>>()?;
+
+    let writer = home.catalog_writer();
+    writer.append(|catalog| Ok(catalog.grow_shards(shard_count as u8)))?;
+    for topic in settings.built_in_topics() {
+        writer.append(|catalog| catalog.put_built_in(topic))?;
+    }
+    writer.publish(&home.shared).await;
+    Ok(())
+}
+
+/// Recovers a log, and runs its I/O on this core from now on.
+pub(crate) async fn open_store<M: Machine>(
+    core: &Core,
+    machine: M,
+    options: Options,
+) -> Result<Rc<Store<UringDisk, M>>, StoreError> {
+    // This blocks, which is harmless before the broker serves.
+    let folder = core.shared.root.prepare_log_folder(options.log, options.create)?;
+    let store = Rc::new(Store::open(UringDisk::new(folder), machine, options).await?);
+    let (running, failures) = (store.clone(), core.shared.failures.clone());
+    // The first failure stops the broker, so further ones need no room.
+    glommio::spawn_local(async move { drop(failures.try_send(running.run().await)) }).detach();
+    Ok(store)
+}
+
+fn random_id() -> u64 {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("eight random bytes");
+    u64::from_ne_bytes(bytes)
+}

@@ -1,0 +1,129 @@
+//! The catalog's one writer. A change is published to the cores only once it is synced and committed.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rmq_engine::catalog::{Catalog, CatalogError, Change};
+use rmq_store::disk::UringDisk;
+use rmq_store::{Machine, Options, Store, StoreError};
+use rmq_wire::body::{SubscriptionGroupConfig, TopicConfig};
+use rmq_wire::name;
+
+use crate::api::find_topic;
+use crate::broker::{Shared, open_store};
+use crate::core::HOME;
+use crate::{BrokerError, Core};
+
+#[derive(Default)]
+pub(crate) struct CatalogMachine(pub Catalog);
+
+impl Machine for CatalogMachine {
+    fn apply(&mut self, record: &[u8]) -> Result<(), String> {
+        self.0.apply(record)
+    }
+
+    fn dump(&self, emit: &mut dyn FnMut(&[u8])) {
+        self.0.changes().for_each(|change| emit(&change.encode()));
+    }
+}
+
+pub(crate) struct CatalogWriter {
+    pub store: Rc<Store<UringDisk, CatalogMachine>>,
+}
+
+impl CatalogWriter {
+    pub async fn open(core: &Core, options: Options) -> Result<Self, StoreError> {
+        Ok(Self { store: open_store(core, CatalogMachine::default(), options).await? })
+    }
+
+    /// `decide` sees every earlier change, published or not.
+    pub fn append(
+        &self,
+        decide: impl FnOnce(&Catalog) -> Result<Option<Change>, CatalogError>,
+    ) -> Result<(), BrokerError> {
+        let change = decide(&self.store.machine().0)?;
+        if let Some(change) = change {
+            self.store.append_state(&change.encode())?;
+        }
+        Ok(())
+    }
+
+    /// Ends when all that has been appended is visible to every core.
+    pub async fn publish(&self, shared: &Shared) {
+        let catalog = self.store.machine().0.clone();
+        self.store.committed(self.store.appended()).await;
+        if catalog.version() > shared.catalog.load().version() {
+            shared.catalog.store(Arc::new(catalog));
+            shared.catalog_changed.notify(usize::MAX);
+        }
+    }
+}
+
+impl Core {
+    pub fn topic_config(&self, topic: &str) -> Result<TopicConfig, BrokerError> {
+        Ok(find_topic(&self.catalog(), topic)?.config.clone())
+    }
+
+    /// Creates or updates a topic. Its attributes are edits, as `+key` or `-key`.
+    pub async fn put_topic(self: &Rc<Self>, config: TopicConfig) -> Result<(), BrokerError> {
+        self.change_catalog(|catalog| catalog.put_topic(config)).await
+    }
+
+    pub async fn put_group(self: &Rc<Self>, config: SubscriptionGroupConfig) -> Result<(), BrokerError> {
+        self.change_catalog(|catalog| catalog.put_group(config)).await
+    }
+
+    /// Creates a topic that a send did not find, if `template` allows it or it is a group's retry topic.
+    pub async fn create_topic_for_send(
+        self: &Rc<Self>,
+        topic: &str,
+        template: &str,
+        queue_count: u32,
+    ) -> Result<(), BrokerError> {
+        let inherited = self.catalog().inherit_topic(topic, template, queue_count);
+        let retry_topic = || topic.starts_with(name::RETRY_PREFIX).then(|| TopicConfig::new(topic, 1));
+        self.ensure_topic(
+            inherited.or_else(retry_topic).ok_or_else(|| BrokerError::NoTopic(topic.to_owned()))?,
+        )
+        .await
+    }
+
+    pub(crate) async fn ensure_topic(self: &Rc<Self>, config: TopicConfig) -> Result<(), BrokerError> {
+        if self.catalog().topic(&config.topic_name).is_some() {
+            return Ok(());
+        }
+        self.change_catalog(|catalog| catalog.ensure_topic(config)).await
+    }
+
+    /// Creates a group on its first use, if the settings allow that.
+    pub(crate) async fn ensure_group(self: &Rc<Self>, group: &str) -> Result<(), BrokerError> {
+        if self.catalog().group(group).is_some() {
+            return Ok(());
+        }
+        name::check_group(group)?;
+        let group = group.to_owned();
+        if !self.settings().auto_create_groups {
+            return Err(BrokerError::NoGroup(group));
+        }
+        self.change_catalog(move |catalog| catalog.ensure_group(&group)).await
+    }
+
+    pub(crate) fn catalog_writer(&self) -> &CatalogWriter {
+        self.catalog_writer.get().expect("the home core of a started broker")
+    }
+
+    async fn change_catalog(
+        self: &Rc<Self>,
+        decide: impl FnOnce(&Catalog) -> Result<Option<Change>, CatalogError> + Send + 'static,
+    ) -> Result<(), BrokerError> {
+        self.call(HOME, |home| async move {
+            home.catalog_writer().append(decide)?;
+            // A task of its own, so that the change is published even if the caller goes away.
+            glommio::spawn_local(async move { home.catalog_writer().publish(&home.shared).await })
+                .detach()
+                .await;
+            Ok(())
+        })
+        .await
+    }
+}

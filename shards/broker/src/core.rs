@@ -1,0 +1,85 @@
+//! What lives on one core. The API's methods are in `api/`, by subject.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rmq_engine::catalog::Catalog;
+use rmq_engine::membership::ConnectionId;
+use rustc_hash::FxHashMap;
+
+use crate::Settings;
+use crate::api::send::Composer;
+use crate::broker::Shared;
+use crate::catalog::CatalogWriter;
+use crate::members::MembersWriter;
+use crate::runtime::mesh::Port;
+use crate::runtime::router::{Job, Router};
+use crate::shard::Shard;
+
+/// The core that writes the catalog and the membership, which all cores read.
+pub(crate) const HOME: usize = 0;
+
+/// A connected client, as far as the broker speaks to it unasked.
+pub trait Client {
+    /// The group's members or topics have changed, so its queues must be divided again.
+    fn rebalance(&self, group: &Arc<str>);
+}
+
+/// The broker's API, for tasks on one core. Any core can serve any request.
+pub struct Core {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) router: Router,
+    pub(crate) composer: Composer,
+    /// Shard `n` is on core `n % cores`, at `n / cores`.
+    pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
+    /// These two are used only on [`HOME`].
+    pub(crate) catalog_writer: OnceCell<CatalogWriter>,
+    pub(crate) members_writer: MembersWriter,
+    pub(crate) clients: RefCell<FxHashMap<u64, Rc<dyn Client>>>,
+    next_connection: Cell<u64>,
+}
+
+impl Core {
+    pub(crate) fn new(shared: Arc<Shared>, port: Port<Job>) -> Rc<Self> {
+        Rc::new(Self {
+            composer: Composer::new(&shared.settings),
+            shared,
+            router: Router::new(port),
+            shards: OnceCell::new(),
+            catalog_writer: OnceCell::new(),
+            members_writer: MembersWriter::default(),
+            clients: RefCell::default(),
+            next_connection: Cell::new(0),
+        })
+    }
+
+    pub fn index(&self) -> usize {
+        self.router.port.index
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    /// The committed catalog. Reading it writes no shared memory, as long as it is not held across a wait.
+    pub fn catalog(&self) -> impl Deref<Target = Arc<Catalog>> + use<> {
+        self.shared.catalog.load()
+    }
+
+    /// Every connection must end with [`Core::disconnect`].
+    pub fn connect(&self, client: Rc<dyn Client>) -> ConnectionId {
+        let number = self.next_connection.replace(self.next_connection.get() + 1);
+        self.clients.borrow_mut().insert(number, client);
+        ConnectionId { core: self.index() as u16, number }
+    }
+
+    pub(crate) fn core_of(&self, shard: u8) -> usize {
+        usize::from(shard) % self.settings().cores.len()
+    }
+
+    pub(crate) fn shard(&self, shard: u8) -> Rc<Shard> {
+        self.shards.get().expect("a started broker")[usize::from(shard) / self.settings().cores.len()].clone()
+    }
+}

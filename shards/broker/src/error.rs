@@ -1,0 +1,62 @@
+use rmq_engine::catalog::CatalogError;
+use rmq_engine::filter::FilterError;
+use rmq_engine::membership::RosterFull;
+use rmq_store::{NoSpace, RootError, StoreError};
+use rmq_wire::name::NameError;
+
+/// Why a request was refused. A refused send stored nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BrokerError {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("the topic {0} does not exist; create it first")]
+    NoTopic(String),
+    #[error("the consumer group {0} does not exist; create it first")]
+    NoGroup(String),
+    #[error("the topic {topic} has no queue {queue}; it has {count}, so refresh the route")]
+    NoQueue { topic: String, queue: i32, count: u32 },
+    #[error("the group {group} has no subscription to {topic}; send a heartbeat first")]
+    NoSubscription { group: String, topic: String },
+    #[error("the pull's subscription is newer than the broker's; send a heartbeat first")]
+    StaleSubscription,
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    IllegalMessage(String),
+    #[error("{0} are not supported")]
+    Unsupported(&'static str),
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    #[error(transparent)]
+    RosterFull(#[from] RosterFull),
+    #[error(transparent)]
+    NoSpace(#[from] NoSpace),
+    #[error("the broker's disk has not finished a write for longer than syncFlushTimeout; try again later")]
+    DiskStalled,
+    /// The broker's log has the details, which name its files.
+    #[error("the broker cannot read this queue from its disk; see the broker's log")]
+    Unreadable,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "io_uring is not available: {0}. rmq-shard needs Linux 5.8 or later with io_uring allowed: set the sysctl \
+         kernel.io_uring_disabled=0 and, in a container, use a seccomp profile that allows io_uring_setup, \
+         io_uring_enter and io_uring_register (in Docker: --security-opt seccomp=unconfined)"
+    )]
+    IoUring(std::io::Error),
+    #[error(
+        "cannot start on core {cpu}: {cause}. Check that --cores names only cores that this process may use, \
+         and that its limit on locked memory (ulimit -l) is at least 8 MiB"
+    )]
+    Core { cpu: usize, cause: String },
+    #[error(transparent)]
+    Root(#[from] RootError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot set up the catalog: {0}")]
+    Catalog(#[from] BrokerError),
+}

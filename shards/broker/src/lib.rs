@@ -1,0 +1,26 @@
+//! Runs shards on cores, routes between them, and offers one API that knows no protocol.
+//!
+//! [`Broker`] is the handle for other threads. [`Core`] is the API, for tasks that run on a core.
+
+mod api;
+mod broker;
+mod catalog;
+mod core;
+mod error;
+mod members;
+mod runtime;
+mod settings;
+mod shard;
+
+pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
+pub use api::offsets::Boundary;
+pub use api::send::{Durability, Outgoing, Payload, SendRequest, Sends, Stored};
+pub use broker::Broker;
+pub use error::{BrokerError, StartError};
+pub use rmq_engine::catalog::{Catalog, CatalogError};
+pub use rmq_engine::filter::{Filter, FilterError};
+pub use rmq_engine::membership::{ConnectionId, Heartbeat, Subscription};
+pub use rmq_store::{Flush, Limit, Receipt, StoreError};
+pub use settings::Settings;
+
+pub use crate::core::{Client, Core};

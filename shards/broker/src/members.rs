@@ -1,0 +1,104 @@
+//! Consumer groups' members. One core writes the roster, and publishes it before it answers,
+//! so that every core gives the same list once a heartbeat is acknowledged.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rmq_engine::membership::{ConnectionId, Heartbeat, Rebalance, Roster};
+use rmq_wire::body::TopicConfig;
+use rmq_wire::name;
+
+use crate::core::HOME;
+use crate::{BrokerError, Core};
+
+#[derive(Default)]
+pub(crate) struct MembersWriter {
+    roster: RefCell<Roster>,
+    /// The task that drops silent members runs only while there are members.
+    expiring: Cell<bool>,
+}
+
+impl Core {
+    /// Makes the connection a member of the group, creating the group and its retry topic if need be.
+    pub async fn heartbeat(
+        self: &Rc<Self>,
+        connection: ConnectionId,
+        beat: Heartbeat,
+    ) -> Result<(), BrokerError> {
+        self.ensure_group(&beat.group).await?;
+        let retry_queues =
+            self.catalog().group(&beat.group).map_or(1, |group| group.config.retry_queue_nums as u32);
+        self.ensure_topic(TopicConfig::new(format!("{}{}", name::RETRY_PREFIX, beat.group), retry_queues))
+            .await?;
+        self.call(HOME, move |home| {
+            let joined = home.members_writer.roster.borrow_mut().heartbeat(connection, beat, Instant::now());
+            std::future::ready(
+                joined.map(|rebalance| home.publish_members(rebalance)).map_err(BrokerError::from),
+            )
+        })
+        .await
+    }
+
+    pub async fn leave_group(self: &Rc<Self>, connection: ConnectionId, group: &str) {
+        let group = group.to_owned();
+        self.call(HOME, move |home| {
+            let rebalance = home.members_writer.roster.borrow_mut().leave(connection, &group);
+            home.publish_members(rebalance);
+            std::future::ready(())
+        })
+        .await;
+    }
+
+    pub fn disconnect(self: &Rc<Self>, connection: ConnectionId) {
+        self.clients.borrow_mut().remove(&connection.number);
+        self.post(HOME, move |home| {
+            let rebalances = home.members_writer.roster.borrow_mut().disconnect(connection);
+            home.publish_members(rebalances);
+        });
+    }
+
+    /// Sorted, and each once.
+    pub fn consumer_ids(&self, group: &str) -> Vec<String> {
+        let membership = self.shared.membership.load();
+        membership
+            .get(group)
+            .map(|group| group.client_ids().into_iter().map(String::from).collect())
+            .unwrap_or_default()
+    }
+
+    fn publish_members(self: &Rc<Self>, rebalances: impl IntoIterator<Item = Rebalance>) {
+        let membership = self.members_writer.roster.borrow().membership().clone();
+        if !membership.is_empty() && !self.members_writer.expiring.replace(true) {
+            glommio::spawn_local(self.clone().expire_members()).detach();
+        }
+        if !membership.ptr_eq(&self.shared.membership.load()) {
+            self.shared.membership.store(Arc::new(membership));
+        }
+        for Rebalance { group, connections } in rebalances {
+            let wanted = self
+                .catalog()
+                .group(&group)
+                .is_some_and(|group| group.config.notify_consumer_ids_changed_enable);
+            for connection in connections.into_iter().filter(|_| wanted && self.settings().notify_rebalance) {
+                let group = group.clone();
+                self.post(connection.core.into(), move |there| {
+                    if let Some(client) = there.clients.borrow().get(&connection.number) {
+                        client.rebalance(&group);
+                    }
+                });
+            }
+        }
+    }
+
+    async fn expire_members(self: Rc<Self>) {
+        let (writer, timeout) = (&self.members_writer, self.settings().heartbeat_timeout);
+        while !writer.roster.borrow().membership().is_empty() {
+            glommio::timer::sleep(timeout / 8).await;
+            let rebalances = writer.roster.borrow_mut().expire(Instant::now(), timeout);
+            self.publish_members(rebalances);
+        }
+        writer.expiring.set(false);
+    }
+}

@@ -1,0 +1,124 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rmq_engine::catalog::BuiltInTopic;
+use rmq_store::disk::BLOCK_BYTES;
+use rmq_store::{Flush, Limit, LogId, Options, StoreId};
+use rmq_wire::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
+use rmq_wire::name;
+
+const CATALOG_SEGMENT_BYTES: u64 = 4 << 20;
+const CATALOG_CACHE_BYTES: usize = 256 << 10;
+/// Seconds of traffic at full speed. More would mostly hold what every consumer has read.
+const LOG_CACHE_BYTES_MAX: usize = 1 << 30;
+const INDEX_CACHE_BYTES_MAX: usize = 128 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// From 1 to 255 CPUs, which may repeat.
+    pub cores: Vec<usize>,
+    pub cluster_name: String,
+    pub broker_name: String,
+    /// The address that records and message ids carry.
+    pub store_host: SocketAddr,
+    pub permission: u32,
+    pub region_id: String,
+    pub trace_on: bool,
+
+    pub auto_create_topics: bool,
+    pub default_topic_queues: u32,
+    pub auto_create_groups: bool,
+    pub cluster_topic: bool,
+    pub broker_topic: bool,
+    pub trace_topic: Option<String>,
+
+    pub store_root: PathBuf,
+    pub commit_log_root: Option<PathBuf>,
+    /// At least 1 MiB, and twice `message_bytes_max`.
+    pub segment_bytes: u64,
+    pub flush: Flush,
+    /// After this long, a send is told that its outcome is unknown.
+    pub flush_timeout: Duration,
+    pub message_bytes_max: usize,
+    pub memory_budget_bytes: usize,
+
+    pub pull_from_memory: Limit,
+    pub pull_from_disk: Limit,
+    pub notify_rebalance: bool,
+    pub heartbeat_timeout: Duration,
+}
+
+impl Settings {
+    /// One core's part of the memory budget for requests and replies.
+    pub fn network_bytes_per_core(&self) -> usize {
+        self.memory_budget_bytes / 4 / self.cores.len()
+    }
+
+    pub(crate) fn catalog_options(&self, store: StoreId, create: bool) -> Options {
+        Options {
+            store,
+            log: LogId::CATALOG,
+            create,
+            // Shards refer to the catalog's ids, so it must never lose a tail that they keep.
+            flush: Flush::Sync,
+            segment_bytes: CATALOG_SEGMENT_BYTES,
+            segment_entries_max: usize::MAX,
+            log_cache_bytes: CATALOG_CACHE_BYTES,
+            index_cache_bytes: 0,
+        }
+    }
+
+    pub(crate) fn shard_options(
+        &self,
+        store: StoreId,
+        log: LogId,
+        create: bool,
+        shard_count: usize,
+    ) -> Options {
+        let share = self.memory_budget_bytes / shard_count;
+        Options {
+            store,
+            log,
+            create,
+            flush: self.flush,
+            segment_bytes: self.shard_segment_bytes(),
+            // An entry takes 32 bytes, and up to four times that while lists grow and a segment is sealed.
+            segment_entries_max: (share / 8 / 128).clamp(4 << 10, 512 << 10),
+            log_cache_bytes: (share / 3).min(LOG_CACHE_BYTES_MAX),
+            index_cache_bytes: (share / 8).min(INDEX_CACHE_BYTES_MAX),
+        }
+    }
+
+    fn shard_segment_bytes(&self) -> u64 {
+        self.segment_bytes.next_multiple_of(BLOCK_BYTES)
+    }
+
+    /// The most that one send may add to a log. Each message of a batch grows by its header.
+    pub(crate) fn send_bytes_max(&self) -> usize {
+        Options::append_bytes_max(self.shard_segment_bytes()).min(2 * self.message_bytes_max + (64 << 10))
+    }
+
+    /// The topics whose routes clients and tools count on.
+    pub(crate) fn built_in_topics(&self) -> Vec<BuiltInTopic> {
+        let open = PERM_READ | PERM_WRITE;
+        let topic = |name: &str, queues, perm, enabled| BuiltInTopic {
+            config: TopicConfig { perm, ..TopicConfig::new(name, queues) },
+            enabled,
+        };
+        let template_perm = |usable| if usable { open | PERM_INHERIT } else { PERM_INHERIT };
+        let mut topics = vec![
+            topic(
+                name::AUTO_CREATE_TEMPLATE,
+                self.default_topic_queues,
+                open | PERM_INHERIT,
+                self.auto_create_topics,
+            ),
+            topic(&self.cluster_name, 16, template_perm(self.cluster_topic), true),
+            topic(&self.broker_name, 1, template_perm(self.broker_topic), true),
+            topic(&format!("{}_REPLY_TOPIC", self.cluster_name), 1, open, true),
+        ];
+        topics.extend(self.trace_topic.iter().map(|name| topic(name, 1, open, true)));
+        topics
+    }
+}

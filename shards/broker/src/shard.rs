@@ -1,0 +1,145 @@
+//! One shard: a store, and the engine's state that lives in its log. Everything here runs on the owning core.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_lite::FutureExt;
+use rmq_engine::locks::{LEASE, LockOutcome};
+use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
+use rmq_store::disk::UringDisk;
+use rmq_store::{Drafts, Epoch, Machine, NoSpace, Options, Position, Store, StoreError};
+
+use crate::broker::open_store;
+use crate::{BrokerError, Core, Durability};
+
+/// A fault that every pull meets again is logged this often.
+const READ_FAULT_LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct ShardMachine(pub ShardState);
+
+impl Machine for ShardMachine {
+    fn apply(&mut self, record: &[u8]) -> Result<(), String> {
+        self.0.apply(record)
+    }
+
+    fn dump(&self, emit: &mut dyn FnMut(&[u8])) {
+        self.0.records().for_each(|record| emit(&record.encode()));
+    }
+}
+
+pub(crate) struct Shard {
+    pub store: Rc<Store<UringDisk, ShardMachine>>,
+    flush_timeout: Duration,
+    /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
+    overdue: Cell<Position>,
+    expiring_locks: Cell<bool>,
+    read_fault_logged: Cell<Option<Instant>>,
+}
+
+impl Shard {
+    pub async fn open(core: &Core, options: Options, epoch: Epoch) -> Result<Rc<Self>, StoreError> {
+        let store = open_store(core, ShardMachine::default(), options).await?;
+        if store.epoch().counter >= epoch.counter {
+            // The catalog is older than this shard, so it may give the shard's topic ids to other topics.
+            return Err(StoreError::Stale { path: core.shared.root.log_folder(rmq_store::LogId::CATALOG) });
+        }
+        store.begin_epoch(epoch);
+        store.machine_mut().0.locks.renew_all(Instant::now());
+        let shard = Rc::new(Self {
+            store,
+            flush_timeout: core.settings().flush_timeout,
+            overdue: Cell::new(0),
+            expiring_locks: Cell::new(false),
+            read_fault_logged: Cell::new(None),
+        });
+        shard.watch_locks();
+        Ok(shard)
+    }
+
+    /// Gives the end of the messages, for [`Shard::await_durability`].
+    pub fn append(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
+        if !self.store.is_committed(self.overdue.get()) {
+            return Err(BrokerError::DiskStalled);
+        }
+        Ok(self.store.append_messages(drafts, now_ms())?)
+    }
+
+    pub async fn await_durability(&self, end: Position) -> Durability {
+        let committed = async {
+            self.store.committed(end).await;
+            Durability::Committed
+        };
+        let timed_out = async {
+            glommio::timer::sleep(self.flush_timeout).await;
+            self.overdue.set(end);
+            Durability::Unknown
+        };
+        committed.or(timed_out).await
+    }
+
+    /// Ends when all that has been appended is committed, so that an answer never rests on a record that may be lost.
+    pub async fn settled(&self) {
+        self.store.committed(self.store.appended()).await;
+    }
+
+    pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Result<(), NoSpace> {
+        let record = self.store.machine().0.move_offset(key, offset);
+        self.log(record)
+    }
+
+    /// Says whether `client` holds the lock now.
+    pub fn lock(self: &Rc<Self>, key: GroupQueue, client: &str) -> Result<bool, NoSpace> {
+        let now = Instant::now();
+        let outcome = self.store.machine().0.locks.request(key, client, now);
+        match outcome {
+            LockOutcome::Refused => return Ok(false),
+            LockOutcome::Granted(record) => self.log(Some(record))?,
+            LockOutcome::Held => {}
+        }
+        self.store.machine_mut().0.locks.renew(key, now);
+        self.watch_locks();
+        Ok(true)
+    }
+
+    pub fn unlock(&self, key: GroupQueue, client: &str) -> Result<(), NoSpace> {
+        let record = self.store.machine().0.locks.release(key, client);
+        self.log(record)
+    }
+
+    /// Tells the operator where the fault is, and the client only that there is one.
+    pub fn read_fault(&self, error: StoreError) -> BrokerError {
+        if self.read_fault_logged.get().is_none_or(|logged| logged.elapsed() >= READ_FAULT_LOG_INTERVAL) {
+            self.read_fault_logged.set(Some(Instant::now()));
+            tracing::error!("{error}");
+        }
+        BrokerError::Unreadable
+    }
+
+    fn log(&self, record: Option<ShardRecord>) -> Result<(), NoSpace> {
+        record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))
+    }
+
+    /// Starts the task that frees expired locks. It runs only while there are locks.
+    fn watch_locks(self: &Rc<Self>) {
+        if self.expiring_locks.replace(true) {
+            return;
+        }
+        let shard = self.clone();
+        let expire = async move {
+            while !shard.store.machine().0.locks.is_empty() {
+                glommio::timer::sleep(LEASE / 2).await;
+                let records = shard.store.machine().0.locks.expire(Instant::now());
+                // On a full disk they stay until the next round; an expired lock holds nobody up.
+                let _ = records.into_iter().try_for_each(|record| shard.log(Some(record)));
+            }
+            shard.expiring_locks.set(false);
+        };
+        glommio::spawn_local(expire).detach();
+    }
+}
+
+fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
