@@ -3,10 +3,12 @@
 mod cli;
 mod config;
 mod link;
+mod listeners;
 mod logging;
 mod namesrv;
 mod registration;
 mod routes;
+mod serve;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -15,6 +17,10 @@ use anyhow::Result;
 use clap::Parser;
 
 use cli::Arguments;
+
+/// It keeps each core's allocations to that core, and is quick to free another's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
@@ -44,5 +50,5 @@ fn run(arguments: Arguments) -> Result<()> {
     if print {
         return cli::print(loaded.listing.as_bytes());
     }
-    anyhow::bail!("this build cannot run a broker")
+    serve::run(loaded.config)
 }

@@ -29,8 +29,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
 /// Accepts clients until it is dropped. Their connections end with the runtime.
-pub async fn serve(listener: TcpListener, routes: Arc<dyn Routes>) -> Infallible {
-    let connections = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+pub async fn serve(listener: TcpListener, routes: Arc<dyn Routes>, connections_max: usize) -> Infallible {
+    let connections = Arc::new(Semaphore::new(connections_max.min(CONNECTIONS_MAX)));
     let listings = Arc::new(Semaphore::new(LISTINGS_MAX));
     loop {
         let place = connections.clone().acquire_owned().await;

@@ -1,0 +1,227 @@
+//! One client's socket, the requests that it has in flight, and how it ends. One task drives it all.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
+
+use futures_lite::{AsyncRead, FutureExt, StreamExt};
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use glommio::net::TcpStream;
+
+use crate::memory::{Account, Signal};
+use crate::outbox::Outbox;
+use crate::site::Site;
+
+/// How long a connection that is ending may take to accept its last replies.
+const LINGER: Duration = Duration::from_secs(3);
+/// Less than this is not progress, or a client could hold memory by trickling.
+const PROGRESS_BYTES_MIN: usize = 64 << 10;
+
+/// Since when we have been waiting for the client, and what it has moved since.
+#[derive(Default)]
+pub(crate) struct Stall(Cell<Option<(Instant, usize)>>);
+
+impl Stall {
+    pub fn begin(&self) {
+        self.0.set(self.0.get().or_else(|| Some((Instant::now(), 0))));
+    }
+
+    pub fn moved(&self, bytes: usize) {
+        self.0.update(|stall| {
+            stall
+                .map(|(since, moved)| (since, moved + bytes))
+                .filter(|&(_, moved)| moved < PROGRESS_BYTES_MIN)
+        });
+    }
+
+    pub fn end(&self) {
+        self.0.set(None);
+    }
+
+    fn longer_than(&self, now: Instant, limit: Duration) -> bool {
+        self.0.get().is_some_and(|(since, _)| now - since >= limit)
+    }
+}
+
+pub(crate) struct Connection {
+    pub site: Rc<Site>,
+    pub peer: SocketAddr,
+    pub requests: Rc<Account>,
+    pub replies: Rc<Account>,
+    pub parked: Rc<Account>,
+    pub receiving: Stall,
+    sending: Stall,
+    /// `None` once aborted.
+    socket: RefCell<Option<TcpStream>>,
+    outbox: RefCell<Outbox>,
+    last_active: Cell<Instant>,
+    finishing: Cell<bool>,
+    finish_signal: Signal,
+    task: RefCell<Waker>,
+}
+
+/// The requests of one connection that are being served. Each is first polled in the order added.
+#[derive(Default)]
+pub(crate) struct InFlight<'a>(RefCell<FuturesUnordered<LocalBoxFuture<'a, ()>>>);
+
+impl<'a> InFlight<'a> {
+    pub fn add(&self, request: impl Future<Output = ()> + 'a) {
+        self.0.borrow().push(Box::pin(request));
+    }
+
+    /// Ready when none is left.
+    fn poll(&self, context: &mut Context) -> Poll<()> {
+        let mut requests = self.0.borrow_mut();
+        while ready!(requests.poll_next(context)).is_some() {}
+        Poll::Ready(())
+    }
+}
+
+impl Connection {
+    pub fn new(site: &Rc<Site>, socket: std::net::TcpStream) -> io::Result<Rc<Self>> {
+        socket.set_nodelay(true)?;
+        let peer = socket.peer_addr()?;
+        let replies = Account::new(&site.replies);
+        Ok(Rc::new(Self {
+            site: site.clone(),
+            peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+            requests: Account::new(&site.requests),
+            parked: Account::new(&site.parked),
+            receiving: Stall::default(),
+            sending: Stall::default(),
+            // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
+            socket: RefCell::new(Some(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })),
+            outbox: RefCell::new(Outbox::new(replies.charge(0))),
+            replies,
+            last_active: Cell::new(Instant::now()),
+            finishing: Cell::new(false),
+            finish_signal: Signal::default(),
+            task: RefCell::new(Waker::noop().clone()),
+        }))
+    }
+
+    /// Runs `reader`, the requests that it starts, and the writing of their replies. A request that has
+    /// been read is served to its end even if the client has gone, as a one-way request expects.
+    pub async fn drive(&self, in_flight: &InFlight<'_>, reader: impl Future<Output = ()>) {
+        let serve = |context: &mut Context| (in_flight.poll(context), self.poll_send(context));
+        {
+            let mut reader = pin!(reader);
+            poll_fn(|context| {
+                self.task.borrow_mut().clone_from(context.waker());
+                if self.finishing.get() || reader.as_mut().poll(context).is_ready() {
+                    return Poll::Ready(());
+                }
+                let _ = serve(context);
+                Poll::Pending
+            })
+            .await;
+        }
+        self.finish();
+        let give_up = async {
+            glommio::timer::sleep(LINGER).await;
+            self.abort();
+            std::future::pending().await
+        };
+        poll_fn(|context| {
+            if serve(context) == (Poll::Ready(()), Poll::Ready(())) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .or(give_up)
+        .await;
+        self.abort();
+    }
+
+    /// Reads up to `limit` bytes and shows them to `take`. `None` when there will be no more.
+    pub async fn receive<T>(&self, limit: usize, mut take: impl FnMut(&[u8]) -> T) -> Option<T> {
+        poll_fn(|context| {
+            let mut buffer = self.site.read_buffer.borrow_mut();
+            let limit = limit.min(buffer.len());
+            let read = match &mut *self.socket.borrow_mut() {
+                Some(socket) => ready!(Pin::new(socket).poll_read(context, &mut buffer[..limit])),
+                None => Ok(0),
+            };
+            self.last_active.set(Instant::now());
+            Poll::Ready(read.ok().filter(|&count| count > 0).map(|count| take(&buffer[..count])))
+        })
+        .await
+    }
+
+    /// For this connection's own task, which writes before it next waits.
+    pub fn outbox(&self) -> std::cell::RefMut<'_, Outbox> {
+        self.outbox.borrow_mut()
+    }
+
+    /// For other tasks, after they have added to the outbox.
+    pub fn wake(&self) {
+        self.task.borrow().wake_by_ref();
+    }
+
+    /// Reads no more requests, and closes once those in flight are answered.
+    pub fn finish(&self) {
+        if !self.finishing.replace(true) {
+            self.finish_signal.raise();
+            self.wake();
+        }
+    }
+
+    /// Closes the socket at once.
+    pub fn abort(&self) {
+        self.socket.take();
+        self.outbox().clear();
+        self.finishing.set(false);
+        self.finish();
+    }
+
+    /// Ends when the connection starts to finish, so that long polls do not hold it open.
+    pub async fn finishing(&self) {
+        if !self.finishing.get() {
+            self.finish_signal.listen().await;
+        }
+    }
+
+    pub fn last_active(&self) -> Instant {
+        self.last_active.get()
+    }
+
+    /// How the client is keeping others waiting, if it is.
+    pub fn stalled(&self, now: Instant, limit: Duration) -> Option<&'static str> {
+        if self.socket.borrow().is_none() {
+            None
+        } else if self.replies.crowds_pool() && self.sending.longer_than(now, limit) {
+            Some("it does not read its replies")
+        } else if self.requests.crowds_pool() && self.receiving.longer_than(now, limit) {
+            Some("it has stopped in the middle of a request")
+        } else {
+            None
+        }
+    }
+
+    /// Ready when the outbox is empty.
+    fn poll_send(&self, context: &mut Context) -> Poll<()> {
+        while !self.outbox().is_empty() {
+            let sent = match &mut *self.socket.borrow_mut() {
+                Some(socket) => self.outbox().poll_send(socket, context),
+                None => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
+            };
+            match sent {
+                Poll::Ready(Ok(bytes)) => {
+                    self.sending.moved(bytes);
+                    self.last_active.set(Instant::now());
+                }
+                Poll::Ready(Err(_)) => self.abort(),
+                Poll::Pending => {
+                    self.sending.begin();
+                    return Poll::Pending;
+                }
+            }
+        }
+        self.sending.end();
+        Poll::Ready(())
+    }
+}

@@ -1,0 +1,81 @@
+//! Serves clients' connections on the broker's cores, translating their protocol into the broker's API.
+//! No broker rule lives here.
+
+mod connection;
+mod memory;
+mod outbox;
+mod remoting;
+mod site;
+
+use std::net::TcpStream;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use rmq_broker::Broker;
+use site::Site;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// A connection that moves no bytes for this long is closed.
+    pub idle_timeout: Option<Duration>,
+    /// Without long polling, an empty pull waits this long instead of as long as it asks.
+    pub short_polling: Option<Duration>,
+}
+
+/// Counts towards its core's load until it is dropped.
+struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+struct CoreHandle {
+    sockets: async_channel::Sender<(TcpStream, Seat)>,
+    connection_count: Arc<AtomicUsize>,
+    stopped: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+/// The handle by which the thread that accepts connections passes them to the cores.
+pub struct Gateway {
+    cores: Vec<CoreHandle>,
+}
+
+impl Gateway {
+    pub fn start(broker: &Broker, settings: Settings) -> Self {
+        let start = |index| {
+            let (sockets, accepted) = async_channel::unbounded();
+            let stopped =
+                Box::pin(broker.run_on(index, move |core| Site::new(core, settings).serve(accepted)));
+            CoreHandle { sockets, connection_count: Arc::default(), stopped }
+        };
+        Self { cores: (0..broker.settings().cores.len()).map(start).collect() }
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.cores.iter().map(|core| core.connection_count.load(Ordering::Relaxed)).sum()
+    }
+
+    /// Gives a Remoting connection, in non-blocking mode, to the core that has the fewest.
+    pub fn adopt(&self, socket: TcpStream) {
+        let core = self
+            .cores
+            .iter()
+            .min_by_key(|core| core.connection_count.load(Ordering::Relaxed))
+            .expect("a core");
+        core.connection_count.fetch_add(1, Ordering::Relaxed);
+        // If the core has stopped, the socket just closes.
+        let _ = core.sockets.try_send((socket, Seat(core.connection_count.clone())));
+    }
+
+    /// Stops reading requests, answers those that were read, and closes every connection.
+    pub async fn stop(self) {
+        self.cores.iter().for_each(|core| _ = core.sockets.close());
+        for core in self.cores {
+            core.stopped.await;
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Topics and groups: requests 17, 21, 351, 200, 201 and 352.
+
+use rmq_broker::BrokerError;
+use rmq_wire::body::{self, TopicConfig, TopicFilterType};
+use rmq_wire::name;
+
+use super::reply::{Outcome, Reply};
+use super::{Request, Session};
+
+pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcome {
+    let edits = request
+        .field("attributes")
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim)
+        .filter(|edit| !edit.is_empty());
+    let multi_tag = request.field("topicFilterType") == Some("MULTI_TAG");
+    let config = TopicConfig {
+        topic_name: request.required("topic")?.to_owned(),
+        read_queue_nums: request.number("readQueueNums")?,
+        write_queue_nums: request.number("writeQueueNums")?,
+        perm: request.number("perm")?,
+        topic_filter_type: if multi_tag { TopicFilterType::MultiTag } else { TopicFilterType::SingleTag },
+        topic_sys_flag: request.number_or("topicSysFlag", 0)?,
+        order: request.boolean("order").unwrap_or(false),
+        attributes: edits
+            .map(|edit| edit.split_once('=').unwrap_or((edit, "")))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+    };
+    session.core.put_topic(config).await?;
+    Ok(Reply::Done)
+}
+
+pub(super) fn topic(session: Session, request: &Request) -> Outcome {
+    Reply::json(&session.core.topic_config(request.required("topic")?)?)
+}
+
+pub(super) fn topics(session: Session) -> Outcome {
+    Reply::json(&session.core.catalog().topic_table())
+}
+
+pub(super) async fn put_group(session: Session<'_>, request: &Request) -> Outcome {
+    session.core.put_group(body::decode(&request.body)?).await?;
+    Ok(Reply::Done)
+}
+
+pub(super) fn group(session: Session, request: &Request) -> Outcome {
+    let group = request.required("group")?;
+    name::check_group(group).map_err(BrokerError::from)?;
+    Reply::json(
+        &session.core.catalog().group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?.config,
+    )
+}
+
+pub(super) fn groups(session: Session) -> Outcome {
+    Reply::json(&session.core.catalog().group_table())
+}

@@ -1,0 +1,90 @@
+//! Heartbeats, group members and queue locks: requests 34, 35, 38, 41, 42 and 46.
+
+use std::sync::Arc;
+
+use rmq_broker::{BrokerError, Filter, Heartbeat, Queue, Subscription};
+use rmq_wire::body::{
+    self, CheckClientRequestBody, ConsumerIdList, HeartbeatData, LockBatchRequestBody, LockBatchResponseBody,
+    MessageModel, MessageQueue, SubscriptionData,
+};
+use rmq_wire::code::response;
+
+use super::reply::{Outcome, Refusal, Reply};
+use super::{Request, Session};
+
+/// The reply does not offer the second heartbeat version, so clients go on sending full ones.
+pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcome {
+    let heartbeat: HeartbeatData = body::decode(&request.body)?;
+    let client_id: Arc<str> = heartbeat.client_id.into();
+    let subscription = |data: SubscriptionData| {
+        (
+            data.topic,
+            Subscription {
+                version: data.sub_version,
+                filter: Filter::parse(&data.expression_type, &data.sub_string),
+            },
+        )
+    };
+    let mut outcome = Ok(Reply::Done);
+    for consumer in heartbeat.consumer_data_set {
+        let beat = Heartbeat {
+            group: consumer.group_name.into(),
+            client_id: client_id.clone(),
+            broadcasting: consumer.message_model == MessageModel::Broadcasting,
+            subscriptions: (!heartbeat.without_sub)
+                .then(|| consumer.subscription_data_set.into_iter().map(subscription).collect()),
+        };
+        // One group's trouble must not cost the client its other groups.
+        match session.core.heartbeat(session.id, beat).await {
+            // Its pulls will say so.
+            Ok(()) | Err(BrokerError::NoGroup(_)) => {}
+            Err(error) => outcome = Err(error.into()),
+        }
+    }
+    outcome
+}
+
+pub(super) async fn unregister(session: Session<'_>, request: &Request) -> Outcome {
+    if let Some(group) = request.field("consumerGroup") {
+        session.core.leave_group(session.id, group).await;
+    }
+    Ok(Reply::Done)
+}
+
+pub(super) fn consumer_list(session: Session, request: &Request) -> Outcome {
+    let group = request.required("consumerGroup")?;
+    match session.core.consumer_ids(group) {
+        ids if ids.is_empty() => {
+            Err(Refusal::new(response::SYSTEM_ERROR, format!("the group {group:?} has no consumers")))
+        }
+        consumer_id_list => Reply::json(&ConsumerIdList { consumer_id_list }),
+    }
+}
+
+pub(super) fn check_config(request: &Request) -> Outcome {
+    let subscription = body::decode::<CheckClientRequestBody>(&request.body)?.subscription_data;
+    Filter::parse(&subscription.expression_type, &subscription.sub_string).map_err(BrokerError::from)?;
+    Ok(Reply::Done)
+}
+
+pub(super) async fn lock(session: Session<'_>, request: &Request) -> Outcome {
+    let body: LockBatchRequestBody = body::decode(&request.body)?;
+    let (names, queues) = known_queues(session, &body);
+    let held = session.core.lock(&body.consumer_group, &body.client_id, &queues).await?;
+    Reply::json(&LockBatchResponseBody {
+        lock_ok_mq_set: held.into_iter().map(|place| names[place].clone()).collect(),
+    })
+}
+
+pub(super) async fn unlock(session: Session<'_>, request: &Request) -> Outcome {
+    let body: LockBatchRequestBody = body::decode(&request.body)?;
+    session.core.unlock(&body.consumer_group, &body.client_id, &known_queues(session, &body).1).await?;
+    Ok(Reply::Done)
+}
+
+fn known_queues<'a>(session: Session, body: &'a LockBatchRequestBody) -> (Vec<&'a MessageQueue>, Vec<Queue>) {
+    body.mq_set
+        .iter()
+        .filter_map(|name| Some((name, session.core.queue(&name.topic, name.queue_id).ok()?)))
+        .unzip()
+}

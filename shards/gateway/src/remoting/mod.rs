@@ -1,0 +1,115 @@
+//! RocketMQ's Remoting protocol. To add a request, write its handler and give it a line in [`handle`].
+
+mod admin;
+mod clients;
+mod offsets;
+mod pull;
+mod reader;
+mod reply;
+mod send;
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use reply::{Asker, Outcome, Refusal};
+use rmq_broker::{Client, ConnectionId, Core};
+use rmq_wire::code::{request, response};
+use rmq_wire::frame::{Encoding, Frame, FrameWriter};
+
+use crate::connection::{Connection, InFlight};
+use crate::memory::Charge;
+
+/// What a request costs beside its bytes: its decoded fields, and the future that serves it.
+const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
+
+/// A connection that speaks Remoting.
+#[derive(Clone, Copy)]
+struct Session<'a> {
+    connection: &'a Connection,
+    core: &'a Rc<Core>,
+    id: ConnectionId,
+}
+
+/// Any request but a send, which takes a shorter way through [`send`].
+struct Request {
+    frame: Frame<'static>,
+    charge: Cell<Option<Charge>>,
+    bytes: usize,
+}
+
+impl Deref for Request {
+    type Target = Frame<'static>;
+
+    fn deref(&self) -> &Frame<'static> {
+        &self.frame
+    }
+}
+
+pub(crate) async fn converse(connection: &Rc<Connection>) {
+    let core = &connection.site.core;
+    let session = Session { connection, core, id: core.connect(connection.clone()) };
+    let in_flight = InFlight::default();
+    connection.drive(&in_flight, reader::read_requests(session, &in_flight)).await;
+    core.disconnect(session.id);
+}
+
+async fn handle(session: Session<'_>, request: &Request) -> Outcome {
+    match request.code {
+        request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => pull::pull(session, request).await,
+
+        request::QUERY_CONSUMER_OFFSET => offsets::group_offset(session, request).await,
+        request::UPDATE_CONSUMER_OFFSET => offsets::commit(session, request).await,
+        request::GET_MIN_OFFSET | request::GET_MAX_OFFSET => offsets::bound(session, request).await,
+        request::SEARCH_OFFSET_BY_TIMESTAMP => offsets::at_time(session, request).await,
+        request::GET_EARLIEST_MSG_STORETIME => offsets::earliest_time(session, request).await,
+
+        request::HEART_BEAT => clients::heartbeat(session, request).await,
+        request::UNREGISTER_CLIENT => clients::unregister(session, request).await,
+        request::GET_CONSUMER_LIST_BY_GROUP => clients::consumer_list(session, request),
+        request::CHECK_CLIENT_CONFIG => clients::check_config(request),
+        request::LOCK_BATCH_MQ => clients::lock(session, request).await,
+        request::UNLOCK_BATCH_MQ => clients::unlock(session, request).await,
+
+        request::UPDATE_AND_CREATE_TOPIC => admin::put_topic(session, request).await,
+        request::GET_TOPIC_CONFIG => admin::topic(session, request),
+        request::GET_ALL_TOPIC_CONFIG => admin::topics(session),
+        request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => admin::put_group(session, request).await,
+        request::GET_SUBSCRIPTIONGROUP_CONFIG => admin::group(session, request),
+        request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => admin::groups(session),
+
+        code => Err(Refusal::new(
+            response::REQUEST_CODE_NOT_SUPPORTED,
+            format!("request code {code} is not supported"),
+        )),
+    }
+}
+
+impl<'a> Session<'a> {
+    fn start(self, frame: Frame, frame_bytes: usize, in_flight: &InFlight<'a>) {
+        let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
+        let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
+        let request = Request { frame: frame.into_owned(), charge, bytes };
+        in_flight.add(async move {
+            // A small request can have a large reply.
+            self.connection.replies.room_for(0).await;
+            let outcome = handle(self, &request).await;
+            Asker::of(&request).answer(self.connection, outcome);
+        });
+    }
+}
+
+impl Client for Connection {
+    fn rebalance(&self, group: &Arc<str>) {
+        // A client that is this far behind in its reading will rebalance on its own timer.
+        if self.replies.has_room(0) {
+            self.outbox().write(|out| {
+                FrameWriter::one_way(out, Encoding::Json, request::NOTIFY_CONSUMER_IDS_CHANGED, 0)
+                    .field("consumerGroup", group)
+                    .finish(&[]);
+            });
+            self.wake();
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Requests 11 and 361, with long polling.
+
+use std::time::{Duration, Instant};
+
+use futures_lite::FutureExt;
+use rmq_broker::{BrokerError, Filter, Pull, PullStatus, Pulled};
+use rmq_wire::code::response;
+use rmq_wire::header::{PullHeader, PullReply};
+
+use super::reply::{Outcome, Refusal, Reply};
+use super::{Request, Session};
+use crate::memory::ALLOWANCE_BYTES;
+
+/// Clients ask for 15 or 20 s.
+const WAIT_MAX: Duration = Duration::from_secs(600);
+/// Keeps a reply inside a frame, whatever the settings say.
+const GRANT_BYTES_MAX: usize = 8 << 20;
+
+pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
+    let header = PullHeader::decode(request)?;
+    if header.count_max <= 0 {
+        return Err(Refusal::new(response::INVALID_PARAMETER, "maxMsgNums must be at least 1"));
+    }
+    let mut pull = resolve(session, &header, header.queue_offset).await?;
+    if let Some(offset) = header.commit_offset.and_then(|offset| u64::try_from(offset).ok()) {
+        session.core.note_progress(pull.consumer, offset);
+    }
+    let mut pulled = read(session, &pull).await?;
+
+    if let (PullStatus::NothingNew, Some(wait_ms)) = (pulled.status, header.wait_ms) {
+        let wait = session
+            .connection
+            .site
+            .settings
+            .short_polling
+            .unwrap_or(Duration::from_millis(wait_ms.max(0) as u64));
+        let deadline = Instant::now() + wait.min(WAIT_MAX);
+        park(session, request)?;
+        loop {
+            let woken = await_message(session, &pull, deadline).await;
+            // The subscription may have changed, and the old one must not skip what the new one wants.
+            pull = resolve(session, &header, pull.offset).await?;
+            pulled = read(session, &pull).await?;
+            if !woken || pulled.status != PullStatus::NoMatch || Instant::now() >= deadline {
+                break;
+            }
+            pull.offset = pulled.next_offset as i64;
+        }
+    }
+
+    let Pulled { status, messages, next_offset, min_offset, max_offset } = pulled;
+    let code = match status {
+        PullStatus::Found => response::SUCCESS,
+        PullStatus::NothingNew if pull.offset == header.queue_offset => response::PULL_NOT_FOUND,
+        PullStatus::NothingNew | PullStatus::NoMatch | PullStatus::NeedsGrant(_) => {
+            response::PULL_RETRY_IMMEDIATELY
+        }
+        PullStatus::OffsetMoved => response::PULL_OFFSET_MOVED,
+    };
+    Ok(Reply::Pull { code, header: PullReply { next_offset, min_offset, max_offset }, messages })
+}
+
+async fn resolve(session: Session<'_>, header: &PullHeader<'_>, offset: i64) -> Result<Pull, BrokerError> {
+    let consumer = session.core.consumer(header.group, header.topic, header.queue_id).await?;
+    let filter = match header.subscription {
+        Some(expression) => Filter::parse(header.expression_type, expression)?,
+        None => session.core.subscribed_filter(header.group, header.topic, header.subscription_version)?,
+    };
+    Ok(Pull { consumer, offset, count_max: header.count_max as usize, filter })
+}
+
+/// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.
+async fn read(session: Session<'_>, pull: &Pull) -> Result<Pulled, BrokerError> {
+    let (replies, settings) = (&session.connection.replies, session.core.settings());
+    let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
+    let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
+    loop {
+        replies.room_for(grant).await;
+        let _charge = replies.charge(grant);
+        match session.core.pull(pull, grant).await? {
+            Pulled { status: PullStatus::NeedsGrant(bytes), .. } => grant = bytes,
+            pulled => return Ok(pulled),
+        }
+    }
+}
+
+/// A pull that waits gives back its place among the requests in flight, so that it holds up no other.
+fn park(session: Session, request: &Request) -> Result<(), Refusal> {
+    let parked = &session.connection.parked;
+    if !parked.has_room(request.bytes) {
+        return Err(Refusal::new(
+            response::SYSTEM_BUSY,
+            "too many pulls are waiting for messages; raise memoryBudget",
+        ));
+    }
+    request.charge.set(Some(parked.charge(request.bytes)));
+    Ok(())
+}
+
+/// Says whether a message came in time.
+async fn await_message(session: Session<'_>, pull: &Pull, deadline: Instant) -> bool {
+    let given_up = async {
+        session
+            .connection
+            .finishing()
+            .or(glommio::timer::sleep(deadline.saturating_duration_since(Instant::now())))
+            .await;
+        false
+    };
+    let arrived = async {
+        session.core.await_message(pull).await;
+        true
+    };
+    given_up.or(arrived).await
+}

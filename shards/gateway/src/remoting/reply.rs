@@ -1,0 +1,150 @@
+//! Answers, and the one place where the broker's errors become response codes.
+
+use rmq_broker::{BrokerError, CatalogError, FilterError};
+use rmq_wire::body::{self, BodyError};
+use rmq_wire::code::response;
+use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
+use rmq_wire::header::PullReply;
+
+use crate::connection::Connection;
+
+/// A remark may quote what the client sent, at any length.
+const REMARK_BYTES_MAX: usize = 1024;
+const BODY_BYTES_MAX: usize = FRAME_BYTES_MAX - 4096;
+
+pub(super) type Outcome = Result<Reply, Refusal>;
+
+pub(super) enum Reply {
+    Done,
+    /// One header field.
+    Number(&'static str, i64),
+    Body(Vec<u8>),
+    Pull {
+        code: i32,
+        header: PullReply,
+        messages: Vec<u8>,
+    },
+}
+
+impl Reply {
+    pub fn json(value: &impl serde::Serialize) -> Outcome {
+        match body::encode(value) {
+            body if body.len() <= BODY_BYTES_MAX => Ok(Self::Body(body)),
+            body => Err(Refusal::new(
+                response::SYSTEM_ERROR,
+                format!(
+                    "the answer has {} bytes, which no client accepts; ask for one item at a time",
+                    body.len()
+                ),
+            )),
+        }
+    }
+}
+
+pub(super) struct Refusal {
+    code: i32,
+    remark: String,
+}
+
+impl Refusal {
+    pub fn new(code: i32, remark: impl ToString) -> Self {
+        let mut remark = remark.to_string();
+        remark.truncate(remark.floor_char_boundary(REMARK_BYTES_MAX));
+        Self { code, remark }
+    }
+}
+
+impl From<FieldError> for Refusal {
+    fn from(error: FieldError) -> Self {
+        Self::new(response::INVALID_PARAMETER, error)
+    }
+}
+
+impl From<BodyError> for Refusal {
+    fn from(error: BodyError) -> Self {
+        Self::new(response::INVALID_PARAMETER, error)
+    }
+}
+
+/// The code decides whether a client tries again, or tries another broker: it does on 1, 2, 14, 16 and 17.
+impl From<BrokerError> for Refusal {
+    fn from(error: BrokerError) -> Self {
+        let code = match &error {
+            BrokerError::Unsupported(_)
+            | BrokerError::Filter(FilterError::Unsupported)
+            | BrokerError::Catalog(CatalogError::Unsupported(_)) => response::REQUEST_CODE_NOT_SUPPORTED,
+            BrokerError::Catalog(CatalogError::Full { .. })
+            | BrokerError::RosterFull(_)
+            | BrokerError::Unreadable => response::SYSTEM_ERROR,
+            BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
+                response::INVALID_PARAMETER
+            }
+            BrokerError::NoTopic(_) => response::TOPIC_NOT_EXIST,
+            BrokerError::NoGroup(_) => response::SUBSCRIPTION_GROUP_NOT_EXIST,
+            BrokerError::NoSubscription { .. } => response::SUBSCRIPTION_NOT_EXIST,
+            BrokerError::StaleSubscription => response::SUBSCRIPTION_NOT_LATEST,
+            BrokerError::Filter(_) => response::SUBSCRIPTION_PARSE_FAILED,
+            BrokerError::Forbidden(_) => response::NO_PERMISSION,
+            BrokerError::IllegalMessage(_) => response::MESSAGE_ILLEGAL,
+            BrokerError::NoSpace(_) => response::SERVICE_NOT_AVAILABLE,
+            BrokerError::DiskStalled => response::SYSTEM_BUSY,
+        };
+        Self::new(code, error)
+    }
+}
+
+/// What an answer needs to know of its request.
+#[derive(Clone, Copy)]
+pub(super) struct Asker {
+    opaque: i32,
+    encoding: Encoding,
+    one_way: bool,
+}
+
+impl Asker {
+    pub fn of(frame: &Frame) -> Self {
+        Self { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() }
+    }
+
+    /// Lets `finish` complete a response, unless the request was one-way.
+    #[inline]
+    pub fn respond(
+        self,
+        connection: &Connection,
+        code: i32,
+        remark: Option<&str>,
+        finish: impl FnOnce(FrameWriter),
+    ) {
+        if !self.one_way {
+            connection
+                .outbox()
+                .write(|out| finish(FrameWriter::response(out, self.encoding, code, self.opaque, remark)));
+        }
+    }
+
+    pub fn refuse(self, connection: &Connection, Refusal { code, remark }: Refusal) {
+        tracing::debug!("refused a request from {} with code {code}: {remark:?}", connection.peer);
+        self.respond(connection, code, Some(&remark), |frame| frame.finish(&[]));
+    }
+
+    pub fn answer(self, connection: &Connection, outcome: Outcome) {
+        let (code, header, body) = match outcome {
+            Err(refusal) => return self.refuse(connection, refusal),
+            Ok(Reply::Number(name, value)) => {
+                return self.respond(connection, response::SUCCESS, None, |frame| {
+                    frame.number(name, value).finish(&[])
+                });
+            }
+            Ok(Reply::Done) => (response::SUCCESS, None, Vec::new()),
+            Ok(Reply::Body(body)) => (response::SUCCESS, None, body),
+            Ok(Reply::Pull { code, header, messages }) => (code, Some(header), messages),
+        };
+        self.respond(connection, code, None, |frame| match header {
+            Some(header) => header.write(frame).finish_before(body.len()),
+            None => frame.finish_before(body.len()),
+        });
+        if !self.one_way {
+            connection.outbox().push(body);
+        }
+    }
+}

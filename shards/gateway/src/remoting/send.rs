@@ -1,0 +1,131 @@
+//! Requests 10, 310 and 320. A send is checked and copied while its frame is still in the read buffer,
+//! and all the sends of one read are submitted and answered together.
+
+use rmq_broker::{BrokerError, Catalog, Durability, Outgoing, Payload, SendRequest};
+use rmq_wire::code::{request, response};
+use rmq_wire::frame::Frame;
+use rmq_wire::header::{SendHeader, SendReply};
+use rmq_wire::message::batch::BatchItem;
+use rmq_wire::name;
+
+use super::Session;
+use super::reply::Asker;
+use crate::connection::InFlight;
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Staged {
+    /// Staged, or refused.
+    Done,
+    NeedsTopic,
+}
+
+pub(super) fn is_send(frame: &Frame) -> bool {
+    matches!(frame.code, request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE | request::SEND_MESSAGE)
+}
+
+pub(super) fn stage(
+    session: Session,
+    catalog: &Catalog,
+    frame: &Frame,
+    outgoing: &mut Outgoing<Asker>,
+) -> Staged {
+    let refusal = match SendHeader::decode(frame)
+        .map(|header| stage_messages(session, catalog, frame, &header, outgoing))
+    {
+        Ok(Ok(())) => return Staged::Done,
+        Ok(Err(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
+        Ok(Err(error)) => error.into(),
+        Err(error) => error.into(),
+    };
+    Asker::of(frame).refuse(session.connection, refusal);
+    Staged::Done
+}
+
+/// For a send that [`stage`] left.
+pub(super) async fn create_topic_and_send<'a>(
+    session: Session<'a>,
+    frame: &Frame<'_>,
+    in_flight: &InFlight<'a>,
+) {
+    let header = SendHeader::decode(frame).expect("a header that was decoded before");
+    let queue_count = header.default_topic_queue_count.max(0) as u32;
+    let created = session.core.create_topic_for_send(header.topic, header.default_topic, queue_count).await;
+    let mut outgoing = Outgoing::expecting(0);
+    match created
+        .and_then(|()| stage_messages(session, &session.core.catalog(), frame, &header, &mut outgoing))
+    {
+        Ok(()) => submit(session, outgoing, in_flight),
+        Err(error) => Asker::of(frame).refuse(session.connection, error.into()),
+    }
+}
+
+pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_flight: &InFlight<'a>) {
+    let Session { connection, core, .. } = session;
+    for sends in outgoing.into_sends() {
+        let charge = connection.requests.charge(sends.byte_count());
+        let stored = core.submit(sends);
+        in_flight.add(async move {
+            let settings = core.settings();
+            stored.await.for_each(|asker, outcome| match outcome {
+                Ok((receipt, durability)) => {
+                    let code = if durability == Durability::Committed {
+                        response::SUCCESS
+                    } else {
+                        response::FLUSH_DISK_TIMEOUT
+                    };
+                    let reply = SendReply {
+                        store_host: settings.store_host,
+                        positions: receipt.positions,
+                        queue_id: receipt.queue.queue,
+                        queue_offset: receipt.first_offset,
+                        region: &settings.region_id,
+                        trace_on: settings.trace_on,
+                    };
+                    asker.respond(connection, code, None, |frame| reply.write(frame));
+                }
+                Err(error) => asker.refuse(connection, error.clone().into()),
+            });
+            drop(charge);
+        });
+    }
+}
+
+fn stage_messages(
+    session: Session,
+    catalog: &Catalog,
+    frame: &Frame,
+    header: &SendHeader,
+    outgoing: &mut Outgoing<Asker>,
+) -> Result<(), BrokerError> {
+    let send = SendRequest {
+        topic: header.topic,
+        queue_id: header.queue_id,
+        sys_flag: header.sys_flag,
+        born_at_ms: header.born_at_ms,
+        born_host: session.connection.peer,
+        reconsume_times: header.reconsume_times,
+    };
+    let whole = Payload { flag: header.flag, body: &frame.body, properties: header.properties };
+    if !header.batch {
+        return session.core.stage(outgoing, catalog, &send, [Ok(whole)], Asker::of(frame));
+    }
+
+    if header.topic.starts_with(name::RETRY_PREFIX) {
+        return Err(BrokerError::IllegalMessage(
+            "a batch cannot go to a retry topic; send its messages one by one".into(),
+        ));
+    }
+    session.core.check_envelope(&whole)?;
+    let mut rest = whole.body;
+    let items = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_item(&mut rest)));
+    session.core.stage(outgoing, catalog, &send, items, Asker::of(frame))
+}
+
+fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {
+    let item = BatchItem::decode(batch)
+        .ok_or_else(|| BrokerError::IllegalMessage("the batch ends inside a message".into()))?;
+    let properties = str::from_utf8(item.properties).map_err(|_| {
+        BrokerError::IllegalMessage("a message of the batch has properties that are not UTF-8".into())
+    })?;
+    Ok(Payload { flag: item.flag, body: item.body, properties })
+}

@@ -1,0 +1,121 @@
+//! The gateway on one core: its connections, and what they share.
+
+use std::cell::RefCell;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_lite::FutureExt;
+use glommio::timer::sleep;
+use rmq_broker::Core;
+use rustc_hash::FxHashMap;
+
+use crate::connection::Connection;
+use crate::memory::{Pool, Signal};
+use crate::{Seat, Settings, remoting};
+
+pub(crate) const READ_BUFFER_BYTES: usize = 256 << 10;
+const POOL_BYTES_MIN: usize = 2 << 20;
+/// Enough in flight for one connection to keep a disk or a network busy.
+const CONNECTION_BYTES_MAX: usize = 8 << 20;
+/// While others wait for memory, a client that holds some and stands still for this long is closed.
+const STALL_MAX: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Site {
+    pub core: Rc<Core>,
+    pub settings: Settings,
+    /// Every connection reads into this, so an idle one needs no buffer.
+    pub read_buffer: RefCell<Box<[u8]>>,
+    /// Requests that are arriving or being served. They are apart from replies, so that neither can block the other for ever.
+    pub requests: Rc<Pool>,
+    pub replies: Rc<Pool>,
+    /// Pulls that wait for a message.
+    pub parked: Rc<Pool>,
+    connections: RefCell<FxHashMap<*const Connection, Rc<Connection>>>,
+    connections_changed: Signal,
+}
+
+impl Site {
+    pub fn new(core: Rc<Core>, settings: Settings) -> Rc<Self> {
+        let share = (core.settings().network_bytes_per_core() / 3).max(POOL_BYTES_MIN);
+        let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
+        Rc::new(Self {
+            core,
+            settings,
+            read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
+            requests: traffic(),
+            replies: traffic(),
+            parked: Pool::new(share, share / 2),
+            connections: RefCell::default(),
+            connections_changed: Signal::default(),
+        })
+    }
+
+    /// Serves the sockets that arrive until their channel closes, then ends every connection.
+    pub async fn serve(self: Rc<Self>, accepted: async_channel::Receiver<(TcpStream, Seat)>) {
+        let accept = async {
+            while let Ok((socket, seat)) = accepted.recv().await {
+                glommio::spawn_local(self.clone().converse(socket, seat)).detach();
+            }
+        };
+        accept.or(self.close_idle()).or(self.close_stalled()).await;
+
+        let drained = async {
+            while !self.connections.borrow().is_empty() {
+                self.connections.borrow().values().for_each(|connection| connection.finish());
+                self.connections_changed.listen().await;
+            }
+        };
+        drained.or(sleep(STOP_TIMEOUT)).await;
+    }
+
+    async fn converse(self: Rc<Self>, socket: TcpStream, _seat: Seat) {
+        // This fails only if the client has already gone.
+        let Ok(connection) = Connection::new(&self, socket) else { return };
+        self.connections.borrow_mut().insert(Rc::as_ptr(&connection), connection.clone());
+        self.connections_changed.raise();
+        remoting::converse(&connection).await;
+        self.connections.borrow_mut().remove(&Rc::as_ptr(&connection));
+        self.connections_changed.raise();
+    }
+
+    async fn close_idle(&self) {
+        let Some(timeout) = self.settings.idle_timeout else { return std::future::pending().await };
+        loop {
+            while self.connections.borrow().is_empty() {
+                self.connections_changed.listen().await;
+            }
+            sleep(timeout / 4).await;
+            let now = Instant::now();
+            for connection in self
+                .connections
+                .borrow()
+                .values()
+                .filter(|connection| now - connection.last_active() >= timeout)
+            {
+                tracing::debug!("closing the idle connection from {}", connection.peer);
+                connection.abort();
+            }
+        }
+    }
+
+    async fn close_stalled(&self) {
+        loop {
+            self.requests.pressure.listen().or(self.replies.pressure.listen()).await;
+            while self.requests.is_full() || self.replies.is_full() {
+                let now = Instant::now();
+                for connection in self.connections.borrow().values() {
+                    if let Some(fault) = connection.stalled(now, STALL_MAX) {
+                        tracing::warn!(
+                            "closing the connection from {}: {fault}, while others wait for its memory",
+                            connection.peer
+                        );
+                        connection.abort();
+                    }
+                }
+                sleep(STALL_MAX / 4).await;
+            }
+        }
+    }
+}

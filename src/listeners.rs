@@ -1,0 +1,104 @@
+//! The broker's ports. They are bound without SO_REUSEPORT, so a second broker cannot silently share one.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use rmq_gateway::Gateway;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::config::{Config, NameServer};
+
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: u32 = 65_535;
+const VIP_PORT_DISTANCE: u16 = 2;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// A log that cannot open its next file stops the broker, so connections must leave these free.
+const FILES_PER_LOG: u64 = 64;
+
+pub struct Listeners {
+    pub main: TcpListener,
+    pub vip: TcpListener,
+    pub name_server: Option<TcpListener>,
+}
+
+impl Listeners {
+    pub fn bind(config: &Config) -> Result<Self> {
+        let main = bind(config.listen, "listenPort")?;
+        let vip = bind(
+            SocketAddr::new(config.listen.ip(), config.listen.port() - VIP_PORT_DISTANCE),
+            "listenPort (the VIP port is 2 lower)",
+        )?;
+        let name_server = match config.name_server {
+            NameServer::External { .. } => None,
+            NameServer::Embedded { listen, required } => match bind(listen, "namesrvListenPort") {
+                Err(error) if !required => {
+                    tracing::warn!(
+                        "{error}. Going on without a name server: to register with one, set namesrvAddr"
+                    );
+                    None
+                }
+                bound => Some(bound?),
+            },
+        };
+        Ok(Self { main, vip, name_server })
+    }
+}
+
+fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen().map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("{address} is already in use; stop the process that has it, or change {key}")
+        }
+        _ => anyhow!("cannot listen on {address}: {error}; check bindAddress, --listen and {key}"),
+    })
+}
+
+/// Raises the limit on open files as far as it may go, and gives it.
+pub fn raise_file_limit() -> u64 {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    if raised.is_ok() { limit.maximum } else { limit.current }.unwrap_or(u64::MAX)
+}
+
+/// The broker's connections, and the name server's.
+pub fn connections_max(file_limit: u64, shard_count: usize) -> (usize, usize) {
+    let free = file_limit.saturating_sub(FILES_PER_LOG * (shard_count as u64 + 2)).max(16) as usize;
+    (free - free / 4, free / 4)
+}
+
+/// Passes connections to the cores. Past `connections_max`, new ones wait in the kernel's backlog.
+pub async fn accept(listener: TcpListener, gateway: &Gateway, connections_max: usize) -> Infallible {
+    let mut warned: Option<Instant> = None;
+    loop {
+        let trouble = if gateway.connection_count() >= connections_max {
+            format!("{connections_max} are open")
+        } else {
+            match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
+                Ok(socket) => {
+                    gateway.adopt(socket);
+                    continue;
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => error.to_string(),
+            }
+        };
+        if warned.is_none_or(|warned| warned.elapsed() >= WARNING_INTERVAL) {
+            warned = Some(Instant::now());
+            tracing::warn!(
+                "cannot accept more connections: {trouble}; raise the limit on open files (ulimit -n)"
+            );
+        }
+        tokio::time::sleep(ACCEPT_RETRY).await;
+    }
+}
