@@ -95,7 +95,7 @@ impl Core {
     async fn expire_members(self: Rc<Self>) {
         let (writer, timeout) = (&self.members_writer, self.settings().heartbeat_timeout);
         while !writer.roster.borrow().membership().is_empty() {
-            glommio::timer::sleep(timeout / 8).await;
+            rmq_clock::sleep(timeout / 8).await;
             let rebalances = writer.roster.borrow_mut().expire(Instant::now(), timeout);
             self.publish_members(rebalances);
         }

@@ -72,7 +72,7 @@ impl Shard {
             Durability::Committed
         };
         let timed_out = async {
-            glommio::timer::sleep(self.flush_timeout).await;
+            rmq_clock::sleep(self.flush_timeout).await;
             self.overdue.set(end);
             Durability::Unknown
         };
@@ -129,7 +129,7 @@ impl Shard {
         let shard = self.clone();
         let expire = async move {
             while !shard.store.machine().0.locks.is_empty() {
-                glommio::timer::sleep(LEASE / 2).await;
+                rmq_clock::sleep(LEASE / 2).await;
                 let records = shard.store.machine().0.locks.expire(Instant::now());
                 // On a full disk they stay until the next round; an expired lock holds nobody up.
                 let _ = records.into_iter().try_for_each(|record| shard.log(Some(record)));

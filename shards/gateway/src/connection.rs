@@ -125,7 +125,7 @@ impl Connection {
         }
         self.finish();
         let give_up = async {
-            glommio::timer::sleep(LINGER).await;
+            rmq_clock::sleep(LINGER).await;
             self.abort();
             std::future::pending().await
         };

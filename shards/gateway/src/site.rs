@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
-use glommio::timer::sleep;
 use rmq_broker::Core;
+use rmq_clock::sleep;
 use rustc_hash::FxHashMap;
 
 use crate::connection::Connection;

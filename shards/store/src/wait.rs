@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use crate::Position;
+use crate::{Disk, Position};
 
 /// A position that only moves forward. Those who wait for it wake in the order of their positions.
 pub(crate) struct Watermark {
@@ -75,5 +75,24 @@ impl Bell {
             }
         })
         .await
+    }
+}
+
+/// Cuts long work into slices of about 100 µs, between which the core does other work.
+#[derive(Default)]
+pub(crate) struct Slices(usize);
+
+impl Slices {
+    /// A step is about the copying of one index entry.
+    const STEPS: usize = 8 << 10;
+    /// What it costs to look a queue up.
+    pub const QUEUE_STEPS: usize = 16;
+
+    pub async fn spend(&mut self, steps: usize, disk: &impl Disk) {
+        self.0 += steps;
+        if self.0 >= Self::STEPS {
+            self.0 = 0;
+            disk.yield_now().await;
+        }
     }
 }

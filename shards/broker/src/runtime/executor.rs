@@ -10,8 +10,10 @@ use crate::StartError;
 
 /// Buffers that the kernel keeps pinned for direct I/O. Larger needs fall back to the heap.
 const IO_MEMORY_BYTES: usize = 2 << 20;
-/// The longest that busy tasks keep a core from its sockets and its disk.
-const PREEMPT_AFTER: Duration = Duration::from_millis(2);
+/// In effect never; long work calls [`rmq_clock::yield_now`] instead. glommio 0.12 goes to sleep with tasks
+/// still ready if this timer fires just before it runs them, as it can whenever the thread loses its CPU.
+/// A short timer would also be the kernel's earliest, and reprogram the hardware on every turn.
+const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Says so, with the remedy, if this process may not use io_uring.
 pub(crate) fn probe_io_uring() -> Result<(), StartError> {

@@ -173,7 +173,7 @@ fn two_cores_that_flood_each_other_get_everything_in_order() {
                 };
                 let both_finished = async {
                     while finished.load(Ordering::Relaxed) < 2 {
-                        glommio::timer::sleep(std::time::Duration::from_millis(5)).await;
+                        rmq_clock::sleep(std::time::Duration::from_millis(5)).await;
                     }
                 };
                 both_finished.or(receive).await;

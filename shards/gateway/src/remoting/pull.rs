@@ -100,11 +100,7 @@ fn park(session: Session, request: &Request) -> Result<(), Refusal> {
 /// Says whether a message came in time.
 async fn await_message(session: Session<'_>, pull: &Pull, deadline: Instant) -> bool {
     let given_up = async {
-        session
-            .connection
-            .finishing()
-            .or(glommio::timer::sleep(deadline.saturating_duration_since(Instant::now())))
-            .await;
+        session.connection.finishing().or(rmq_clock::sleep_until(deadline)).await;
         false
     };
     let arrived = async {

@@ -43,6 +43,7 @@ impl<'a, 'b> Reader<'a, 'b> {
     /// Ends with the client's fault, or with `None` when the client has no more to say.
     async fn run(mut self) -> Result<std::convert::Infallible, Option<FrameError>> {
         let connection = self.session.connection;
+        let mut bytes_since_yield = 0;
         loop {
             let length = frame::length(&self.stash[self.start..], FRAME_BYTES_MAX)?;
             connection.replies.room_for(0).await;
@@ -57,11 +58,12 @@ impl<'a, 'b> Reader<'a, 'b> {
                 send::create_topic_and_send(self.session, &frame, self.in_flight).await;
             }
             pass.fault.map_or(Ok(()), Err)?;
-            // Lets this connection's replies, and the core's other work, go between two large reads.
-            if pass.consumed >= READ_BUFFER_BYTES / 2 {
-                futures_lite::future::yield_now().await;
+            // A client that never lets its socket run dry must not keep the core to itself.
+            bytes_since_yield += pass.consumed;
+            if bytes_since_yield >= READ_BUFFER_BYTES / 2 {
+                bytes_since_yield = 0;
+                rmq_clock::yield_now().await;
             }
-            glommio::yield_if_needed().await;
         }
     }
 

@@ -16,7 +16,7 @@ use crate::error::IoContext;
 use crate::file::{Folder, Kind};
 use crate::queue::sealed::{Sealed, SegmentInfo};
 use crate::queue::{Contents, Queues};
-use crate::wait::Bell;
+use crate::wait::{Bell, Slices};
 use crate::{Disk, Machine, Position, StoreError};
 
 /// The older one stands in if the newer is damaged.
@@ -87,6 +87,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             self.sealed.write_index(segment, contents, &self.queues).await?;
             // Readers turn to the index before the entries leave memory.
             self.sealed.indexed_end.set(segment.end);
+            let mut slices = Slices::default();
             for key in &contents.queues {
                 self.queues
                     .borrow_mut()
@@ -94,7 +95,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                     .get_mut(key)
                     .expect("a queue with entries")
                     .drop_before(segment.end);
-                self.folder.disk.yield_now().await;
+                slices.spend(Slices::QUEUE_STEPS, &self.folder.disk).await;
             }
         }
         if let Some((position, sections)) = snapshot {

@@ -52,7 +52,7 @@ pub trait Disk: 'static {
     async fn map(&self, name: &str, range: Range<u64>) -> io::Result<Bytes>;
 
     async fn sleep(&self, duration: Duration);
-    /// Lets the core's other work run, if it has waited long enough.
+    /// Lets the core's other work run.
     async fn yield_now(&self);
     /// Runs long work where it does not hold up the core.
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T;

@@ -104,11 +104,11 @@ impl Disk for UringDisk {
     }
 
     async fn sleep(&self, duration: Duration) {
-        glommio::timer::sleep(duration).await;
+        rmq_clock::sleep(duration).await;
     }
 
     async fn yield_now(&self) {
-        glommio::yield_if_needed().await;
+        rmq_clock::yield_now().await;
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -140,10 +140,12 @@ impl Queues {
         Ok(())
     }
 
-    /// Copies one queue's entries in `segment` into the index that is being built.
-    pub fn add_run(&self, key: QueueKey, segment: &Range<Position>, index: &mut IndexBuilder) {
+    /// Copies one queue's entries in `segment` into the index that is being built, and counts them.
+    pub fn add_run(&self, key: QueueKey, segment: &Range<Position>, index: &mut IndexBuilder) -> usize {
         let recent = &self.by_key[&key].recent;
         let place = |position| recent.partition_point(|entry| entry.position < position);
-        index.add_run(key, &recent[place(segment.start)..place(segment.end)]);
+        let run = &recent[place(segment.start)..place(segment.end)];
+        index.add_run(key, run);
+        run.len()
     }
 }

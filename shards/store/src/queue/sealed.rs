@@ -17,6 +17,7 @@ use crate::disk::Access;
 use crate::file::{Folder, Kind};
 use crate::log::format::Record;
 use crate::log::scan::Scanner;
+use crate::wait::Slices;
 use crate::{Disk, Position, QueueKey, StoreError};
 
 /// Weighing a small section at this keeps the count of mappings far below the kernel's limit.
@@ -65,9 +66,10 @@ impl<D: Disk> Sealed<D> {
             keys
         });
         let mut index = IndexBuilder::new(contents.queues.len(), contents.entry_count);
+        let mut slices = Slices::default();
         for key in keys.await {
-            queues.borrow().add_run(key, segment, &mut index);
-            self.folder.disk.yield_now().await;
+            let count = queues.borrow().add_run(key, segment, &mut index);
+            slices.spend(Slices::QUEUE_STEPS + count, &self.folder.disk).await;
         }
         let sections = index.finish();
         self.folder.write_sections(Kind::Index, segment.start, &sections).await?;

@@ -36,21 +36,28 @@ impl<'a> Parser<'a> {
                 "remark" => frame.remark = parser.value()?,
                 "extFields" if parser.peek()? == b'{' => {
                     frame.fields.reserve(USUAL_FIELD_COUNT);
-                    parser.object(|parser, name| match parser.value()? {
-                        Some(value) => frame.push_field(name, value),
-                        None => Some(()),
-                    })?;
+                    parser.fields(&mut frame)?;
                 }
                 _ => drop(parser.value()?),
             }
             Some(())
         })?;
         frame.code = code?;
-        self.peek().is_none().then_some(frame)
+        self.text.get(self.at..)?.trim_ascii().is_empty().then_some(frame)
+    }
+
+    fn fields(&mut self, frame: &mut Frame<'a>) -> Option<()> {
+        self.object(
+            #[inline(always)]
+            |parser, name| match parser.value()? {
+                Some(value) => frame.push_field(name, value),
+                None => Some(()),
+            },
+        )
     }
 
     /// Calls `member` with each key, positioned at its value.
-    #[inline]
+    #[inline(always)]
     fn object(&mut self, mut member: impl FnMut(&mut Self, Cow<'a, str>) -> Option<()>) -> Option<()> {
         self.expect(b'{')?;
         if self.peek()? != b'}' {
@@ -67,17 +74,18 @@ impl<'a> Parser<'a> {
     }
 
     /// The next byte that is not white space.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.as_bytes().get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
                 b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
-                byte => return Some(byte),
+                _ => return None,
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn expect(&mut self, byte: u8) -> Option<()> {
         (self.peek()? == byte).then(|| self.at += 1)
     }
@@ -87,24 +95,22 @@ impl<'a> Parser<'a> {
     }
 
     /// A value as text, since some clients leave numbers and booleans unquoted. Null and nested values give `None`.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self) -> Option<Option<Cow<'a, str>>> {
         match self.peek()? {
             b'"' => self.string().map(Some),
             b'{' | b'[' => self.skip_nested().map(|()| None),
-            _ => {
-                let rest = self.text.get(self.at..)?;
-                let end = rest
-                    .bytes()
-                    .position(|b| !b.is_ascii_alphanumeric() && !matches!(b, b'+' | b'-' | b'.'))?;
-                self.at += end;
-                match &rest[..end] {
-                    "" => None,
-                    "null" => Some(None),
-                    word => Some(Some(Cow::Borrowed(word))),
-                }
-            }
+            _ => self.word().map(|word| (word != "null").then_some(Cow::Borrowed(word))),
         }
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        let rest = self.text.get(self.at..)?;
+        let end = rest
+            .bytes()
+            .position(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'+' | b'-' | b'.'))?;
+        self.at += end;
+        (end > 0).then(|| &rest[..end])
     }
 
     /// Counts depth instead of recursing, so that nesting cannot overflow the stack.
@@ -162,6 +168,13 @@ impl<'a> Parser<'a> {
 
     #[inline]
     fn escape(&mut self) -> Option<char> {
+        // The two separators of message properties are nearly all the escapes that there are.
+        if let Some([b'u', b'0', b'0', b'0', digit @ (b'1' | b'2')]) =
+            self.text.as_bytes().get(self.at..)?.first_chunk()
+        {
+            self.at += 5;
+            return Some(char::from(digit - b'0'));
+        }
         let letter = *self.text.as_bytes().get(self.at)?;
         self.at += 1;
         Some(match letter {

@@ -160,6 +160,7 @@ impl<'a> Frame<'a> {
         self.field(name).map(is_true)
     }
 
+    #[inline(always)]
     fn push_field(&mut self, name: Cow<'a, str>, value: Cow<'a, str>) -> Option<()> {
         (self.fields.len() < FIELD_COUNT_MAX).then(|| self.fields.push((name, value)))
     }
