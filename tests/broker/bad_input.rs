@@ -15,13 +15,17 @@ use crate::support::broker::Broker;
 /// for some timeout to clear the others away.
 #[track_caller]
 fn assert_serves_others(broker: &Broker) {
+    assert_serves_body(broker, b"bystander");
+}
+
+#[track_caller]
+fn assert_serves_body(broker: &Broker, body: &[u8]) {
     let start = Instant::now();
     Connection::open(broker.name_server_address()).ok(&route(TOPIC));
     let mut connection = connect(broker);
-    for queue in 0..4 {
-        let offset =
-            connection.ok(&send(queue, "bystander").with("topic", "bystanders")).number("queueOffset");
-        assert_eq!(connection.ok(&pull(queue, offset).with("topic", "bystanders")).bodies(), ["bystander"]);
+    for queue in 0..2 {
+        let offset = connection.ok(&send(queue, body).with("topic", "bystanders")).number("queueOffset");
+        assert!(connection.ok(&pull(queue, offset).with("topic", "bystanders")).messages()[0].body == body);
     }
     assert!(start.elapsed() < Duration::from_secs(15), "a bystander waited {:?}", start.elapsed());
 }

@@ -29,6 +29,7 @@ macro_rules! scenarios {
                 light_queues_are_refused,
                 a_push_consumer_gets_old_and_new_messages,
                 a_message_wakes_a_long_poll,
+                a_failed_message_comes_again,
                 tags_select_messages,
                 broadcasting_reaches_every_consumer,
                 global_order_survives_a_handover,

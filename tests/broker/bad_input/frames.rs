@@ -5,6 +5,7 @@ use std::net::{Shutdown, SocketAddr};
 
 use fastrand::Rng;
 use rmq_wire::code::request::*;
+use rmq_wire::code::response::INVALID_PARAMETER;
 use rmq_wire::frame::Encoding;
 
 use super::assert_serves_others;
@@ -14,6 +15,7 @@ use crate::support::broker::Broker;
 
 crate::on_one_and_two_shards!(
     a_frame_that_cannot_be_valid_closes_the_connection_at_once,
+    a_topic_that_is_not_utf8_is_refused_like_any_bad_name,
     a_truncated_send_stores_nothing,
     damaged_requests_never_bring_the_broker_down,
 );
@@ -38,7 +40,6 @@ fn a_frame_that_cannot_be_valid_closes_the_connection_at_once(shards: usize) {
         ("an empty header", frame(0, b"")),
         ("a header that is not JSON", frame(0, b"hello")),
         ("a cut JSON header", frame(0, br#"{"code":10,"extFields":{"a":"#)),
-        ("a header that is not UTF-8", frame(0, b"{\"code\":10,\"extFields\":{\"topic\":\"\xFF\"}}")),
         ("endless nesting", frame(0, nested.as_bytes())),
         ("a cut binary header", frame(1, &[0, 10, 0])),
         ("a binary remark of 2 GiB", frame(1, &[&[0; 13][..], &[0x7F, 0xFF, 0xFF, 0xFF]].concat())),
@@ -53,6 +54,15 @@ fn a_frame_that_cannot_be_valid_closes_the_connection_at_once(shards: usize) {
         }
     }
     assert_serves_others(&broker);
+}
+
+/// Java decodes such bytes to U+FFFD and goes on, so the frame itself is sound.
+fn a_topic_that_is_not_utf8_is_refused_like_any_bad_name(shards: usize) {
+    let (_broker, mut connection) = start_with_topic(Broker::new(shards));
+    let header = b"{\"code\":10,\"opaque\":77,\"extFields\":{\"queueId\":\"0\",\"topic\":\"a\xFF\"}}";
+    connection.stream.write_all(&frame(0, header)).unwrap();
+    let refusal = connection.reply_to(77).expect(INVALID_PARAMETER);
+    assert!(refusal.remark().contains("topic name"), "{}", refusal.remark());
 }
 
 /// Sends the bytes, hangs up, and waits for the server to do the same.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rmq_wire::frame::Encoding;
 
-use super::assert_serves_others;
+use super::{assert_serves_body, assert_serves_others};
 use crate::remoting::requests::*;
 use crate::remoting::{Connection, Request, connect, start_with_topic};
 use crate::support::broker::Broker;
@@ -55,9 +55,7 @@ fn offer(connections: &mut [Connection], bytes: &[u8], repeats: usize) -> Vec<us
 fn assert_unharmed(broker: &Broker, hoarders: Vec<Connection>) {
     assert_serves_others(broker);
     drop(hoarders);
-    let mut connection = connect(broker);
-    let offset = connection.ok(&send(2, vec![7; 4 * MIB])).number("queueOffset");
-    assert_eq!(connection.ok(&pull(2, offset)).messages()[0].body.len(), 4 * MIB);
+    assert_serves_body(broker, &vec![7; 4 * MIB]);
     let peak = broker.peak_rss_bytes();
     assert!(peak < RSS_MAX, "the broker grew to {} MiB on a budget of {} MiB", peak / MIB, BUDGET / MIB);
 }

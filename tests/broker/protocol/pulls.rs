@@ -62,7 +62,8 @@ fn a_pull_is_limited_in_count_and_bytes_but_never_empty(shards: usize) {
     connection.ok(&send_batch(0, &["small"; 50]));
     connection.ok(&send_batch(1, &vec![[0; 100_000]; 3]));
     connection.ok(&send_batch(2, &vec![vec![0; 1 << 20]; 2]));
-    for (queue, asked, given) in [(0, 5, 5), (0, i32::MAX, 32), (1, 32, 2), (2, 32, 1)] {
+    // The Go client's pull consumer asks for 0 unless told otherwise.
+    for (queue, asked, given) in [(0, 0, 1), (0, 5, 5), (0, i32::MAX, 32), (1, 32, 2), (2, 32, 1)] {
         let reply = connection.ok(&pull(queue, 0).with("maxMsgNums", asked));
         assert_eq!((reply.messages().len() as u64, reply.number("nextBeginOffset")), (given, given));
     }

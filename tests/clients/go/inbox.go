@@ -16,13 +16,25 @@ type inbox struct {
 	consumer rocketmq.PushConsumer
 	mutex    sync.Mutex
 	received []*primitive.MessageExt
+	failing  bool
 }
 
 func (i *inbox) add(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 	i.mutex.Lock()
 	defer i.mutex.Unlock()
 	i.received = append(i.received, messages...)
+	if i.failing {
+		i.failing = false
+		return consumer.ConsumeRetryLater, nil
+	}
 	return consumer.ConsumeSuccess, nil
+}
+
+// failNext makes the listener report a failure once.
+func (i *inbox) failNext() {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	i.failing = true
 }
 
 func (i *inbox) messages() []*primitive.MessageExt {

@@ -23,6 +23,7 @@ var scenarios = map[string]func(*stage){
 	"light_queues_are_refused":                     lightQueuesAreRefused,
 	"a_push_consumer_gets_old_and_new_messages":    aPushConsumerGetsOldAndNewMessages,
 	"a_message_wakes_a_long_poll":                  aMessageWakesALongPoll,
+	"a_failed_message_comes_again":                 aFailedMessageComesAgain,
 	"tags_select_messages":                         tagsSelectMessages,
 	"broadcasting_reaches_every_consumer":          broadcastingReachesEveryConsumer,
 	"global_order_survives_a_handover":             globalOrderSurvivesAHandover,

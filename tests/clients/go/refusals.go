@@ -32,9 +32,9 @@ func transactionsAreRefused(s *stage) {
 func delaysAndTimersAreRefused(s *stage) {
 	queues := s.createTopic(1)
 	checkRefused(s, queues[0], "delay", "DELAY", "2")
-	checkRefused(s, queues[0], "delay", "TIMER_DELAY_SEC", "5")
-	checkRefused(s, queues[0], "delay", "TIMER_DELAY_MS", "5000")
-	checkRefused(s, queues[0], "delay", "TIMER_DELIVER_MS", fmt.Sprint(time.Now().Add(time.Minute).UnixMilli()))
+	checkRefused(s, queues[0], "time", "TIMER_DELAY_SEC", "5")
+	checkRefused(s, queues[0], "time", "TIMER_DELAY_MS", "5000")
+	checkRefused(s, queues[0], "time", "TIMER_DELIVER_MS", fmt.Sprint(time.Now().Add(time.Minute).UnixMilli()))
 	checkNothingStored(s, queues)
 }
 

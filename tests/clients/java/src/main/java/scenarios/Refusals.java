@@ -44,9 +44,9 @@ final class Refusals {
     static void delaysAndTimersAreRefused(Stage stage) throws Exception {
         List<MessageQueue> queues = stage.createTopic(1);
         checkRefused(stage, "delay", "DELAY", "2");
-        checkRefused(stage, "delay", "TIMER_DELAY_SEC", "5");
-        checkRefused(stage, "delay", "TIMER_DELAY_MS", "5000");
-        checkRefused(stage, "delay", "TIMER_DELIVER_MS", Long.toString(System.currentTimeMillis() + 60_000));
+        checkRefused(stage, "time", "TIMER_DELAY_SEC", "5");
+        checkRefused(stage, "time", "TIMER_DELAY_MS", "5000");
+        checkRefused(stage, "time", "TIMER_DELIVER_MS", Long.toString(System.currentTimeMillis() + 60_000));
         checkNothingStored(stage, queues);
     }
 
