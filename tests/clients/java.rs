@@ -69,7 +69,8 @@ impl Java {
         let mut child = java(self.version, None, &home)
             .args(self.options)
             // No periodic rebalance, which would hide a notice that the broker failed to send.
-            .args(["-Drocketmq.client.rebalance.waitInterval=3600000", "scenarios.Main"])
+            .arg("-Drocketmq.client.rebalance.waitInterval=3600000")
+            .args(["-Drocketmq.client.rebalance.minInterval=100", "scenarios.Main"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(home.join("stderr.log")).unwrap())

@@ -51,7 +51,6 @@ fn offer(connections: &mut [Connection], bytes: &[u8], repeats: usize) -> Vec<us
 }
 
 /// Checks the broker while the hoarders are there, and that it has their memory back once they are not.
-#[track_caller]
 fn assert_unharmed(broker: &Broker, hoarders: Vec<Connection>) {
     assert_serves_others(broker);
     drop(hoarders);
@@ -102,10 +101,8 @@ fn pull_without_reading(shards: usize, connection_count: usize) {
 
 fn a_flood_of_long_polls_costs_little(shards: usize) {
     let (broker, _) = start(shards);
-    let tags: Vec<_> = (0..500).map(|tag| format!("tag-{tag}")).collect();
-    let polls: Vec<u8> = (0..2)
-        .flat_map(|queue| json(&long_poll(queue, 0, 600_000).with("subscription", tags.join("||"))))
-        .collect();
+    let padded = |queue| json(&long_poll(queue, 0, 600_000).body([0; 16 << 10]));
+    let polls: Vec<u8> = (0..2).flat_map(padded).collect();
     let mut hoarders: Vec<_> = (0..4).map(|_| connect(&broker)).collect();
     offer(&mut hoarders, &polls, OFFERED / 4 / polls.len());
     assert_unharmed(&broker, hoarders);

@@ -79,6 +79,8 @@ final class Stage implements AutoCloseable {
         client.setNamesrvAddr(nameServer);
         client.setInstanceName(unique("instance"));
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);
+        // The client skips the heartbeat after a rebalance if another is under way, and cannot pull until the next.
+        client.setHeartbeatBrokerInterval(2000);
         shutdowns.push(shutdown);
     }
 
