@@ -3,7 +3,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, Frame, FrameWriter};
-use rmq_wire::header::{PullHeader, SendHeader};
+use rmq_wire::header::{PullHeader, SendFrame};
 
 use super::*;
 
@@ -16,11 +16,15 @@ fn pair() -> (Connection, TcpStream) {
 }
 
 fn read_request(server: &mut TcpStream) -> Frame<'static> {
+    Frame::decode(&read_frame(server)).unwrap().into_owned()
+}
+
+fn read_frame(server: &mut TcpStream) -> Vec<u8> {
     let mut bytes = vec![0; 4];
     server.read_exact(&mut bytes).unwrap();
     bytes.resize(4 + u32::from_be_bytes(bytes[..].try_into().unwrap()) as usize, 0);
     server.read_exact(&mut bytes[4..]).unwrap();
-    Frame::decode(&bytes).unwrap().into_owned()
+    bytes
 }
 
 fn reply(code: i32, opaque: i32, body: &[u8]) -> Vec<u8> {
@@ -65,10 +69,11 @@ fn sends_and_pulls_are_what_a_broker_decodes_in_both_encodings() {
         client.one_way(&NewMessage::new("t", 3, b"body").tag("A").request()).unwrap();
         client.submit(&Pull { wait: Duration::from_secs(2), ..Pull::new("g", "t", 1, 7) }.request()).unwrap();
 
-        let frame = read_request(&mut server);
-        let send = SendHeader::decode(&frame).unwrap();
-        assert_eq!((frame.encoding, frame.is_one_way(), &*frame.body), (encoding, true, &b"body"[..]));
-        assert_eq!((send.topic, send.queue_id, send.properties), ("t", 3, "TAGS\u{1}A\u{2}"));
+        let bytes = read_frame(&mut server);
+        let frame = SendFrame::decode(&bytes).unwrap().unwrap();
+        let send = frame.header.unwrap();
+        assert_eq!((frame.encoding, frame.one_way, frame.body), (encoding, true, &b"body"[..]));
+        assert_eq!((&*send.topic, send.queue_id, &*send.properties), ("t", 3, "TAGS\u{1}A\u{2}"));
         let frame = read_request(&mut server);
         let pull = PullHeader::decode(&frame).unwrap();
         assert_eq!((pull.queue_offset, pull.wait_ms, pull.subscription), (7, Some(2000), Some("*")));

@@ -17,7 +17,7 @@ use glommio::net::TcpStream;
 
 use crate::memory::{Account, Signal};
 use crate::outbox::Outbox;
-use crate::site::Site;
+use crate::site::{READ_BUFFER_BYTES, Site};
 
 /// How long a connection that is ending may take to accept its last replies.
 const LINGER: Duration = Duration::from_secs(3);
@@ -62,6 +62,7 @@ pub(crate) struct Connection {
     socket: RefCell<Option<TcpStream>>,
     outbox: RefCell<Outbox>,
     last_active: Cell<Instant>,
+    bytes_since_wait: Cell<usize>,
     finishing: Cell<bool>,
     finish_signal: Signal,
     task: RefCell<Waker>,
@@ -101,6 +102,7 @@ impl Connection {
             outbox: RefCell::new(Outbox::new(replies.charge(0))),
             replies,
             last_active: Cell::new(Instant::now()),
+            bytes_since_wait: Cell::new(0),
             finishing: Cell::new(false),
             finish_signal: Signal::default(),
             task: RefCell::new(Waker::noop().clone()),
@@ -139,15 +141,23 @@ impl Connection {
 
     /// Reads up to `limit` bytes and shows them to `take`. `None` when there will be no more.
     pub async fn receive<T>(&self, limit: usize, mut take: impl FnMut(&[u8]) -> T) -> Option<T> {
+        // A client that never lets its socket run dry must not keep the core to itself.
+        if self.bytes_since_wait.get() >= READ_BUFFER_BYTES {
+            self.bytes_since_wait.set(0);
+            rmq_clock::yield_now().await;
+        }
         poll_fn(|context| {
+            let bytes_since_wait = self.bytes_since_wait.take();
             let mut buffer = self.site.read_buffer.borrow_mut();
             let limit = limit.min(buffer.len());
             let read = match &mut *self.socket.borrow_mut() {
                 Some(socket) => ready!(Pin::new(socket).poll_read(context, &mut buffer[..limit])),
                 None => Ok(0),
             };
+            let count = read.unwrap_or(0);
+            self.bytes_since_wait.set(bytes_since_wait + count);
             self.last_active.set(Instant::now());
-            Poll::Ready(read.ok().filter(|&count| count > 0).map(|count| take(&buffer[..count])))
+            Poll::Ready((count > 0).then(|| take(&buffer[..count])))
         })
         .await
     }
@@ -185,13 +195,17 @@ impl Connection {
         }
     }
 
+    pub fn is_aborted(&self) -> bool {
+        self.socket.borrow().is_none()
+    }
+
     pub fn last_active(&self) -> Instant {
         self.last_active.get()
     }
 
     /// How the client is keeping others waiting, if it is.
     pub fn stalled(&self, now: Instant, limit: Duration) -> Option<&'static str> {
-        if self.socket.borrow().is_none() {
+        if self.is_aborted() {
             None
         } else if self.replies.crowds_pool() && self.sending.longer_than(now, limit) {
             Some("it does not read its replies")

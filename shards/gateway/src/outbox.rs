@@ -48,6 +48,10 @@ impl Outbox {
         let before = last.len();
         write(last);
         self.charge.set(self.charge.bytes() + last.len() - before);
+        if last.is_empty() {
+            self.buffers.pop_back();
+            self.last_is_shared = false;
+        }
     }
 
     pub fn push(&mut self, body: Vec<u8>) {

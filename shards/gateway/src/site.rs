@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures_lite::FutureExt;
 use rmq_broker::Core;
 use rmq_clock::sleep;
+use rmq_wire::header::SendReplier;
 use rustc_hash::FxHashMap;
 
 use crate::connection::Connection;
@@ -25,6 +26,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Site {
     pub core: Rc<Core>,
     pub settings: Settings,
+    pub send_replier: SendReplier,
     /// Every connection reads into this, so an idle one needs no buffer.
     pub read_buffer: RefCell<Box<[u8]>>,
     /// Requests that are arriving or being served. They are apart from replies, so that neither can block the other for ever.
@@ -40,7 +42,9 @@ impl Site {
     pub fn new(core: Rc<Core>, settings: Settings) -> Rc<Self> {
         let share = (core.settings().network_bytes_per_core() / 3).max(POOL_BYTES_MIN);
         let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
+        let broker = core.settings();
         Rc::new(Self {
+            send_replier: SendReplier::new(broker.store_host, &broker.region_id, broker.trace_on),
             core,
             settings,
             read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),

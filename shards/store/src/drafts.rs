@@ -6,23 +6,53 @@ use std::ops::Range;
 use rmq_wire::message::{Message, property};
 
 use crate::log::format::begin_message;
+use crate::queue::keys::key_hash;
 use crate::{Position, QueueKey};
 
-/// What a queue's index keeps of a message's properties.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Labels {
-    pub tag_hash: i32,
+/// The properties by which a message is filtered and found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms<'a> {
+    tag: &'a str,
+    pub unique_key: &'a str,
+    /// Separated by spaces.
+    keys: &'a str,
 }
 
-impl Labels {
-    pub fn of(message: &Message) -> Self {
-        Self { tag_hash: message.property(property::TAGS).map_or(0, rmq_wire::tag::hash) }
+impl<'a> Terms<'a> {
+    pub fn of(properties: &'a str) -> Self {
+        let mut terms = Self::default();
+        property::pairs(properties).for_each(|(name, value)| terms.note(name, value));
+        terms
+    }
+
+    /// For a caller that walks the properties anyway.
+    #[inline(always)]
+    pub fn note(&mut self, name: &str, value: &'a str) {
+        match name {
+            property::TAGS => self.tag = value,
+            property::UNIQ_KEY => self.unique_key = value,
+            property::KEYS => self.keys = value,
+            _ => {}
+        }
+    }
+
+    pub(crate) fn tag_hash(&self) -> i32 {
+        rmq_wire::tag::hash(self.tag)
+    }
+
+    /// The message's own keys and its unique key.
+    #[inline]
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let keys = self.keys.as_bytes().split(|&byte| byte == b' ');
+        keys.chain([self.unique_key.as_bytes()]).filter(|key| !key.is_empty())
     }
 }
 
 pub(crate) struct Draft {
     pub bytes: Range<usize>,
-    pub labels: Labels,
+    pub tag_hash: i32,
+    /// Its part of [`Drafts::key_hashes`].
+    pub keys: Range<u32>,
 }
 
 /// Messages that go to one queue together: all at consecutive offsets, or none.
@@ -38,6 +68,7 @@ pub struct Drafts {
     pub(crate) bytes: Vec<u8>,
     pub(crate) drafts: Vec<Draft>,
     pub(crate) groups: Vec<Group>,
+    pub(crate) key_hashes: Vec<u32>,
     /// One for each draft, once appended.
     pub(crate) positions: Vec<Position>,
 }
@@ -52,7 +83,14 @@ pub struct Receipt<'a> {
 
 impl Drafts {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+        let count = (bytes / 512).min(64) + 1;
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            drafts: Vec::with_capacity(count),
+            groups: Vec::with_capacity(count),
+            key_hashes: Vec::with_capacity(2 * count),
+            positions: Vec::new(),
+        }
     }
 
     /// The memory that the messages take.
@@ -61,6 +99,7 @@ impl Drafts {
     }
 
     /// Starts a group. It must get at least one message, or be [cancelled](Self::cancel_group).
+    #[inline]
     pub fn begin_group(&mut self, queue: QueueKey) {
         self.groups.push(Group {
             queue,
@@ -71,12 +110,16 @@ impl Drafts {
     }
 
     /// Adds a message to the last group, and gives that group's size in the log so far.
-    pub fn push(&mut self, message: &Message) -> usize {
+    #[inline]
+    pub fn push(&mut self, message: &Message, terms: &Terms) -> usize {
         let group = self.groups.last_mut().expect("begin_group comes first");
         let start = self.bytes.len();
         begin_message(&mut self.bytes, group.queue);
         message.encode(&mut self.bytes);
-        self.drafts.push(Draft { bytes: start..self.bytes.len(), labels: Labels::of(message) });
+        let first_key = self.key_hashes.len() as u32;
+        terms.keys().for_each(|key| self.key_hashes.push(key_hash(group.queue.topic, key)));
+        let keys = first_key..self.key_hashes.len() as u32;
+        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash: terms.tag_hash(), keys });
         group.drafts.end += 1;
         group.bytes += self.bytes.len() - start;
         group.bytes

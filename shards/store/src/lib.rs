@@ -15,11 +15,13 @@ mod queue;
 mod read;
 mod recovery;
 mod root;
+#[cfg(test)]
+mod sim;
 mod store;
 mod wait;
 
 pub use disk::Disk;
-pub use drafts::{Drafts, Receipt};
+pub use drafts::{Drafts, Receipt, Terms};
 pub use error::{NoSpace, StoreError};
 pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
 pub use read::{Bounds, Limit, Read, ReadRequest};

@@ -135,6 +135,10 @@ async fn trim<D: Disk, M>(
         let file = folder.open(&Kind::Segment.name(later), Access::Read).await?;
         synced = synced.max(Scanner::new(folder, &file, later).await?.remains().await?.synced);
     }
+    #[cfg(test)]
+    if crate::sim::Bug::TrimDamage.is_planted() {
+        synced = end;
+    }
     if synced > end {
         return Err(folder.damaged(&name, end - segment, "a bad batch"));
     }
@@ -143,6 +147,10 @@ async fn trim<D: Disk, M>(
     for &later in later_segments.iter().rev() {
         folder.remove(&Kind::Segment.name(later)).await?;
         folder.sync().await?;
+    }
+    #[cfg(test)]
+    if crate::sim::Bug::TrustStaleTail.is_planted() {
+        return Ok(last_block);
     }
     if let Some(remains_end) = remains.end {
         tracing::warn!(

@@ -16,6 +16,7 @@ use crate::log::CommitLog;
 use crate::log::appender::Appender;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, state_record};
 use crate::queue::index::Entry;
+use crate::queue::keys;
 use crate::recovery::recover;
 use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Position, StoreError, StoreId};
 
@@ -44,6 +45,10 @@ pub enum Flush {
 
 impl Flush {
     pub(crate) fn access(self) -> Access {
+        #[cfg(test)]
+        if crate::sim::Bug::AnswerBeforeSync.is_planted() {
+            return Access::WriteBuffered;
+        }
         match self {
             Self::Sync => Access::WriteSynced,
             Self::Async { .. } => Access::WriteBuffered,
@@ -60,7 +65,7 @@ pub struct Options {
     pub flush: Flush,
     /// For new segments; a multiple of [`BLOCK_BYTES`].
     pub segment_bytes: u64,
-    /// A segment also rolls at this many messages, which bounds the entries in memory.
+    /// A segment also rolls at this many messages, or four times as many keys, which bounds the entries in memory.
     pub segment_entries_max: usize,
     pub log_cache_bytes: usize,
     pub index_cache_bytes: usize,
@@ -95,7 +100,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let derived = Derived::new(folder, machine, options.index_cache_bytes);
         let log = recover(&derived, &options).await?;
         let first_spare = log.appender.borrow().end().segment.end;
-        let newest_ms = derived.queues.borrow().contents.newest_ms;
+        let newest_ms = derived.newest_ms();
         let open_segments = RefCell::new(Cache::new(OPEN_SEGMENTS_MAX));
         Ok(Self { log, derived, open_segments, options, first_spare, clock_ms: Cell::new(newest_ms) })
     }
@@ -103,7 +108,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Does the store's I/O. It ends only when the disk fails, and nothing commits after that.
     pub async fn run(&self) -> StoreError {
         let housekeeping = self.log.prepare_segments(self.first_spare).or(self.log.sync_periodically());
-        let housekeeping = housekeeping.or(self.log.mark_periodically()).or(self.save_checkpoints());
+        let housekeeping = housekeeping
+            .or(self.log.mark_periodically())
+            .or(self.log.prepare_memory())
+            .or(self.log.zero_ahead())
+            .or(self.save_checkpoints());
         // The set polls only the future that was woken, so that an append does not poll the housekeeping.
         let tasks = [self.log.write_batches().boxed_local(), housekeeping.boxed_local()];
         let mut tasks: futures_util::stream::FuturesUnordered<_> = tasks.into_iter().collect();
@@ -172,14 +181,17 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let segment = appender.end().segment.start;
             for (index, draft) in drafts.drafts[group.drafts.clone()].iter().enumerate() {
                 let record = &mut drafts.bytes[draft.bytes.clone()];
+                let position = appender.end().position;
                 queues.push(group.queue, segment, |queue_offset| {
-                    let stamp = Stamp { queue_offset, position: appender.end().position, stored_at_ms };
+                    let stamp = Stamp { queue_offset, position, stored_at_ms };
                     stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
                     appender.push(record);
                     group.first_offset = queue_offset - index as u64;
                     drafts.positions.push(stamp.position);
-                    Entry::new(stamp, record.len(), draft.labels)
+                    Entry::new(stamp, record.len(), draft.tag_hash)
                 });
+                let hashes = &drafts.key_hashes[draft.keys.start as usize..draft.keys.end as usize];
+                queues.contents.keys.extend(hashes.iter().map(|&hash| keys::item(hash, position - segment)));
             }
         }
         self.log.wake_writer();
@@ -202,8 +214,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     fn must_roll(&self, bytes: usize) -> bool {
+        let contents = &self.derived.queues.borrow().contents;
         self.log.appender.borrow().room() < bytes as u64
-            || self.derived.queues.borrow().contents.entry_count >= self.options.segment_entries_max
+            || contents.entry_count.max(contents.keys.len() / 4) >= self.options.segment_entries_max
     }
 
     #[inline]

@@ -7,4 +7,5 @@ pub mod frame;
 pub mod header;
 pub mod message;
 pub mod name;
+mod search;
 pub mod tag;

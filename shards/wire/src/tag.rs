@@ -1,8 +1,10 @@
 //! The hash by which a broker filters tags. Clients compare the text again.
 
 /// Java's `String.hashCode`. A message without a tag has hash 0.
+#[inline]
 pub fn hash(tag: &str) -> i32 {
-    tag.encode_utf16().fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    if tag.is_ascii() { tag.bytes().map(u16::from).fold(0, step) } else { tag.encode_utf16().fold(0, step) }
 }
 
 #[test]

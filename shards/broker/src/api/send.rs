@@ -2,12 +2,12 @@
 //! for one shard then crosses in one piece, and comes back with its receipts.
 
 use std::cell::RefCell;
-use std::fmt::Write;
+
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use rmq_engine::catalog::{Catalog, Topic};
-use rmq_store::{Drafts, QueueKey, Receipt};
+use rmq_store::{Drafts, QueueKey, Receipt, Terms};
 use rmq_wire::body::{PERM_WRITE, TopicFilterType};
 use rmq_wire::frame::is_true;
 use rmq_wire::message::{Message, PROPERTIES_BYTES_MAX, property, sys_flag};
@@ -26,6 +26,8 @@ pub struct SendRequest<'a> {
     pub born_at_ms: i64,
     pub born_host: SocketAddr,
     pub reconsume_times: i32,
+    /// Whether a message without a unique key is given one. Go clients know the messages of a batch by their offset ids.
+    pub add_unique_key: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +78,7 @@ impl<T> Outgoing<T> {
             self.shards.push(Sends {
                 shard,
                 drafts: Drafts::with_capacity(self.bytes_expected / shard_count),
-                tokens: Vec::new(),
+                tokens: Vec::with_capacity(16),
             });
             self.shards.len() - 1
         });
@@ -92,6 +94,11 @@ pub struct Stored<T> {
 }
 
 impl<T> Stored<T> {
+    pub fn send_count(&self) -> usize {
+        self.tokens.len()
+    }
+
+    #[inline]
     pub fn for_each(&self, mut visit: impl FnMut(&T, Result<(Receipt, Durability), &BrokerError>)) {
         match &self.outcome {
             Ok(durability) => {
@@ -186,13 +193,14 @@ impl Core {
         payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
     ) -> Result<(), BrokerError> {
         let multi_tag = topic.config.topic_filter_type == TopicFilterType::MultiTag;
-        let mut properties = self.composer.properties.borrow_mut();
+        let mut scratch = self.composer.properties.borrow_mut();
         let mut send_bytes = 0;
         for payload in payloads {
             let payload = payload?;
             self.check_body_size(payload.body.len())?;
-            self.composer.compose(payload.properties, &mut properties)?;
-            send_bytes = drafts.push(&Message {
+            let (properties, terms) =
+                self.composer.compose(payload.properties, send.add_unique_key, &mut scratch)?;
+            let message = Message {
                 queue_id: queue.queue as i32,
                 flag: payload.flag,
                 queue_offset: 0,
@@ -206,8 +214,9 @@ impl Core {
                 prepared_position: 0,
                 body: payload.body,
                 topic: send.topic,
-                properties: &properties,
-            });
+                properties,
+            };
+            send_bytes = drafts.push(&message, &terms);
             if send_bytes > self.composer.send_bytes_max {
                 let limit = self.composer.send_bytes_max;
                 return Err(BrokerError::IllegalMessage(format!(
@@ -255,22 +264,35 @@ impl Composer {
         Self { suffix, send_bytes_max: settings.send_bytes_max(), properties: RefCell::default() }
     }
 
-    fn compose(&self, sent: &str, stored: &mut String) -> Result<(), BrokerError> {
-        stored.clear();
-        let mut has_id = false;
+    #[inline]
+    fn compose<'a>(
+        &self,
+        sent: &'a str,
+        add_unique_key: bool,
+        stored: &'a mut String,
+    ) -> Result<(&'a str, Terms<'a>), BrokerError> {
+        let is_ours = |name| {
+            matches!(name, property::MSG_REGION | property::TRACE_ON | property::CLUSTER | property::POP_CK)
+        };
+        let mut terms = Terms::default();
+        let mut as_sent = true;
         for (name, value) in property::pairs(sent) {
             check_property(name, value)?;
-            has_id |= name == property::UNIQ_KEY;
-            if !matches!(
-                name,
-                property::MSG_REGION | property::TRACE_ON | property::CLUSTER | property::POP_CK
-            ) {
-                property::push(stored, name, value);
-            }
+            terms.note(name, value);
+            as_sent &= !is_ours(name);
         }
-        if !has_id {
-            write!(stored, "{}\u{1}{:032X}\u{2}", property::UNIQ_KEY, fastrand::u128(..))
-                .expect("a string takes any text");
+        stored.clear();
+        if as_sent {
+            stored.push_str(sent.trim_end_matches('\u{2}'));
+            stored.extend((!stored.is_empty()).then_some('\u{2}'));
+        } else {
+            property::pairs(sent)
+                .filter(|&(name, _)| !is_ours(name))
+                .for_each(|(name, value)| property::push(stored, name, value));
+        }
+        let add_unique_key = add_unique_key && terms.unique_key.is_empty();
+        if add_unique_key {
+            property::push(stored, property::UNIQ_KEY, &format!("{:032X}", fastrand::u128(..)));
         }
         stored.push_str(&self.suffix);
         if stored.len() > PROPERTIES_BYTES_MAX {
@@ -279,12 +301,12 @@ impl Composer {
                 stored.len()
             )));
         }
-        Ok(())
+        Ok((stored, if add_unique_key { Terms::of(stored) } else { terms }))
     }
 }
 
 /// Storing such a message as an ordinary one would deliver it early, or to the wrong readers.
-#[inline]
+#[inline(always)]
 fn check_property(name: &str, value: &str) -> Result<(), BrokerError> {
     Err(BrokerError::Unsupported(match name {
         property::TRAN_MSG if is_true(value) => "transactional messages",

@@ -61,14 +61,18 @@ impl Change {
     }
 }
 
+/// Every send looks its topic up, so the hash is a quick one.
+type ByName<T> =
+    imbl::GenericHashMap<Arc<str>, Arc<T>, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     version: u64,
     next_id: u32,
     /// How many queues each shard has been given.
     shard_loads: Vec<u32>,
-    topics: imbl::HashMap<Arc<str>, Arc<Topic>>,
-    groups: imbl::HashMap<Arc<str>, Arc<Group>>,
+    topics: ByName<Topic>,
+    groups: ByName<Group>,
 }
 
 impl Catalog {

@@ -24,6 +24,9 @@ use crate::memory::Charge;
 /// What a request costs beside its bytes: its decoded fields, and the future that serves it.
 const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
 
+/// What rocketmq-client-go v2 calls itself.
+const GO_CLIENT_VERSION: i32 = 317;
+
 /// A connection that speaks Remoting.
 #[derive(Clone, Copy)]
 struct Session<'a> {
@@ -88,6 +91,14 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
 
 impl<'a> Session<'a> {
     fn start(self, frame: Frame, frame_bytes: usize, in_flight: &InFlight<'a>) {
+        // We ask clients nothing that they answer.
+        if frame.is_response() {
+            return;
+        }
+        // The Go client takes any answer to a send-back for success, and drops the message. Silence makes it retry by itself.
+        if frame.code == request::CONSUMER_SEND_MSG_BACK && frame.version == GO_CLIENT_VERSION {
+            return;
+        }
         let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
         let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
         let request = Request { frame: frame.into_owned(), charge, bytes };

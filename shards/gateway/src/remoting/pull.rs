@@ -18,9 +18,6 @@ const GRANT_BYTES_MAX: usize = 8 << 20;
 
 pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     let header = PullHeader::decode(request)?;
-    if header.count_max <= 0 {
-        return Err(Refusal::new(response::INVALID_PARAMETER, "maxMsgNums must be at least 1"));
-    }
     let mut pull = resolve(session, &header, header.queue_offset).await?;
     if let Some(offset) = header.commit_offset.and_then(|offset| u64::try_from(offset).ok()) {
         session.core.note_progress(pull.consumer, offset);
@@ -66,16 +63,20 @@ async fn resolve(session: Session<'_>, header: &PullHeader<'_>, offset: i64) -> 
         Some(expression) => Filter::parse(header.expression_type, expression)?,
         None => session.core.subscribed_filter(header.group, header.topic, header.subscription_version)?,
     };
-    Ok(Pull { consumer, offset, count_max: header.count_max as usize, filter })
+    // The Go client's pull consumer asks for 0 by default, and RocketMQ gives it one.
+    Ok(Pull { consumer, offset, count_max: header.count_max.max(1) as usize, filter })
 }
 
 /// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.
-async fn read(session: Session<'_>, pull: &Pull) -> Result<Pulled, BrokerError> {
+async fn read(session: Session<'_>, pull: &Pull) -> Result<Pulled, Refusal> {
     let (replies, settings) = (&session.connection.replies, session.core.settings());
     let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
     let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
     loop {
         replies.room_for(grant).await;
+        if session.connection.is_aborted() {
+            return Err(Refusal::new(response::SYSTEM_ERROR, "the client has gone"));
+        }
         let _charge = replies.charge(grant);
         match session.core.pull(pull, grant).await? {
             Pulled { status: PullStatus::NeedsGrant(bytes), .. } => grant = bytes,

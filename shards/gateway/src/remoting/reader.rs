@@ -3,6 +3,7 @@
 
 use rmq_broker::Outgoing;
 use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError};
+use rmq_wire::header::SendFrame;
 
 use super::{Session, send};
 use crate::connection::InFlight;
@@ -17,7 +18,7 @@ const SMALL_READ_BYTES: usize = ALLOWANCE_BYTES / 4;
 struct Pass {
     consumed: usize,
     /// A send whose topic must be created first. Later frames wait for it, to keep their order.
-    held_send: Option<Frame<'static>>,
+    held_send: Option<Vec<u8>>,
     fault: Option<FrameError>,
 }
 
@@ -43,7 +44,7 @@ impl<'a, 'b> Reader<'a, 'b> {
     /// Ends with the client's fault, or with `None` when the client has no more to say.
     async fn run(mut self) -> Result<std::convert::Infallible, Option<FrameError>> {
         let connection = self.session.connection;
-        let mut bytes_since_yield = 0;
+
         loop {
             let length = frame::length(&self.stash[self.start..], FRAME_BYTES_MAX)?;
             connection.replies.room_for(0).await;
@@ -54,16 +55,10 @@ impl<'a, 'b> Reader<'a, 'b> {
             };
             let pass = pass.ok_or(None)?;
             if let Some(frame) = pass.held_send {
-                let _charge = connection.requests.charge(frame.body.len());
+                let _charge = connection.requests.charge(frame.len());
                 send::create_topic_and_send(self.session, &frame, self.in_flight).await;
             }
             pass.fault.map_or(Ok(()), Err)?;
-            // A client that never lets its socket run dry must not keep the core to itself.
-            bytes_since_yield += pass.consumed;
-            if bytes_since_yield >= READ_BUFFER_BYTES / 2 {
-                bytes_since_yield = 0;
-                rmq_clock::yield_now().await;
-            }
         }
     }
 
@@ -133,15 +128,16 @@ fn start_frames<'a>(
         {
             return Ok(false);
         }
-        let frame = Frame::decode(&rest[..length])?;
-        pass.consumed += length;
-        if frame.is_response() {
-            // We ask clients nothing that they answer.
-        } else if !send::is_send(&frame) {
-            session.start(frame, length, in_flight);
-        } else if send::stage(session, &catalog, &frame, &mut outgoing) == send::Staged::NeedsTopic {
-            pass.held_send = Some(frame.into_owned());
+        let bytes = &rest[..length];
+        match SendFrame::decode(bytes)? {
+            Some(frame) => {
+                if send::stage(session, &catalog, &frame, &mut outgoing) == send::Staged::NeedsTopic {
+                    pass.held_send = Some(bytes.to_vec());
+                }
+            }
+            None => session.start(Frame::decode(bytes)?, length, in_flight),
         }
+        pass.consumed += length;
         Ok(pass.held_send.is_none())
     };
     loop {

@@ -4,7 +4,7 @@ use rmq_broker::{BrokerError, CatalogError, FilterError};
 use rmq_wire::body::{self, BodyError};
 use rmq_wire::code::response;
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
-use rmq_wire::header::PullReply;
+use rmq_wire::header::{PullReply, SendFrame};
 
 use crate::connection::Connection;
 
@@ -96,9 +96,9 @@ impl From<BrokerError> for Refusal {
 /// What an answer needs to know of its request.
 #[derive(Clone, Copy)]
 pub(super) struct Asker {
-    opaque: i32,
-    encoding: Encoding,
-    one_way: bool,
+    pub opaque: i32,
+    pub encoding: Encoding,
+    pub one_way: bool,
 }
 
 impl Asker {
@@ -106,40 +106,47 @@ impl Asker {
         Self { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() }
     }
 
+    pub fn of_send(frame: &SendFrame) -> Self {
+        Self { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.one_way }
+    }
+
     /// Lets `finish` complete a response, unless the request was one-way.
-    #[inline]
-    pub fn respond(
-        self,
-        connection: &Connection,
-        code: i32,
-        remark: Option<&str>,
-        finish: impl FnOnce(FrameWriter),
-    ) {
+    fn respond(self, connection: &Connection, code: i32, finish: impl FnOnce(FrameWriter)) {
         if !self.one_way {
             connection
                 .outbox()
-                .write(|out| finish(FrameWriter::response(out, self.encoding, code, self.opaque, remark)));
+                .write(|out| finish(FrameWriter::response(out, self.encoding, code, self.opaque, None)));
         }
     }
 
-    pub fn refuse(self, connection: &Connection, Refusal { code, remark }: Refusal) {
+    pub fn refuse(self, connection: &Connection, refusal: Refusal) {
+        connection.outbox().write(|out| self.write_refusal(out, connection, refusal));
+    }
+
+    pub fn write_refusal(
+        self,
+        out: &mut Vec<u8>,
+        connection: &Connection,
+        Refusal { code, remark }: Refusal,
+    ) {
         tracing::debug!("refused a request from {} with code {code}: {remark:?}", connection.peer);
-        self.respond(connection, code, Some(&remark), |frame| frame.finish(&[]));
+        if !self.one_way {
+            FrameWriter::response(out, self.encoding, code, self.opaque, Some(&remark)).finish(&[]);
+        }
     }
 
     pub fn answer(self, connection: &Connection, outcome: Outcome) {
         let (code, header, body) = match outcome {
             Err(refusal) => return self.refuse(connection, refusal),
             Ok(Reply::Number(name, value)) => {
-                return self.respond(connection, response::SUCCESS, None, |frame| {
-                    frame.number(name, value).finish(&[])
-                });
+                return self
+                    .respond(connection, response::SUCCESS, |frame| frame.number(name, value).finish(&[]));
             }
             Ok(Reply::Done) => (response::SUCCESS, None, Vec::new()),
             Ok(Reply::Body(body)) => (response::SUCCESS, None, body),
             Ok(Reply::Pull { code, header, messages }) => (code, Some(header), messages),
         };
-        self.respond(connection, code, None, |frame| match header {
+        self.respond(connection, code, |frame| match header {
             Some(header) => header.write(frame).finish_before(body.len()),
             None => frame.finish_before(body.len()),
         });

@@ -2,15 +2,16 @@
 //! and all the sends of one read are submitted and answered together.
 
 use rmq_broker::{BrokerError, Catalog, Durability, Outgoing, Payload, SendRequest};
-use rmq_wire::code::{request, response};
-use rmq_wire::frame::Frame;
-use rmq_wire::header::{SendHeader, SendReply};
+use rmq_wire::code::response;
+use rmq_wire::header::{SendFrame, SendHeader, SendReply};
 use rmq_wire::message::batch::BatchItem;
 use rmq_wire::name;
 
 use super::Session;
 use super::reply::Asker;
 use crate::connection::InFlight;
+
+const USUAL_REPLY_BYTES: usize = 224;
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Staged {
@@ -19,43 +20,36 @@ pub(super) enum Staged {
     NeedsTopic,
 }
 
-pub(super) fn is_send(frame: &Frame) -> bool {
-    matches!(frame.code, request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE | request::SEND_MESSAGE)
-}
-
+#[inline]
 pub(super) fn stage(
     session: Session,
     catalog: &Catalog,
-    frame: &Frame,
+    frame: &SendFrame,
     outgoing: &mut Outgoing<Asker>,
 ) -> Staged {
-    let refusal = match SendHeader::decode(frame)
-        .map(|header| stage_messages(session, catalog, frame, &header, outgoing))
-    {
-        Ok(Ok(())) => return Staged::Done,
-        Ok(Err(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
-        Ok(Err(error)) => error.into(),
-        Err(error) => error.into(),
-    };
-    Asker::of(frame).refuse(session.connection, refusal);
+    let refusal =
+        match frame.header.as_ref().map(|header| stage_messages(session, catalog, frame, header, outgoing)) {
+            Ok(Ok(())) => return Staged::Done,
+            Ok(Err(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
+            Ok(Err(error)) => error.into(),
+            Err(error) => error.clone().into(),
+        };
+    Asker::of_send(frame).refuse(session.connection, refusal);
     Staged::Done
 }
 
-/// For a send that [`stage`] left.
-pub(super) async fn create_topic_and_send<'a>(
-    session: Session<'a>,
-    frame: &Frame<'_>,
-    in_flight: &InFlight<'a>,
-) {
-    let header = SendHeader::decode(frame).expect("a header that was decoded before");
-    let queue_count = header.default_topic_queue_count.max(0) as u32;
-    let created = session.core.create_topic_for_send(header.topic, header.default_topic, queue_count).await;
+/// For the bytes of a send that [`stage`] left.
+pub(super) async fn create_topic_and_send<'a>(session: Session<'a>, bytes: &[u8], in_flight: &InFlight<'a>) {
+    let frame = SendFrame::decode(bytes).ok().flatten().expect("a send that was decoded before");
+    let header = frame.header.as_ref().expect("a header that was decoded before");
+    let (template, queue_count) = header.template();
+    let created = session.core.create_topic_for_send(&header.topic, &template, queue_count).await;
     let mut outgoing = Outgoing::expecting(0);
     match created
-        .and_then(|()| stage_messages(session, &session.core.catalog(), frame, &header, &mut outgoing))
+        .and_then(|()| stage_messages(session, &session.core.catalog(), &frame, header, &mut outgoing))
     {
         Ok(()) => submit(session, outgoing, in_flight),
-        Err(error) => Asker::of(frame).refuse(session.connection, error.into()),
+        Err(error) => Asker::of_send(&frame).refuse(session.connection, error.into()),
     }
 }
 
@@ -65,49 +59,59 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_fli
         let charge = connection.requests.charge(sends.byte_count());
         let stored = core.submit(sends);
         in_flight.add(async move {
-            let settings = core.settings();
-            stored.await.for_each(|asker, outcome| match outcome {
-                Ok((receipt, durability)) => {
-                    let code = if durability == Durability::Committed {
-                        response::SUCCESS
-                    } else {
-                        response::FLUSH_DISK_TIMEOUT
-                    };
-                    let reply = SendReply {
-                        store_host: settings.store_host,
-                        positions: receipt.positions,
-                        queue_id: receipt.queue.queue,
-                        queue_offset: receipt.first_offset,
-                        region: &settings.region_id,
-                        trace_on: settings.trace_on,
-                    };
-                    asker.respond(connection, code, None, |frame| reply.write(frame));
-                }
-                Err(error) => asker.refuse(connection, error.clone().into()),
+            let stored = stored.await;
+            connection.outbox().write(|out| {
+                out.reserve(stored.send_count() * USUAL_REPLY_BYTES);
+                stored.for_each(|asker, outcome| match outcome {
+                    Ok((receipt, durability)) => {
+                        let code = if durability == Durability::Committed {
+                            response::SUCCESS
+                        } else {
+                            response::FLUSH_DISK_TIMEOUT
+                        };
+                        let reply = SendReply {
+                            positions: receipt.positions,
+                            queue_id: receipt.queue.queue,
+                            queue_offset: receipt.first_offset,
+                        };
+                        if !asker.one_way {
+                            connection.site.send_replier.write(
+                                out,
+                                asker.encoding,
+                                code,
+                                asker.opaque,
+                                reply,
+                            );
+                        }
+                    }
+                    Err(error) => asker.write_refusal(out, connection, error.clone().into()),
+                });
             });
             drop(charge);
         });
     }
 }
 
+#[inline]
 fn stage_messages(
     session: Session,
     catalog: &Catalog,
-    frame: &Frame,
+    frame: &SendFrame,
     header: &SendHeader,
     outgoing: &mut Outgoing<Asker>,
 ) -> Result<(), BrokerError> {
     let send = SendRequest {
-        topic: header.topic,
+        topic: &header.topic,
         queue_id: header.queue_id,
         sys_flag: header.sys_flag,
         born_at_ms: header.born_at_ms,
         born_host: session.connection.peer,
         reconsume_times: header.reconsume_times,
+        add_unique_key: !header.batch,
     };
-    let whole = Payload { flag: header.flag, body: &frame.body, properties: header.properties };
+    let whole = Payload { flag: header.flag, body: frame.body, properties: &header.properties };
     if !header.batch {
-        return session.core.stage(outgoing, catalog, &send, [Ok(whole)], Asker::of(frame));
+        return session.core.stage(outgoing, catalog, &send, [Ok(whole)], Asker::of_send(frame));
     }
 
     if header.topic.starts_with(name::RETRY_PREFIX) {
@@ -118,7 +122,7 @@ fn stage_messages(
     session.core.check_envelope(&whole)?;
     let mut rest = whole.body;
     let items = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_item(&mut rest)));
-    session.core.stage(outgoing, catalog, &send, items, Asker::of(frame))
+    session.core.stage(outgoing, catalog, &send, items, Asker::of_send(frame))
 }
 
 fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {

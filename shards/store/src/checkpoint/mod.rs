@@ -60,6 +60,13 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         }
     }
 
+    /// The store time of the newest message, which need not be in the open segment; 0 if there is none.
+    pub fn newest_ms(&self) -> i64 {
+        let sealed = self.sealed.segments.borrow();
+        let times = sealed.iter().map(|segment| segment.newest_ms.get());
+        times.chain([self.queues.borrow().contents.newest_ms]).rfind(|&time| time != 0).unwrap_or(0)
+    }
+
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
     pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
         let contents = std::mem::take(&mut self.queues.borrow_mut().contents);

@@ -12,6 +12,9 @@ use rustix::fs::{FlockOperation, flock};
 
 use super::{Access, Disk, DiskFile};
 
+/// Still about a quarter of a CPU that the core keeps busy.
+const HELPER_NICENESS: i32 = 5;
+
 pub struct UringDisk {
     folder: PathBuf,
 }
@@ -112,7 +115,12 @@ impl Disk for UringDisk {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        glommio::executor().spawn_blocking(work).await
+        let politely = || {
+            // The helper shares the core's CPU, and should use the time in which the core waits for I/O.
+            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), HELPER_NICENESS);
+            work()
+        };
+        glommio::executor().spawn_blocking(politely).await
     }
 }
 

@@ -173,6 +173,10 @@ impl<D: Disk> Folder<D> {
     }
 
     pub async fn sync(&self) -> Result<(), StoreError> {
+        #[cfg(test)]
+        if crate::sim::Bug::SkipFolderSync.is_planted() {
+            return Ok(());
+        }
         self.disk.sync_folder().await.context("sync", &self.disk, "")
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod mark;
 pub(crate) mod scan;
 mod tail;
 mod writer;
+mod zeroing;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 
 use appender::Appender;
 use mark::Mark;
+use zeroing::Zeroing;
 
 use crate::file::Folder;
 use crate::wait::{Bell, Watermark};
@@ -32,6 +34,7 @@ pub(crate) struct CommitLog<D: Disk> {
     /// Those with bytes that are not synced yet, then the spare that the next roll moves to.
     writable: RefCell<VecDeque<WritableSegment<D::File>>>,
     mark: Mark<D>,
+    zeroing: Zeroing,
 
     /// The kernel holds every byte before this.
     written: Watermark,
@@ -45,6 +48,7 @@ pub(crate) struct CommitLog<D: Disk> {
     writer_bell: Bell,
     spare_bell: Bell,
     syncer_bell: Bell,
+    memory_bell: Bell,
 }
 
 impl<D: Disk> CommitLog<D> {
@@ -65,6 +69,7 @@ impl<D: Disk> CommitLog<D> {
             appender: RefCell::new(appender),
             writable: RefCell::new([WritableSegment { start, file: Rc::new(file) }].into()),
             mark,
+            zeroing: Zeroing::default(),
             written: Watermark::new(end),
             synced: Watermark::new(end),
             committed: Watermark::new(end),
@@ -73,6 +78,7 @@ impl<D: Disk> CommitLog<D> {
             writer_bell: Bell::default(),
             spare_bell: Bell::default(),
             syncer_bell: Bell::default(),
+            memory_bell: Bell::default(),
         }
     }
 

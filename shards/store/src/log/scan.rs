@@ -58,6 +58,10 @@ impl<'a, D: Disk> Scanner<'a, D> {
         else {
             return Ok(None);
         };
+        #[cfg(test)]
+        if crate::sim::Bug::TrustStaleTail.is_planted() {
+            self.chain = None;
+        }
         if self.chain.is_some_and(|chain| header.chain != chain) {
             return Ok(None);
         }

@@ -25,13 +25,15 @@ pub(crate) struct Tail {
     start: Position,
     /// Bytes from here on are needed by the writer, and stay even beyond the bound.
     pinned: Position,
+    /// Memory for the next chunk, with its pages already there.
+    spare: Option<MmapMut>,
 }
 
 impl Tail {
     pub fn new(start: Position, bytes_max: usize) -> Self {
         let chunk_bytes = (bytes_max / 16).next_power_of_two().clamp(BLOCK_BYTES as usize, CHUNK_BYTES_MAX);
         let chunk_count_max = (bytes_max / chunk_bytes).max(2);
-        Self { chunks: VecDeque::new(), chunk_bytes, chunk_count_max, start, pinned: start }
+        Self { chunks: VecDeque::new(), chunk_bytes, chunk_count_max, start, pinned: start, spare: None }
     }
 
     pub fn holds(&self, position: Position) -> bool {
@@ -40,6 +42,18 @@ impl Tail {
 
     pub fn unpin_before(&mut self, position: Position) {
         self.pinned = position;
+    }
+
+    /// The size of a spare, if the tail will soon grow and has none.
+    pub fn spare_wanted(&self, end: Position) -> Option<usize> {
+        // A log that is hardly used never gets one.
+        let filling = self.chunks.len() > 1 || end as usize & (self.chunk_bytes - 1) >= self.chunk_bytes / 4;
+        (self.spare.is_none() && filling && self.chunks.len() < self.chunk_count_max)
+            .then_some(self.chunk_bytes)
+    }
+
+    pub fn give_spare(&mut self, spare: MmapMut) {
+        self.spare = Some(spare);
     }
 
     /// Puts bytes past all earlier ones, or over bytes that are still pinned.
@@ -92,14 +106,23 @@ impl Tail {
             self.start = oldest.start + self.chunk_bytes as u64;
             recycled = Some(oldest.bytes);
         }
-        let bytes = recycled.unwrap_or_else(|| {
-            let bytes = MmapMut::map_anon(self.chunk_bytes).expect("memory for the log's tail");
-            // Only a hint: a kernel without huge pages refuses it.
-            let _ = bytes.advise(Advice::HugePage);
-            bytes
-        });
+        let bytes = recycled.or_else(|| self.spare.take()).unwrap_or_else(|| map_chunk(self.chunk_bytes));
         self.chunks.push_back(Chunk { start, bytes });
     }
+}
+
+fn map_chunk(bytes: usize) -> MmapMut {
+    let chunk = MmapMut::map_anon(bytes).expect("memory for the log's tail");
+    // Only a hint: a kernel without huge pages refuses it.
+    let _ = chunk.advise(Advice::HugePage);
+    chunk
+}
+
+/// Takes the chunk's page faults, which can last milliseconds in a virtual machine. Call it off the core.
+pub(crate) fn make_spare(bytes: usize) -> MmapMut {
+    let mut chunk = map_chunk(bytes);
+    chunk.chunks_mut(BLOCK_BYTES as usize).for_each(|page| page[0] = 1);
+    chunk
 }
 
 #[test]

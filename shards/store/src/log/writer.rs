@@ -13,7 +13,7 @@ use futures_lite::{FutureExt, StreamExt};
 use futures_util::stream::FuturesOrdered;
 
 use super::appender::Batch;
-use super::{CommitLog, WritableSegment};
+use super::{CommitLog, WritableSegment, tail};
 use crate::disk::{DiskFile, block_end, block_start};
 use crate::error::IoContext;
 use crate::file::Kind;
@@ -34,7 +34,9 @@ impl<D: Disk> CommitLog<D> {
                     && let Some(batch) =
                         held.take().or_else(|| self.appender.borrow_mut().take_batch(!in_flight.is_empty()))
                 {
-                    let Some(file) = self.writable_file(batch.segment) else {
+                    let Some(file) =
+                        self.writable_file(batch.segment).filter(|_| !self.is_zeroing(&batch.range))
+                    else {
                         held = Some(batch);
                         break;
                     };
@@ -51,7 +53,7 @@ impl<D: Disk> CommitLog<D> {
         .await
     }
 
-    fn writable_file(&self, start: Position) -> Option<Rc<D::File>> {
+    pub(super) fn writable_file(&self, start: Position) -> Option<Rc<D::File>> {
         self.writable
             .borrow()
             .iter()
@@ -80,6 +82,10 @@ impl<D: Disk> CommitLog<D> {
 
     fn note_written(&self, end: Position) {
         self.appender.borrow_mut().tail.unpin_before(block_start(end));
+        if self.spare_memory_wanted().is_some() {
+            self.memory_bell.ring();
+        }
+        self.note_batch_for_zeroing(end - self.written.get());
         self.written.advance(end);
         if self.flush == Flush::Sync {
             self.note_synced(end);
@@ -142,6 +148,20 @@ impl<D: Disk> CommitLog<D> {
             self.wake_writer();
             start += self.segment_bytes;
         }
+    }
+
+    /// Keeps memory ready for the tail for as long as it grows.
+    pub async fn prepare_memory(&self) -> Result<Infallible, StoreError> {
+        loop {
+            let bytes = self.memory_bell.until(|| self.spare_memory_wanted()).await;
+            let spare = self.folder.disk.offload(move || tail::make_spare(bytes)).await;
+            self.appender.borrow_mut().tail.give_spare(spare);
+        }
+    }
+
+    fn spare_memory_wanted(&self) -> Option<usize> {
+        let appender = self.appender.borrow();
+        appender.tail.spare_wanted(appender.end().position)
     }
 
     /// Trails the synced position with the mark, and sleeps when nothing moves.

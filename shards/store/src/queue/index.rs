@@ -5,7 +5,6 @@ use rmq_wire::message::Stamp;
 use zerocopy::little_endian::{I32, I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::drafts::Labels;
 use crate::{Position, QueueKey};
 
 /// The sections of an index file.
@@ -13,10 +12,12 @@ use crate::{Position, QueueKey};
 pub(crate) enum Section {
     Runs = 0,
     Entries = 1,
+    /// See [`keys`](super::keys).
+    Keys = 2,
 }
 
 impl Section {
-    pub const ALL: [Self; 2] = [Self::Runs, Self::Entries];
+    pub const ALL: [Self; 3] = [Self::Runs, Self::Entries, Self::Keys];
 }
 
 /// One message of a queue. It names its offset, so a queue may have gaps.
@@ -32,13 +33,13 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub fn new(stamp: Stamp, length: usize, labels: Labels) -> Self {
+    pub fn new(stamp: Stamp, length: usize, tag_hash: i32) -> Self {
         Self {
             offset: stamp.queue_offset.into(),
             position: stamp.position.into(),
             stored_at_ms: stamp.stored_at_ms.into(),
             length: (length as u32).into(),
-            tag_hash: labels.tag_hash.into(),
+            tag_hash: tag_hash.into(),
         }
     }
 
@@ -100,7 +101,7 @@ impl IndexBuilder {
     }
 
     /// In the order of [`Section::ALL`].
-    pub fn finish(self) -> [Bytes; Section::ALL.len()] {
-        [self.runs.into(), self.entries.into()]
+    pub fn finish(self, keys: Bytes) -> [Bytes; Section::ALL.len()] {
+        [self.runs.into(), self.entries.into(), keys]
     }
 }

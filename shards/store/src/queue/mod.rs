@@ -3,6 +3,7 @@
 
 pub(crate) mod directory;
 pub(crate) mod index;
+pub(crate) mod keys;
 pub(crate) mod sealed;
 
 use std::ops::Range;
@@ -13,7 +14,7 @@ use index::{Entry, IndexBuilder};
 use rmq_wire::message::{Message, Stamp};
 use rustc_hash::FxHashMap;
 
-use crate::drafts::Labels;
+use crate::drafts::Terms;
 use crate::{Position, QueueKey};
 
 /// What a search through a queue looks for: the first message that reaches it.
@@ -60,6 +61,10 @@ pub(crate) struct Queue {
 impl Queue {
     /// The recent entries that readers may see.
     pub fn committed(&self, commit: Position) -> &[Entry] {
+        #[cfg(test)]
+        if crate::sim::Bug::ShowUncommitted.is_planted() {
+            return &self.recent;
+        }
         match self.recent.last() {
             Some(last) if last.end() > commit => {
                 &self.recent[..self.recent.partition_point(|entry| entry.end() <= commit)]
@@ -86,6 +91,8 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct Contents {
     pub queues: Vec<QueueKey>,
+    /// The items of its key tree, in log order.
+    pub keys: Vec<u64>,
     pub entry_count: usize,
     pub newest_ms: i64,
 }
@@ -134,9 +141,13 @@ impl Queues {
             position: record.start,
             stored_at_ms: message.stored_at_ms,
         };
+        let terms = Terms::of(message.properties);
         self.push(key, segment, |_| {
-            Entry::new(stamp, (record.end - record.start) as usize, Labels::of(&message))
+            Entry::new(stamp, (record.end - record.start) as usize, terms.tag_hash())
         });
+        self.contents.keys.extend(
+            terms.keys().map(|text| keys::item(keys::key_hash(key.topic, text), record.start - segment)),
+        );
         Ok(())
     }
 

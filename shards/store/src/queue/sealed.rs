@@ -11,7 +11,7 @@ use zerocopy::little_endian::{I64, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::index::{IndexBuilder, Run, Section};
-use super::{Contents, Queues, Target};
+use super::{Contents, Queues, Target, keys};
 use crate::cache::Cache;
 use crate::disk::Access;
 use crate::file::{Folder, Kind};
@@ -60,21 +60,22 @@ impl<D: Disk> Sealed<D> {
         contents: &Contents,
         queues: &RefCell<Queues>,
     ) -> Result<(), StoreError> {
-        let mut keys = contents.queues.clone();
-        let keys = self.folder.disk.offload(move || {
-            keys.sort_unstable();
-            keys
-        });
+        let (mut queue_keys, key_items) = (contents.queues.clone(), contents.keys.clone());
+        let sort = move || {
+            queue_keys.sort_unstable();
+            (queue_keys, keys::build_tree(key_items))
+        };
+        let (queue_keys, key_tree) = self.folder.disk.offload(sort).await;
         let mut index = IndexBuilder::new(contents.queues.len(), contents.entry_count);
         let mut slices = Slices::default();
-        for key in keys.await {
+        for key in queue_keys {
             let count = queues.borrow().add_run(key, segment, &mut index);
             slices.spend(Slices::QUEUE_STEPS + count, &self.folder.disk).await;
         }
-        let sections = index.finish();
+        let sections = index.finish(key_tree);
         self.folder.write_sections(Kind::Index, segment.start, &sections).await?;
         // Consumers just behind the head need it next, and should not go to the disk for it.
-        for (section, bytes) in Section::ALL.into_iter().zip(sections) {
+        for (section, bytes) in [Section::Runs, Section::Entries].into_iter().zip(sections) {
             self.remember(segment.start, section, bytes);
         }
         Ok(())

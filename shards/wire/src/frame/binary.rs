@@ -1,26 +1,22 @@
-//! Reads the binary header.
+//! Scans the binary header.
 
-use super::Frame;
+use super::{Head, Text};
 use crate::cursor::Cursor;
 
-pub(super) fn decode(header: &[u8]) -> Option<Frame<'_>> {
+#[inline]
+pub(super) fn scan<'a>(
+    header: &'a [u8],
+    mut field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+) -> Option<Head<'a>> {
     let mut header = Cursor(header);
     let code = header.i16()?.into();
     let _language = header.u8()?;
-    let mut frame = Frame {
-        code,
-        version: header.i16()?.into(),
-        opaque: header.i32()?,
-        flag: header.i32()?,
-        ..Frame::default()
-    };
-    frame.remark =
-        Some(header.bytes_after_i32()?).filter(|text| !text.is_empty()).map(String::from_utf8_lossy);
+    let (version, opaque, flag) = (header.i16()?.into(), header.i32()?, header.i32()?);
+    let remark = Some(header.bytes_after_i32()?).filter(|text| !text.is_empty()).map(Text::Plain);
 
     let mut fields = Cursor(header.bytes_after_i32()?);
     while !fields.is_empty() {
-        let name = String::from_utf8_lossy(fields.bytes_after_i16()?);
-        frame.push_field(name, String::from_utf8_lossy(fields.bytes_after_i32()?))?;
+        field(fields.bytes_after_i16()?, Text::Plain(fields.bytes_after_i32()?))?;
     }
-    Some(frame)
+    Some(Head { code, version, opaque, flag, remark, ..Head::default() })
 }

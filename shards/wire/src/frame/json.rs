@@ -1,235 +1,182 @@
-//! Reads the JSON header.
+//! Scans the JSON header.
 //!
-//! Every message passes through here, so this is a parser for that one shape, which borrows each
-//! string that has no escapes. A property test holds it to serde_json's results.
+//! Every message passes through here, so this is a scanner for that one shape, which copies nothing.
+//! Each step takes the unread bytes and gives back the rest. A property test holds it to serde_json's results.
 
-use std::borrow::Cow;
+use super::{Head, Text};
+use crate::search;
 
-use super::Frame;
+type Step<'a, T> = Option<(T, &'a [u8])>;
 
-/// A send from the Java client has 13 fields, and 16 with ACL.
-const USUAL_FIELD_COUNT: usize = 16;
-
-pub(super) fn decode(header: &[u8]) -> Option<Frame<'_>> {
-    match str::from_utf8(header) {
-        Ok(text) => Parser { text, at: 0 }.header(),
-        // Java replaces bad bytes instead of refusing them.
-        Err(_) => Parser { text: &String::from_utf8_lossy(header), at: 0 }.header().map(Frame::into_owned),
-    }
-}
-
-struct Parser<'a> {
-    text: &'a str,
-    at: usize,
-}
-
-impl<'a> Parser<'a> {
-    fn header(mut self) -> Option<Frame<'a>> {
-        let mut frame = Frame::default();
-        let mut code = None;
-        self.object(|parser, key| {
-            match &*key {
-                "code" => code = Some(parser.integer()?),
-                "flag" => frame.flag = parser.integer()?,
-                "opaque" => frame.opaque = parser.integer()?,
-                "version" => frame.version = parser.integer()?,
-                "remark" => frame.remark = parser.value()?,
-                "extFields" if parser.peek()? == b'{' => {
-                    frame.fields.reserve(USUAL_FIELD_COUNT);
-                    parser.fields(&mut frame)?;
-                }
-                _ => drop(parser.value()?),
+#[inline(always)]
+pub(super) fn scan<'a>(
+    header: &'a [u8],
+    mut field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+) -> Option<Head<'a>> {
+    let mut head = Head::default();
+    let mut code = None;
+    let rest = object(
+        header,
+        #[inline(always)]
+        |key, rest| {
+            if key == b"extFields" && rest.first() == Some(&b'{') {
+                return object(
+                    rest,
+                    #[inline(always)]
+                    |name, rest| {
+                        let (text, rest) = value(rest)?;
+                        if let Some(text) = text {
+                            field(name, text)?;
+                        }
+                        Some(rest)
+                    },
+                );
             }
-            Some(())
-        })?;
-        frame.code = code?;
-        self.text.get(self.at..)?.trim_ascii().is_empty().then_some(frame)
-    }
-
-    fn fields(&mut self, frame: &mut Frame<'a>) -> Option<()> {
-        self.object(
-            #[inline(always)]
-            |parser, name| match parser.value()? {
-                Some(value) => frame.push_field(name, value),
-                None => Some(()),
-            },
-        )
-    }
-
-    /// Calls `member` with each key, positioned at its value.
-    #[inline(always)]
-    fn object(&mut self, mut member: impl FnMut(&mut Self, Cow<'a, str>) -> Option<()>) -> Option<()> {
-        self.expect(b'{')?;
-        if self.peek()? != b'}' {
-            loop {
-                let key = self.string()?;
-                self.expect(b':')?;
-                member(self, key)?;
-                if self.expect(b',').is_none() {
-                    break;
-                }
-            }
-        }
-        self.expect(b'}')
-    }
-
-    /// The next byte that is not white space.
-    #[inline(always)]
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.as_bytes().get(self.at)? {
-                byte @ b'!'.. => return Some(byte),
-                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
-                _ => return None,
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn expect(&mut self, byte: u8) -> Option<()> {
-        (self.peek()? == byte).then(|| self.at += 1)
-    }
-
-    fn integer(&mut self) -> Option<i32> {
-        self.value()??.parse().ok()
-    }
-
-    /// A value as text, since some clients leave numbers and booleans unquoted. Null and nested values give `None`.
-    #[inline(always)]
-    fn value(&mut self) -> Option<Option<Cow<'a, str>>> {
-        match self.peek()? {
-            b'"' => self.string().map(Some),
-            b'{' | b'[' => self.skip_nested().map(|()| None),
-            _ => self.word().map(|word| (word != "null").then_some(Cow::Borrowed(word))),
-        }
-    }
-
-    fn word(&mut self) -> Option<&'a str> {
-        let rest = self.text.get(self.at..)?;
-        let end = rest
-            .bytes()
-            .position(|byte| !byte.is_ascii_alphanumeric() && !matches!(byte, b'+' | b'-' | b'.'))?;
-        self.at += end;
-        (end > 0).then(|| &rest[..end])
-    }
-
-    /// Counts depth instead of recursing, so that nesting cannot overflow the stack.
-    #[cold]
-    fn skip_nested(&mut self) -> Option<()> {
-        let mut depth = 0_usize;
-        loop {
-            match self.peek()? {
-                b'"' => {
-                    self.string()?;
-                    continue;
-                }
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth -= 1,
+            let (text, rest) = value(rest)?;
+            match key {
+                b"code" => code = Some(text?.integer()?),
+                b"flag" => head.flag = text?.integer()?,
+                b"opaque" => head.opaque = text?.integer()?,
+                b"version" => head.version = text?.integer()?,
+                b"remark" => head.remark = text,
                 _ => {}
             }
-            self.at += 1;
-            if depth == 0 {
-                return Some(());
-            }
-        }
-    }
+            Some(rest)
+        },
+    )?;
+    head.code = code?;
+    rest.trim_ascii().is_empty().then_some(head)
+}
 
-    #[inline(always)]
-    fn string(&mut self) -> Option<Cow<'a, str>> {
-        self.expect(b'"')?;
-        match self.literal_run()? {
-            (run, b'"') => Some(Cow::Borrowed(run)),
-            (run, _) => self.unescape(run).map(Cow::Owned),
-        }
+/// Calls `member` with each key, as it was written, and the bytes from its value on.
+#[inline(always)]
+fn object<'a>(
+    bytes: &'a [u8],
+    mut member: impl FnMut(&'a [u8], &'a [u8]) -> Option<&'a [u8]>,
+) -> Option<&'a [u8]> {
+    let mut rest = expect(bytes, b'{')?;
+    if let Some(rest) = expect(rest, b'}') {
+        return Some(rest);
     }
-
-    /// Consumes the text up to the next quote or backslash, and that byte.
-    #[inline(always)]
-    fn literal_run(&mut self) -> Option<(&'a str, u8)> {
-        let start = self.at;
-        let end = start + find_quote_or_backslash(self.text.as_bytes().get(start..)?)?;
-        self.at = end + 1;
-        Some((self.text.get(start..end)?, self.text.as_bytes()[end]))
-    }
-
-    /// Finishes a string whose first backslash has just been consumed.
-    fn unescape(&mut self, start: &str) -> Option<String> {
-        let mut text = String::with_capacity(start.len() + (self.text.len() - self.at).min(256));
-        text.push_str(start);
-        loop {
-            text.push(self.escape()?);
-            let (run, end) = self.literal_run()?;
-            text.push_str(run);
-            if end == b'"' {
-                return Some(text);
-            }
-        }
-    }
-
-    #[inline]
-    fn escape(&mut self) -> Option<char> {
-        // The two separators of message properties are nearly all the escapes that there are.
-        if let Some([b'u', b'0', b'0', b'0', digit @ (b'1' | b'2')]) =
-            self.text.as_bytes().get(self.at..)?.first_chunk()
-        {
-            self.at += 5;
-            return Some(char::from(digit - b'0'));
-        }
-        let letter = *self.text.as_bytes().get(self.at)?;
-        self.at += 1;
-        Some(match letter {
-            b'u' => {
-                let unit = self.utf16_unit()?;
-                char::from_u32(unit.into()).unwrap_or_else(|| self.surrogate_pair(unit))
-            }
-            b'"' | b'\\' | b'/' => letter.into(),
-            b'b' => '\u{8}',
-            b'f' => '\u{c}',
-            b'n' => '\n',
-            b'r' => '\r',
-            b't' => '\t',
+    loop {
+        let (key, after) = match rest {
+            // Most of a send's keys are one letter.
+            [b'"', b'a'..=b'z', b'"', b':', after @ ..] => (&rest[1..2], after),
+            _ => string(expect(rest, b'"')?).and_then(|(key, after)| Some((key, expect(after, b':')?)))?,
+        };
+        match skip_space(member(key, skip_space(after))?) {
+            [b',', after @ ..] => rest = after,
+            [b'}', after @ ..] => return Some(after),
             _ => return None,
-        })
-    }
-
-    #[inline]
-    fn utf16_unit(&mut self) -> Option<u16> {
-        let digits = self.text.as_bytes().get(self.at..self.at + 4)?;
-        self.at += 4;
-        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
-    }
-
-    /// A surrogate without its partner becomes U+FFFD.
-    #[cold]
-    fn surrogate_pair(&mut self, high: u16) -> char {
-        let after_high = self.at;
-        if self.text.as_bytes()[self.at..].starts_with(b"\\u") {
-            self.at += 2;
-            if let Some(Ok(pair)) = self.utf16_unit().and_then(|low| char::decode_utf16([high, low]).next()) {
-                return pair;
-            }
         }
-        self.at = after_high;
-        char::REPLACEMENT_CHARACTER
     }
 }
 
-/// Looks at eight bytes a step: header strings are too short to repay a call to memchr.
 #[inline(always)]
-fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 255;
-    // The lowest set bit marks the first byte of `word` that equals `byte`.
-    let matches = |word: u64, byte: u8| {
-        let difference = word ^ (ONES * u64::from(byte));
-        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
-    };
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (index, &word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(word);
-        let found = matches(word, b'"') | matches(word, b'\\');
-        if found != 0 {
-            return Some(index * 8 + found.trailing_zeros() as usize / 8);
+fn skip_space(bytes: &[u8]) -> &[u8] {
+    if bytes.first().is_some_and(|&byte| byte <= b' ') { bytes.trim_ascii_start() } else { bytes }
+}
+
+#[inline(always)]
+fn expect(bytes: &[u8], wanted: u8) -> Option<&[u8]> {
+    skip_space(bytes).strip_prefix(&[wanted])
+}
+
+/// A value as text, since some clients leave numbers and booleans unquoted. Null and nested values give `None`.
+#[inline(always)]
+fn value(bytes: &[u8]) -> Step<'_, Option<Text<'_>>> {
+    match bytes {
+        [b'"', rest @ ..] => string(rest).map(|(text, rest)| (Some(Text::Json(text)), rest)),
+        [b'{' | b'[', ..] => skip_nested(bytes).map(|rest| (None, rest)),
+        _ => match bytes.split_at(bytes.iter().position(|&byte| matches!(byte, 0..=b' ' | b',' | b'}'))?) {
+            (b"", _) => None,
+            (b"null", rest) => Some((None, rest)),
+            (word, rest) => Some((Some(Text::Plain(word)), rest)),
+        },
+    }
+}
+
+/// Takes the bytes after an opening quote, and gives those before the closing one, still escaped.
+#[inline(always)]
+fn string(bytes: &[u8]) -> Step<'_, &[u8]> {
+    let mut end = search::byte(bytes, b'"')?;
+    while bytes[..end].last() == Some(&b'\\') && ends_in_escape(&bytes[..end]) {
+        end += 1 + search::byte(&bytes[end + 1..], b'"')?;
+    }
+    Some((&bytes[..end], &bytes[end + 1..]))
+}
+
+#[cold]
+fn ends_in_escape(text: &[u8]) -> bool {
+    text.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+}
+
+/// Counts depth instead of recursing, so that nesting cannot overflow the stack.
+#[cold]
+fn skip_nested(mut rest: &[u8]) -> Option<&[u8]> {
+    let mut depth = 0_usize;
+    loop {
+        match *rest.split_off_first()? {
+            b'"' => rest = string(rest)?.1,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 {
+            return Some(rest);
         }
     }
-    rest.iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|index| words.len() * 8 + index)
+}
+
+/// Appends a JSON string's text. A bad escape, or half a surrogate pair, becomes U+FFFD.
+pub(super) fn unescape(mut rest: &[u8], out: &mut Vec<u8>) {
+    out.reserve(rest.len());
+    while let Some(at) = search::byte(rest, b'\\') {
+        out.extend_from_slice(&rest[..at]);
+        rest = match &rest[at + 1..] {
+            // The two separators of message properties are nearly all the escapes that there are.
+            [b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), after @ ..] => {
+                out.push(digit - b'0');
+                after
+            }
+            after => {
+                let (character, after) = escape(after).unwrap_or((char::REPLACEMENT_CHARACTER, after));
+                out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+                after
+            }
+        };
+    }
+    out.extend_from_slice(rest);
+}
+
+/// Takes the bytes after a backslash.
+#[cold]
+fn escape(bytes: &[u8]) -> Step<'_, char> {
+    let (&letter, rest) = bytes.split_first()?;
+    let character = match letter {
+        b'u' => {
+            let (unit, rest) = utf16_unit(rest)?;
+            let pair = || {
+                let (low, rest) = utf16_unit(rest.strip_prefix(b"\\u")?)?;
+                Some((char::decode_utf16([unit, low]).next()?.ok()?, rest))
+            };
+            let single = char::from_u32(unit.into()).map(|character| (character, rest));
+            return single.or_else(pair).or(Some((char::REPLACEMENT_CHARACTER, rest)));
+        }
+        b'"' | b'\\' | b'/' => letter.into(),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        _ => return None,
+    };
+    Some((character, rest))
+}
+
+fn utf16_unit(bytes: &[u8]) -> Step<'_, u16> {
+    let (digits, rest) = bytes.split_first_chunk::<4>()?;
+    let unit =
+        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))?;
+    Some((unit, rest))
 }

@@ -6,22 +6,25 @@ mod binary;
 mod json;
 #[cfg(test)]
 mod tests;
+mod text;
 mod writer;
 
 use std::borrow::Cow;
 use std::str::FromStr;
 
+pub(crate) use text::Text;
 pub use writer::FrameWriter;
+pub(crate) use writer::{VERSION, fill_prefix, push_integer};
 
 /// The largest frame that Java clients send or accept, length prefix included.
 pub const FRAME_BYTES_MAX: usize = 16 << 20;
 /// Room for the largest legal properties even when JSON escapes every byte.
 pub const HEADER_BYTES_MAX: usize = 1 << 20;
 const FIELD_COUNT_MAX: usize = 256;
-const PREFIX_BYTES: usize = 8;
+pub(crate) const PREFIX_BYTES: usize = 8;
 
-const FLAG_RESPONSE: i32 = 1;
-const FLAG_ONE_WAY: i32 = 2;
+pub(crate) const FLAG_RESPONSE: i32 = 1;
+pub(crate) const FLAG_ONE_WAY: i32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {
@@ -54,8 +57,15 @@ pub enum FieldError {
     NotANumber { name: &'static str, value: String },
 }
 
+impl FieldError {
+    pub(crate) fn not_a_number(name: &'static str, value: &str) -> Self {
+        Self::NotANumber { name, value: value.chars().take(40).collect() }
+    }
+}
+
 /// The whole length of the frame that starts `buffer`, or `None` until eight bytes have arrived.
 /// A frame that cannot be valid is refused here, before the rest of it is buffered.
+#[inline]
 pub fn length(buffer: &[u8], limit: usize) -> Result<Option<usize>, FrameError> {
     let Some(&prefix) = buffer.first_chunk::<4>() else { return Ok(None) };
     let bytes = u64::from(u32::from_be_bytes(prefix)) + 4;
@@ -71,6 +81,7 @@ pub fn length(buffer: &[u8], limit: usize) -> Result<Option<usize>, FrameError> 
     Ok(Some(bytes as usize))
 }
 
+#[inline]
 fn header_shape(prefix: &[u8; PREFIX_BYTES], frame_bytes: usize) -> Result<(Encoding, usize), FrameError> {
     let encoding = match prefix[4] {
         0 => Encoding::Json,
@@ -82,6 +93,33 @@ fn header_shape(prefix: &[u8; PREFIX_BYTES], frame_bytes: usize) -> Result<(Enco
         return Err(FrameError::HeaderLength(header_bytes));
     }
     Ok((encoding, header_bytes))
+}
+
+/// A header without its fields.
+#[derive(Default)]
+pub(crate) struct Head<'a> {
+    pub encoding: Encoding,
+    pub code: i32,
+    pub version: i32,
+    pub opaque: i32,
+    pub flag: i32,
+    remark: Option<Text<'a>>,
+}
+
+/// Shows each of a frame's fields to `field`, which may refuse it, and gives the rest of the header and the body.
+#[inline(always)]
+pub(crate) fn scan<'a>(
+    bytes: &'a [u8],
+    field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+) -> Result<(Head<'a>, &'a [u8]), FrameError> {
+    let (prefix, rest) = bytes.split_first_chunk().ok_or(FrameError::Header)?;
+    let (encoding, header_bytes) = header_shape(prefix, bytes.len())?;
+    let (header, body) = rest.split_at(header_bytes);
+    let head = match encoding {
+        Encoding::Json => json::scan(header, field),
+        Encoding::Binary => binary::scan(header, field),
+    };
+    Ok((Head { encoding, ..head.ok_or(FrameError::Header)? }, body))
 }
 
 /// One request or response. It borrows from the buffer that it was decoded from.
@@ -101,17 +139,22 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// Decodes exactly one frame, length prefix included, as measured by [`length`].
     pub fn decode(bytes: &'a [u8]) -> Result<Self, FrameError> {
-        let (prefix, rest) = bytes.split_first_chunk().ok_or(FrameError::Header)?;
-        let (encoding, header_bytes) = header_shape(prefix, bytes.len())?;
-        let (header, body) = rest.split_at(header_bytes);
-        let mut frame = match encoding {
-            Encoding::Json => json::decode(header),
-            Encoding::Binary => binary::decode(header),
-        }
-        .ok_or(FrameError::Header)?;
-        frame.encoding = encoding;
-        frame.body = Cow::Borrowed(body);
-        Ok(frame)
+        let mut fields = Vec::new();
+        let (head, body) = scan(bytes, |name, value| {
+            (fields.len() < FIELD_COUNT_MAX)
+                .then(|| fields.push((Text::Plain(name).decode(), value.decode())))
+        })?;
+        let Head { encoding, code, version, opaque, flag, remark } = head;
+        Ok(Self {
+            encoding,
+            code,
+            version,
+            opaque,
+            flag,
+            remark: remark.map(Text::decode),
+            fields,
+            body: body.into(),
+        })
     }
 
     pub fn into_owned(self) -> Frame<'static> {
@@ -159,11 +202,6 @@ impl<'a> Frame<'a> {
     pub fn boolean(&self, name: &str) -> Option<bool> {
         self.field(name).map(is_true)
     }
-
-    #[inline(always)]
-    fn push_field(&mut self, name: Cow<'a, str>, value: Cow<'a, str>) -> Option<()> {
-        (self.fields.len() < FIELD_COUNT_MAX).then(|| self.fields.push((name, value)))
-    }
 }
 
 /// Java's `Boolean.parseBoolean`.
@@ -171,6 +209,6 @@ pub fn is_true(value: &str) -> bool {
     value.eq_ignore_ascii_case("true")
 }
 
-pub(crate) fn parse_number<T: FromStr>(name: &'static str, value: &str) -> Result<T, FieldError> {
-    value.parse().map_err(|_| FieldError::NotANumber { name, value: value.chars().take(40).collect() })
+fn parse_number<T: FromStr>(name: &'static str, value: &str) -> Result<T, FieldError> {
+    value.parse().map_err(|_| FieldError::not_a_number(name, value))
 }

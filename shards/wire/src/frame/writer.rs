@@ -3,7 +3,7 @@
 use super::{Encoding, FLAG_ONE_WAY, FLAG_RESPONSE, PREFIX_BYTES};
 
 /// RocketMQ 5.3.3's ordinal. Clients turn features on by the version that they see.
-const VERSION: i16 = 479;
+pub(crate) const VERSION: i16 = 479;
 /// Old Java clients cannot decode a language that they do not know, so we always say JAVA.
 const LANGUAGE_JAVA: u8 = 0;
 
@@ -135,13 +135,18 @@ impl<'a> FrameWriter<'a> {
             Encoding::Json => self.out.extend_from_slice(b"}}"),
             Encoding::Binary => fill_length_before(self.out, self.fields_start),
         }
-        let header_bytes = self.out.len() - self.frame_start - PREFIX_BYTES;
-        assert!(header_bytes < 1 << 24, "a header's length has 24 bits");
-        let prefix = ((4 + header_bytes + body_bytes) as u64) << 32
-            | (self.encoding as u64) << 24
-            | header_bytes as u64;
-        self.out[self.frame_start..][..PREFIX_BYTES].copy_from_slice(&prefix.to_be_bytes());
+        fill_prefix(&mut self.out[self.frame_start..], self.encoding, body_bytes);
     }
+}
+
+/// `head` is room for the prefix, then the whole header.
+#[inline]
+pub(crate) fn fill_prefix(head: &mut [u8], encoding: Encoding, body_bytes: usize) {
+    let header_bytes = head.len() - PREFIX_BYTES;
+    assert!(header_bytes < 1 << 24, "a header's length has 24 bits");
+    let prefix =
+        ((4 + header_bytes + body_bytes) as u64) << 32 | (encoding as u64) << 24 | header_bytes as u64;
+    head[..PREFIX_BYTES].copy_from_slice(&prefix.to_be_bytes());
 }
 
 /// Fills the four bytes before `start` with the length of all that follows them.
@@ -151,7 +156,7 @@ fn fill_length_before(out: &mut [u8], start: usize) {
 }
 
 #[inline]
-fn push_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
+pub(crate) fn push_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
@@ -163,7 +168,7 @@ fn push_escaped(out: &mut Vec<u8>, text: &str) {
             byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
             byte => {
                 out.extend_from_slice(b"\\u00");
-                crate::message::push_hex(out, &[byte]);
+                crate::message::push_hex(out, [byte]);
             }
         }
         rest = &rest[index + 1..];

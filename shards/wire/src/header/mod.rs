@@ -6,4 +6,4 @@ mod pull;
 mod send;
 
 pub use pull::{PullHeader, PullReply, pull_flag};
-pub use send::{SendHeader, SendReply};
+pub use send::{SendFrame, SendHeader, SendReplier, SendReply};

@@ -17,6 +17,8 @@ const SYS_FLAG_AT: usize = 36;
 /// When the born host is IPv4.
 const STORED_AT: usize = 56;
 const IPV6_EXTRA_BYTES: usize = 12;
+/// All before the body.
+const HEAD_BYTES_MAX: usize = 88 + 2 * IPV6_EXTRA_BYTES;
 
 pub const PROPERTIES_BYTES_MAX: usize = i16::MAX as usize;
 
@@ -66,21 +68,27 @@ impl<'a> Message<'a> {
         }
 
         let start = out.len();
-        out.extend_from_slice(&[0; 4]);
-        out.extend_from_slice(&if long_topic { MAGIC_V2 } else { MAGIC_V1 }.to_be_bytes());
-        out.extend_from_slice(&(crc32fast::hash(self.body) & 0x7FFF_FFFF).to_be_bytes());
-        out.extend_from_slice(&self.queue_id.to_be_bytes());
-        out.extend_from_slice(&self.flag.to_be_bytes());
-        out.extend_from_slice(&self.queue_offset.to_be_bytes());
-        out.extend_from_slice(&self.position.to_be_bytes());
-        out.extend_from_slice(&sys_flag.to_be_bytes());
-        out.extend_from_slice(&self.born_at_ms.to_be_bytes());
-        with_host_bytes(self.born_host, |bytes| out.extend_from_slice(bytes));
-        out.extend_from_slice(&self.stored_at_ms.to_be_bytes());
-        with_host_bytes(self.store_host, |bytes| out.extend_from_slice(bytes));
-        out.extend_from_slice(&self.reconsume_times.to_be_bytes());
-        out.extend_from_slice(&self.prepared_position.to_be_bytes());
-        out.extend_from_slice(&(self.body.len() as u32).to_be_bytes());
+        let mut head = [0; HEAD_BYTES_MAX];
+        let mut rest = &mut head[4..];
+        let mut put = |bytes: &[u8]| {
+            rest.split_off_mut(..bytes.len()).expect("room in the head").copy_from_slice(bytes)
+        };
+        put(&if long_topic { MAGIC_V2 } else { MAGIC_V1 }.to_be_bytes());
+        put(&(crc32fast::hash(self.body) & 0x7FFF_FFFF).to_be_bytes());
+        put(&self.queue_id.to_be_bytes());
+        put(&self.flag.to_be_bytes());
+        put(&self.queue_offset.to_be_bytes());
+        put(&self.position.to_be_bytes());
+        put(&sys_flag.to_be_bytes());
+        put(&self.born_at_ms.to_be_bytes());
+        with_host_bytes(self.born_host, &mut put);
+        put(&self.stored_at_ms.to_be_bytes());
+        with_host_bytes(self.store_host, &mut put);
+        put(&self.reconsume_times.to_be_bytes());
+        put(&self.prepared_position.to_be_bytes());
+        put(&(self.body.len() as u32).to_be_bytes());
+        let head_bytes = HEAD_BYTES_MAX - rest.len();
+        out.extend_from_slice(&head[..head_bytes]);
         out.extend_from_slice(self.body);
         if long_topic {
             out.push((self.topic.len() >> 8) as u8);
@@ -129,8 +137,9 @@ impl<'a> Message<'a> {
         })
     }
 
+    /// The last of the name wins, as in Java.
     pub fn property(&self, name: &str) -> Option<&'a str> {
-        property::pairs(self.properties).find(|&(key, _)| key == name).map(|(_, value)| value)
+        property::pairs(self.properties).filter(|&(key, _)| key == name).last().map(|(_, value)| value)
     }
 }
 
@@ -149,6 +158,7 @@ pub struct Stamp {
 
 impl Stamp {
     /// Patches a record that [`Message::encode`] made.
+    #[inline]
     pub fn write(&self, record: &mut [u8]) {
         let stored_at = stored_at(record).expect("an encoded record");
         record[QUEUE_OFFSET_AT..][..8].copy_from_slice(&self.queue_offset.to_be_bytes());
@@ -166,6 +176,7 @@ impl Stamp {
     }
 }
 
+#[inline]
 fn stored_at(record: &[u8]) -> Option<usize> {
     let sys_flag = Cursor(record.get(SYS_FLAG_AT..)?).i32()?;
     Some(STORED_AT + if sys_flag & sys_flag::BORN_HOST_V6 != 0 { IPV6_EXTRA_BYTES } else { 0 })
@@ -173,19 +184,19 @@ fn stored_at(record: &[u8]) -> Option<usize> {
 
 /// Appends the id that names a message by its broker and position (`offsetMsgId`).
 pub fn push_offset_id(out: &mut Vec<u8>, store_host: SocketAddr, position: u64) {
-    with_host_bytes(store_host, |bytes| push_hex(out, bytes));
-    push_hex(out, &position.to_be_bytes());
+    with_host_bytes(store_host, |bytes| bytes.iter().for_each(|&byte| push_hex(out, [byte])));
+    push_hex(out, position.to_be_bytes());
 }
 
 #[inline]
-pub(crate) fn push_hex(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(crate) fn push_hex<const N: usize>(out: &mut Vec<u8>, bytes: [u8; N]) {
     const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
-    out.extend(
-        bytes.iter().flat_map(|&byte| [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]),
+    out.extend_from_slice(
+        bytes.map(|byte| [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]).as_flattened(),
     );
 }
 
-#[inline]
+#[inline(always)]
 fn with_host_bytes(host: SocketAddr, mut put: impl FnMut(&[u8])) {
     match host.ip() {
         IpAddr::V4(ip) => put(&ip.octets()),

@@ -1,5 +1,7 @@
 //! Message properties: `name 0x01 value 0x02`, repeated.
 
+use crate::search;
+
 pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQ_KEY: &str = "UNIQ_KEY";
@@ -17,22 +19,27 @@ pub const INNER_MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 
 /// The pairs that Java would read: the last separator may be missing, and empty names and values are dropped.
+#[inline]
 pub fn pairs(properties: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut rest = properties;
-    std::iter::from_fn(move || {
-        while !rest.is_empty() {
-            let end = memchr::memchr(2, rest.as_bytes()).unwrap_or(rest.len());
-            let pair = &rest[..end];
-            rest = rest.get(end + 1..).unwrap_or_default();
-            match pair.bytes().position(|byte| byte == 1) {
-                Some(split) if split > 0 && split + 1 < end => {
-                    return Some((&pair[..split], &pair[split + 1..]));
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while !rest.is_empty() {
+                let (bytes, pair) = (rest.as_bytes(), rest);
+                let end = search::byte(bytes, 2).unwrap_or(bytes.len());
+                rest = rest.get(end + 1..).unwrap_or_default();
+                // Searching past the pair's end keeps to whole words.
+                match search::byte(&bytes[..bytes.len().min(end + 8)], 1) {
+                    Some(split) if split > 0 && split + 1 < end => {
+                        return Some((&pair[..split], &pair[split + 1..end]));
+                    }
+                    _ => {}
                 }
-                _ => {}
             }
-        }
-        None
-    })
+            None
+        },
+    )
 }
 
 #[inline]
