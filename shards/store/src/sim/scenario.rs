@@ -1,0 +1,318 @@
+//! One seed: many lives of one store, each with its own options, faults and end.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::damage::{Wound, harm_derived_files};
+use super::disk::{STALL_LATENCIES_MAX, SimDisk};
+use super::executor::{Executor, Tally, World};
+use super::media::Media;
+use super::model::{Ledger, Model, Recovered};
+use super::process::{Process, Run};
+use crate::queue::Target;
+use crate::{Flush, LogId, Options, QueueKey, Store, StoreError, StoreId};
+
+/// Work on a healthy disk that takes more polls than this will never end.
+const PATIENCE_STEPS: u64 = 2_000_000;
+/// An idle store has marked its log within twice this, and the time that the disk takes.
+const MARK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Panics at the first broken promise.
+pub fn simulate(seed: u64, tracing: bool) -> Tally {
+    let world = World::new(seed, tracing);
+    let mut scenario = Scenario::new(world.clone());
+    for _ in 0..world.number(4..24) {
+        if world.one_in(8) {
+            harm_derived_files(&scenario.run, &mut scenario.media.borrow_mut());
+        }
+        if world.one_in(6) {
+            scenario.live_wounded();
+        }
+        scenario.live_with_faults();
+    }
+    scenario.live_in_peace();
+    world.tally.take()
+}
+
+struct Scenario {
+    run: Rc<Run>,
+    media: Rc<RefCell<Media>>,
+    options: Options,
+    /// The messages of the appends before this have been read back after a restart.
+    audited: Rc<Cell<usize>>,
+}
+
+/// One process, from its start to its death when this is dropped.
+struct Life {
+    disk: SimDisk,
+    executor: Executor,
+}
+
+impl Life {
+    /// Runs `work` beside the other tasks. `None` if it has not ended within `steps`.
+    fn run<T: 'static>(&mut self, steps: u64, work: impl Future<Output = T> + 'static) -> Option<T> {
+        let outcome = Rc::new(Cell::new(None));
+        let slot = outcome.clone();
+        self.disk.world.spawn(async move { slot.set(Some(work.await)) });
+        (0..steps).map_while(|_| self.executor.step().then(|| outcome.take())).flatten().next()
+    }
+
+    fn finish<T: 'static>(&mut self, what: &str, work: impl Future<Output = T> + 'static) -> T {
+        self.run(PATIENCE_STEPS, work).unwrap_or_else(|| panic!("stuck: {what}"))
+    }
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.disk.killed.set(true);
+    }
+}
+
+impl Scenario {
+    fn new(world: Rc<World>) -> Self {
+        let queues: Vec<_> = (0..world.number(1..10) as u32)
+            .map(|index| QueueKey { topic: index % 3, queue: index / 3 })
+            .collect();
+        let mut noise = vec![0; world.pick(&[24 << 10, 24 << 10, 300 << 10])];
+        fastrand::Rng::with_seed(world.number(..)).fill(&mut noise);
+        let mut model = Model::default();
+        model.queues.extend(queues.iter().map(|&queue| (queue, Vec::new())));
+        let options = Options {
+            store: StoreId(world.number(..)),
+            log: LogId(world.pick(&[0, 1, u8::MAX])),
+            create: true,
+            flush: Flush::Sync,
+            segment_bytes: 0,
+            segment_entries_max: 0,
+            log_cache_bytes: 0,
+            index_cache_bytes: 0,
+        };
+        let run = Run {
+            large_odds: world.pick(&[2, 10, 100]),
+            world,
+            model: RefCell::new(model),
+            queues,
+            noise,
+            sent_count: Cell::default(),
+            epoch_count: Cell::default(),
+            derived_files_harmed: Cell::default(),
+        };
+        Self { run: Rc::new(run), media: Rc::default(), options, audited: Rc::default() }
+    }
+
+    fn begin_life(&mut self) -> Life {
+        let (world, options) = (&self.run.world, &mut self.options);
+        if options.create || world.one_in(3) {
+            let interval = Duration::from_millis(world.pick(&[1, 20, 500]));
+            options.flush = world.pick(&[Flush::Sync, Flush::Async { interval }]);
+            options.segment_bytes = world.pick(&[16, 36, 64, 128, 128, 256, 1280]) << 10;
+            options.segment_entries_max = world.pick(&[3, 20, 1 << 20, 1 << 20]);
+            options.log_cache_bytes = world.pick(&[0, 64 << 10, 1 << 20]);
+            options.index_cache_bytes = world.pick(&[0, 256 << 10, 16 << 20]);
+        }
+        world.trace(format_args!("START {options:?}"));
+        Life { disk: SimDisk::new(world.clone(), self.media.clone()), executor: Executor::new(world.clone()) }
+    }
+
+    /// Opens the store and compares it with the model. `None` if that takes more than `steps`.
+    fn open(&mut self, life: &mut Life, steps: u64) -> Option<Result<Rc<Process>, StoreError>> {
+        let (run, world) = (&self.run, &self.run.world);
+        let Some(opened) =
+            life.run(steps, Store::open(life.disk.clone(), Ledger::default(), self.options.clone()))
+        else {
+            assert!(steps < PATIENCE_STEPS, "stuck: a start");
+            world.count("crashes during recovery");
+            return None;
+        };
+        Some(opened.map(|store| {
+            let recovered = Recovered {
+                max_offsets: run
+                    .queues
+                    .iter()
+                    .map(|&queue| (queue, store.bounds(queue).max_offset))
+                    .collect(),
+                ledger: store.machine().clone(),
+                epoch: store.epoch(),
+                end: store.appended(),
+            };
+            let may_have_lost = std::mem::take(&mut self.media.borrow_mut().may_have_lost_unsynced);
+            let dropped = run.model.borrow_mut().recover(&recovered, may_have_lost);
+            world.trace(format_args!("RECOVERED to {}, without {dropped} appends", store.appended()));
+            world.count(if dropped > 0 { "recoveries that dropped a tail" } else { "whole recoveries" });
+            self.options.create = false;
+            Rc::new(Process {
+                run: run.clone(),
+                world: world.clone(),
+                disk: life.disk.clone(),
+                options: self.options.clone(),
+                store,
+                winding_down: Cell::default(),
+                busy_count: Cell::default(),
+            })
+        }))
+    }
+
+    fn end_life(&self, life: Life) {
+        drop(life);
+        let world = &self.run.world;
+        if world.one_in(2) {
+            world.trace(format_args!("POWER LOSS"));
+            world.count("power losses");
+            self.media.borrow_mut().lose_power(world);
+        } else {
+            world.trace(format_args!("KILL"));
+            world.count("kills");
+        }
+    }
+
+    fn live_with_faults(&mut self) {
+        let mut life = self.begin_life();
+        let (world, disk) = (self.run.world.clone(), life.disk.clone());
+        disk.failure_odds.set(world.one_in(4).then(|| world.pick(&[20, 100, 400])));
+        let fills_up = Rc::new(Cell::new(world.one_in(4)));
+        world.spawn(fill_and_free(disk.clone(), fills_up.clone()));
+
+        let steps = if world.one_in(5) { world.number(..80) } else { PATIENCE_STEPS };
+        match self.open(&mut life, steps) {
+            None => {}
+            Some(Err(error)) if error.is_no_space() && disk.has_refused_space.get() => {
+                world.count("starts refused for space");
+            }
+            Some(Err(error)) => {
+                assert!(disk.has_failed.get() && error.io_kind().is_some(), "refused to start: {error}");
+            }
+            Some(Ok(process)) => {
+                let has_ended = self.serve(&process);
+                let steps = if world.one_in(3) { world.number(..100) } else { world.number(..2000) };
+                life.run(steps, until(disk.clone(), move || has_ended.get()));
+                if !disk.has_failed.get() && world.one_in(5) {
+                    fills_up.set(false);
+                    settle(&mut life, &process);
+                }
+            }
+        }
+        self.end_life(life);
+    }
+
+    /// Starts the store's I/O and its clients. The flag is set when the store gives up.
+    fn serve(&self, process: &Rc<Process>) -> Rc<Cell<bool>> {
+        let world = &self.run.world;
+        let has_ended = Rc::new(Cell::new(false));
+        let (this, flag) = (process.clone(), has_ended.clone());
+        world.spawn(async move {
+            let error = this.store.run().await;
+            assert!(this.disk.has_failed.get(), "unprovoked: the store ended: {error}");
+            this.world.count("stores ended by a failure");
+            flag.set(true);
+        });
+
+        let (audited, recovered) = (self.audited.clone(), self.run.model.borrow().log.len());
+        let epoch = process.begin_epoch();
+        process.spawn(async move |process| process.acknowledge(epoch).await);
+        process.spawn(async move |process| {
+            process.read_back(audited.get(), |error| process.excuse(error)).await;
+            audited.set(recovered);
+        });
+        for _ in 0..world.number(1..5) {
+            process.repeat(world.pick(&[0, 4, 16]), async |process| process.write().await);
+        }
+        for _ in 0..world.number(..4) {
+            process.repeat(8, async |process| process.query().await);
+        }
+        if world.one_in(3) {
+            process.repeat(100, async |process| process.flush().await);
+        }
+        has_ended
+    }
+
+    /// Damaged log data is reported by the start or by the read that meets it. Once it is restored, all is there.
+    fn live_wounded(&mut self) {
+        let Some(wound) = Wound::inflict(&self.run, &self.media).map(Rc::new) else { return };
+        let mut life = self.begin_life();
+        match self.open(&mut life, PATIENCE_STEPS).expect("a start that ends") {
+            Err(error) => {
+                wound.check_report(&error);
+                self.run.world.count("damage reported by a start");
+            }
+            Ok(process) => {
+                let wound = wound.clone();
+                life.finish("reading a damaged log", async move {
+                    let failed = |error: &StoreError| {
+                        wound.check_report(error);
+                        process.world.count("damage reported by a read");
+                    };
+                    process.read_back(0, failed).await;
+                });
+            }
+        }
+        drop(life);
+        Rc::into_inner(wound).expect("no task is left").heal(&mut self.media.borrow_mut());
+    }
+
+    /// With no faults, the store starts, takes appends and gives back all that it ever promised.
+    fn live_in_peace(&mut self) {
+        let mut life = self.begin_life();
+        let opened = self.open(&mut life, PATIENCE_STEPS).expect("a start that ends");
+        let process = opened.unwrap_or_else(|error| panic!("refused to start: {error}"));
+        self.audited.set(0);
+        self.serve(&process);
+        settle(&mut life, &process);
+
+        let queues = process.store.derived.queues.borrow();
+        let mut spans =
+            queues.by_key.values().flat_map(|queue| queue.directory.candidates(Target::Offset(0)));
+        if spans.any(|span| span.start() != span.end()) {
+            self.run.world.count("runs with merged directories");
+        }
+    }
+}
+
+async fn fill_and_free(disk: SimDisk, goes_on: Rc<Cell<bool>>) {
+    let mut full = disk.world.one_in(3);
+    while goes_on.get() {
+        disk.full.set(full);
+        disk.world.sleep(disk.latency * disk.world.number(1..100) as u32).await;
+        full = !full;
+    }
+}
+
+async fn until(disk: SimDisk, is_done: impl Fn() -> bool) {
+    while !is_done() {
+        disk.world.sleep(disk.latency * STALL_LATENCIES_MAX).await;
+    }
+}
+
+/// Ends the faults. All that was begun must then finish, and a new append must be accepted and become durable.
+fn settle(life: &mut Life, process: &Rc<Process>) {
+    let process = process.clone();
+    life.finish("no progress after the faults stopped", async move {
+        let (world, disk) = (&process.world, &process.disk);
+        world.trace(format_args!("the faults stop"));
+        disk.failure_odds.set(None);
+        disk.full.set(false);
+        process.winding_down.set(true);
+        let append = loop {
+            match process.append_messages() {
+                Ok(append) => break append,
+                Err(_) => world.sleep(Duration::from_millis(100)).await,
+            }
+        };
+        process.acknowledge(append).await;
+        let is_idle = || process.busy_count.get() == 0 && process.store.derived.pending.borrow().is_empty();
+        while !is_idle() {
+            world.sleep(Duration::from_millis(100)).await;
+        }
+
+        // Time alone must do what a flush does.
+        let interval = match process.options.flush {
+            Flush::Sync => Duration::ZERO,
+            Flush::Async { interval } => interval,
+        };
+        world.sleep((interval + MARK_INTERVAL + disk.latency * STALL_LATENCIES_MAX * 10) * 2).await;
+        let mut model = process.run.model.borrow_mut();
+        let count = model.log.len();
+        model.promise(count - 1, true);
+        model.marked = count;
+    });
+}

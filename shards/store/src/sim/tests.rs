@@ -1,0 +1,118 @@
+use std::panic::catch_unwind;
+use std::time::{Duration, Instant};
+
+use super::executor::Tally;
+use super::scenario::simulate;
+use super::{Bug, PLANTED};
+
+const QUICK_SEEDS: std::ops::Range<u64> = 0..40;
+/// A planted bug that this many seeds miss counts as not caught.
+const HUNTED_SEEDS: u64 = 1000;
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.trim().parse().unwrap_or_else(|_| panic!("{name} is {text:?}; set it to a whole number")))
+}
+
+/// Gives the broken promise, if there is one.
+fn attempt(seed: u64, tracing: bool) -> Result<Tally, String> {
+    catch_unwind(|| simulate(seed, tracing)).map_err(|panic| match panic.downcast::<String>() {
+        Ok(text) => *text,
+        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
+    })
+}
+
+fn check(seeds: impl Iterator<Item = u64>, tracing: bool) -> Tally {
+    let mut total = Tally::new();
+    for seed in seeds {
+        let tally = attempt(seed, tracing).unwrap_or_else(|failure| {
+            panic!("{failure}\nReplay it with: RMQ_SIM_SEED={seed} cargo test -p rmq-store promises_hold")
+        });
+        for (event, count) in tally.into_iter().chain([("seeds", 1)]) {
+            *total.entry(event).or_default() += count;
+        }
+    }
+    println!("{total:#?}");
+    total
+}
+
+#[test]
+fn promises_hold_through_crashes_faults_and_damage() {
+    if let Some(seed) = setting("RMQ_SIM_SEED") {
+        check(std::iter::once(seed), true);
+        return;
+    }
+    let tally = match setting("RMQ_SIM_SECONDS") {
+        Some(seconds) => {
+            let end = Instant::now() + Duration::from_secs(seconds);
+            check(std::iter::repeat_with(|| fastrand::u64(..)).take_while(|_| Instant::now() < end), false)
+        }
+        None => check(QUICK_SEEDS, false),
+    };
+    for event in [
+        "acknowledged appends",
+        "cold reads",
+        "concurrent writes",
+        "crashes during recovery",
+        "damage reported by a read",
+        "damage reported by a start",
+        "derived files harmed",
+        "failed syncs",
+        "failed writes",
+        "kills",
+        "messages read",
+        "power losses",
+        "recoveries that dropped a tail",
+        "refused appends",
+        "runs with merged directories",
+        "searches by time",
+        "stores ended by a failure",
+        "unsynced changes lost",
+        "unsynced names lost",
+        "waits ended",
+    ] {
+        assert!(tally.contains_key(event), "the seeds led to no {event}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..4 {
+        assert_eq!(simulate(seed, false), simulate(seed, false));
+    }
+}
+
+/// The first seed that fails with the bug must pass without it.
+fn assert_caught(bug: Bug) {
+    PLANTED.set(Some(bug));
+    let caught = (0..HUNTED_SEEDS).find_map(|seed| Some((seed, attempt(seed, false).err()?)));
+    PLANTED.set(None);
+    let (seed, failure) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
+    println!("seed {seed} caught {bug:?}: {failure}");
+    assert_eq!(attempt(seed, false).err(), None, "seed {seed} fails without the bug too");
+}
+
+#[test]
+fn answering_before_the_sync_is_caught() {
+    assert_caught(Bug::AnswerBeforeSync);
+}
+
+#[test]
+fn skipping_a_folder_sync_is_caught() {
+    assert_caught(Bug::SkipFolderSync);
+}
+
+#[test]
+fn trusting_a_stale_tail_is_caught() {
+    assert_caught(Bug::TrustStaleTail);
+}
+
+#[test]
+fn trimming_damage_is_caught() {
+    assert_caught(Bug::TrimDamage);
+}
+
+#[test]
+fn showing_uncommitted_messages_is_caught() {
+    assert_caught(Bug::ShowUncommitted);
+}

@@ -1,0 +1,173 @@
+//! Clients that append, and tell the model what they were answered.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use rmq_wire::message::{Message, Stamp};
+
+use super::model::{Content, Ledger, Stored};
+use super::process::Process;
+use crate::log::format::MESSAGE_PREFIX_BYTES;
+use crate::{Drafts, Epoch, NoSpace, Options, QueueKey, Terms};
+
+pub const TAGS: [&str; 4] = ["", "red", "green", "blue"];
+const START_MS: i64 = 1_700_000_000_000;
+/// More than a message takes in the log beside its body.
+const OVERHEAD_BYTES: usize = 256;
+
+impl Process {
+    pub fn begin_epoch(&self) -> usize {
+        self.run.epoch_count.update(|count| count + 1);
+        let epoch = Epoch { counter: self.run.epoch_count.get(), id: self.world.number(..) };
+        let end = self.store.begin_epoch(epoch);
+        self.run.model.borrow_mut().append(Content::Epoch(epoch), end)
+    }
+
+    /// Makes a few appends without waiting in between, then waits for them all.
+    pub async fn write(self: &Rc<Self>) {
+        let mut last = None;
+        for _ in 0..=self.world.skewed(4) {
+            match if self.world.one_in(4) { self.append_state() } else { self.append_messages() } {
+                Ok(append) => {
+                    self.spawn(async move |process| process.acknowledge(append).await);
+                    last = Some(append);
+                }
+                Err(NoSpace) => {
+                    assert!(self.disk.has_refused_space.get(), "unprovoked: {NoSpace}");
+                    self.world.count("refused appends");
+                }
+            }
+            if self.world.one_in(2) {
+                self.disk.delay().await;
+            }
+        }
+        match last {
+            Some(append) => self.acknowledge(append).await,
+            None => self.world.sleep(self.disk.latency * self.world.skewed(2000) as u32).await,
+        }
+    }
+
+    pub async fn acknowledge(&self, append: usize) {
+        let end = self.run.model.borrow().log[append].end;
+        self.store.committed(end).await;
+        self.world.trace(format_args!("append {append} is acknowledged"));
+        self.world.count("acknowledged appends");
+        self.promise(append);
+    }
+
+    pub async fn flush(&self) {
+        let count = self.run.model.borrow().log.len();
+        match self.store.flush().await {
+            Ok(()) => {
+                let mut model = self.run.model.borrow_mut();
+                model.promise(count - 1, true);
+                model.marked = model.marked.max(count);
+            }
+            Err(error) => self.excuse(&error),
+        }
+    }
+
+    fn append_state(&self) -> Result<usize, NoSpace> {
+        let record =
+            Ledger::record(self.world.number(..8) as u8, self.noise(self.world.skewed(600) as usize));
+        let end = self.store.append_state(&record)?;
+        Ok(self.run.model.borrow_mut().append_state(record, end))
+    }
+
+    /// Gives the index of the last group.
+    pub fn append_messages(&self) -> Result<usize, NoSpace> {
+        let mut drafts = Drafts::default();
+        let groups: Vec<_> = (0..=self.world.skewed(2)).map(|_| self.draft_group(&mut drafts)).collect();
+        if self.world.one_in(16) {
+            self.draft_group(&mut drafts);
+            drafts.cancel_group();
+        }
+        let step_back_ms = if self.world.one_in(8) { self.world.skewed(5000) as i64 } else { 0 };
+        let now_ms = self.now_ms() - step_back_ms;
+        let end = self.store.append_messages(&mut drafts, now_ms)?;
+
+        let mut model = self.run.model.borrow_mut();
+        let stored_at_ms = now_ms.max(model.newest_ms());
+        assert_eq!(drafts.receipts().count(), groups.len(), "receipt: the count of groups");
+        for (receipt, (queue, messages)) in drafts.receipts().zip(groups) {
+            let first_offset = model.queues[&queue].len() as u64;
+            let told = (receipt.queue, receipt.first_offset, receipt.positions.len());
+            assert_eq!(told, (queue, first_offset, messages.len()), "receipt: queue, offset and count");
+            let last = messages.len() - 1;
+            let end = receipt.positions[last] + (MESSAGE_PREFIX_BYTES + messages[last].bytes.len()) as u64;
+            let append = model.append(Content::Group { queue, first_offset }, end);
+            self.world.trace(format_args!("append {append}: {receipt:?}, to {end}"));
+            for ((mut message, &position), queue_offset) in
+                messages.into_iter().zip(receipt.positions).zip(first_offset..)
+            {
+                Stamp { queue_offset, position, stored_at_ms }.write(&mut message.bytes);
+                model.queues.entry(queue).or_default().push(Stored {
+                    position,
+                    stored_at_ms,
+                    append,
+                    ..message
+                });
+            }
+        }
+        assert_eq!(model.log.last().map(|last| last.end), Some(end), "receipt: the position to wait for");
+        Ok(model.log.len() - 1)
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        START_MS + self.world.now().as_millis() as i64
+    }
+
+    fn draft_group(&self, drafts: &mut Drafts) -> (QueueKey, Vec<Stored>) {
+        let queue = self.run.pick_queue();
+        drafts.begin_group(queue);
+        let mut room = Options::append_bytes_max(self.options.segment_bytes);
+        let count = if self.world.one_in(4) { self.world.number(2..8) } else { 1 };
+        let mut messages = Vec::new();
+        while messages.len() < count as usize && room >= OVERHEAD_BYTES {
+            let body_bytes = self.body_bytes().min(room - OVERHEAD_BYTES);
+            room -= body_bytes + OVERHEAD_BYTES;
+            messages.push(self.draft_message(drafts, queue, body_bytes));
+        }
+        (queue, messages)
+    }
+
+    fn body_bytes(&self) -> usize {
+        match self.world.one_in(self.run.large_odds) {
+            true if self.world.one_in(16) => self.world.below(self.run.noise.len()),
+            true => self.world.number(16 << 10..22 << 10) as usize,
+            false => self.world.skewed(3000) as usize,
+        }
+    }
+
+    /// No two messages of a run are alike.
+    fn draft_message(&self, drafts: &mut Drafts, queue: QueueKey, body_bytes: usize) -> Stored {
+        let number = self.run.sent_count.replace(self.run.sent_count.get() + 1);
+        let (tag, key) = (self.world.pick(&TAGS), self.world.skewed(64));
+        let properties = format!("TAGS\u{1}{tag}\u{2}KEYS\u{1}k{key}\u{2}UNIQ_KEY\u{1}u{number}\u{2}");
+        let host = SocketAddr::from(([127, 0, 0, 1], 1));
+        let message = Message {
+            queue_id: queue.queue as i32,
+            flag: 0,
+            queue_offset: 0,
+            position: 0,
+            sys_flag: 0,
+            born_at_ms: 0,
+            born_host: host,
+            stored_at_ms: 0,
+            store_host: host,
+            reconsume_times: 0,
+            prepared_position: 0,
+            body: self.noise(body_bytes),
+            topic: "topic",
+            properties: &properties,
+        };
+        drafts.push(&message, &Terms::of(&properties));
+        let mut bytes = Vec::new();
+        message.encode(&mut bytes);
+        Stored { bytes, tag_hash: rmq_wire::tag::hash(tag), position: 0, stored_at_ms: 0, append: 0 }
+    }
+
+    fn noise(&self, length: usize) -> &[u8] {
+        &self.run.noise[self.world.below(self.run.noise.len() - length + 1)..][..length]
+    }
+}
