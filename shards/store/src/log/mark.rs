@@ -43,6 +43,10 @@ impl<D: Disk> Mark<D> {
             tracing::warn!("{} is damaged, and will be written again", folder.disk.path(&name).display());
             (log_start, 0)
         });
+        // A file that was cut short gets its space back now, so that a full disk cannot fail a later write.
+        if (slots.len() as u64) < SLOT_COUNT * BLOCK_BYTES {
+            file.allocate(SLOT_COUNT * BLOCK_BYTES).await.context("write", &folder.disk, &name)?;
+        }
         drop(slots);
         Ok(Self {
             folder,
