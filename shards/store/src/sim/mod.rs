@@ -4,10 +4,12 @@
 mod damage;
 mod disk;
 mod executor;
+mod life;
 mod media;
 mod model;
 mod process;
 mod readers;
+mod regressions;
 mod scenario;
 mod tests;
 mod writers;

@@ -18,6 +18,9 @@ pub struct Run {
     pub noise: Vec<u8>,
     /// One message in this many is large enough to pad its batch.
     pub large_odds: u64,
+    /// Every append is one large message of one size, and lives are short. New batches then often end
+    /// where the remains of a trimmed one begin.
+    pub is_uniform: bool,
     pub sent_count: Cell<u32>,
     pub epoch_count: Cell<u32>,
     /// An index may need space to be rebuilt.

@@ -5,24 +5,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::damage::{Wound, harm_derived_files};
-use super::disk::{STALL_LATENCIES_MAX, SimDisk};
+use super::disk::SimDisk;
 use super::executor::{Executor, Tally, World};
+use super::life::{Life, PATIENCE_STEPS, fill_and_free, settle, until};
 use super::media::Media;
 use super::model::{Ledger, Model, Recovered};
 use super::process::{Process, Run};
 use crate::queue::Target;
 use crate::{Flush, LogId, Options, QueueKey, Store, StoreError, StoreId};
 
-/// Work on a healthy disk that takes more polls than this will never end.
-const PATIENCE_STEPS: u64 = 2_000_000;
-/// An idle store has marked its log within twice this, and the time that the disk takes.
-const MARK_INTERVAL: Duration = Duration::from_secs(1);
-
 /// Panics at the first broken promise.
 pub fn simulate(seed: u64, tracing: bool) -> Tally {
     let world = World::new(seed, tracing);
     let mut scenario = Scenario::new(world.clone());
-    for _ in 0..world.number(4..24) {
+    for _ in 0..if scenario.run.is_uniform { 80 } else { world.number(4..24) } {
         if world.one_in(8) {
             harm_derived_files(&scenario.run, &mut scenario.media.borrow_mut());
         }
@@ -35,42 +31,16 @@ pub fn simulate(seed: u64, tracing: bool) -> Tally {
     world.tally.take()
 }
 
-struct Scenario {
-    run: Rc<Run>,
-    media: Rc<RefCell<Media>>,
-    options: Options,
+pub struct Scenario {
+    pub run: Rc<Run>,
+    pub media: Rc<RefCell<Media>>,
+    pub options: Options,
     /// The messages of the appends before this have been read back after a restart.
     audited: Rc<Cell<usize>>,
 }
 
-/// One process, from its start to its death when this is dropped.
-struct Life {
-    disk: SimDisk,
-    executor: Executor,
-}
-
-impl Life {
-    /// Runs `work` beside the other tasks. `None` if it has not ended within `steps`.
-    fn run<T: 'static>(&mut self, steps: u64, work: impl Future<Output = T> + 'static) -> Option<T> {
-        let outcome = Rc::new(Cell::new(None));
-        let slot = outcome.clone();
-        self.disk.world.spawn(async move { slot.set(Some(work.await)) });
-        (0..steps).map_while(|_| self.executor.step().then(|| outcome.take())).flatten().next()
-    }
-
-    fn finish<T: 'static>(&mut self, what: &str, work: impl Future<Output = T> + 'static) -> T {
-        self.run(PATIENCE_STEPS, work).unwrap_or_else(|| panic!("stuck: {what}"))
-    }
-}
-
-impl Drop for Life {
-    fn drop(&mut self) {
-        self.disk.killed.set(true);
-    }
-}
-
 impl Scenario {
-    fn new(world: Rc<World>) -> Self {
+    pub fn new(world: Rc<World>) -> Self {
         let queues: Vec<_> = (0..world.number(1..10) as u32)
             .map(|index| QueueKey { topic: index % 3, queue: index / 3 })
             .collect();
@@ -89,6 +59,7 @@ impl Scenario {
             index_cache_bytes: 0,
         };
         let run = Run {
+            is_uniform: world.one_in(6),
             large_odds: world.pick(&[2, 10, 100]),
             world,
             model: RefCell::new(model),
@@ -101,13 +72,16 @@ impl Scenario {
         Self { run: Rc::new(run), media: Rc::default(), options, audited: Rc::default() }
     }
 
-    fn begin_life(&mut self) -> Life {
+    pub fn begin_life(&mut self) -> Life {
         let (world, options) = (&self.run.world, &mut self.options);
         if options.create || world.one_in(3) {
             let interval = Duration::from_millis(world.pick(&[1, 20, 500]));
             options.flush = world.pick(&[Flush::Sync, Flush::Async { interval }]);
             options.segment_bytes = world.pick(&[16, 36, 64, 128, 128, 256, 1280]) << 10;
             options.segment_entries_max = world.pick(&[3, 20, 1 << 20, 1 << 20]);
+            if self.run.is_uniform {
+                (options.segment_bytes, options.segment_entries_max) = (512 << 10, 1 << 20);
+            }
             options.log_cache_bytes = world.pick(&[0, 64 << 10, 1 << 20]);
             options.index_cache_bytes = world.pick(&[0, 256 << 10, 16 << 20]);
         }
@@ -116,7 +90,7 @@ impl Scenario {
     }
 
     /// Opens the store and compares it with the model. `None` if that takes more than `steps`.
-    fn open(&mut self, life: &mut Life, steps: u64) -> Option<Result<Rc<Process>, StoreError>> {
+    pub fn open(&mut self, life: &mut Life, steps: u64) -> Option<Result<Rc<Process>, StoreError>> {
         let (run, world) = (&self.run, &self.run.world);
         let Some(opened) =
             life.run(steps, Store::open(life.disk.clone(), Ledger::default(), self.options.clone()))
@@ -184,9 +158,10 @@ impl Scenario {
             }
             Some(Ok(process)) => {
                 let has_ended = self.serve(&process);
-                let steps = if world.one_in(3) { world.number(..100) } else { world.number(..2000) };
+                let is_short = self.run.is_uniform || world.one_in(3);
+                let steps = world.number(..if is_short { 60 } else { 2000 });
                 life.run(steps, until(disk.clone(), move || has_ended.get()));
-                if !disk.has_failed.get() && world.one_in(5) {
+                if !disk.has_failed.get() && world.one_in(if is_short { 20 } else { 4 }) {
                     fills_up.set(false);
                     settle(&mut life, &process);
                 }
@@ -266,53 +241,4 @@ impl Scenario {
             self.run.world.count("runs with merged directories");
         }
     }
-}
-
-async fn fill_and_free(disk: SimDisk, goes_on: Rc<Cell<bool>>) {
-    let mut full = disk.world.one_in(3);
-    while goes_on.get() {
-        disk.full.set(full);
-        disk.world.sleep(disk.latency * disk.world.number(1..100) as u32).await;
-        full = !full;
-    }
-}
-
-async fn until(disk: SimDisk, is_done: impl Fn() -> bool) {
-    while !is_done() {
-        disk.world.sleep(disk.latency * STALL_LATENCIES_MAX).await;
-    }
-}
-
-/// Ends the faults. All that was begun must then finish, and a new append must be accepted and become durable.
-fn settle(life: &mut Life, process: &Rc<Process>) {
-    let process = process.clone();
-    life.finish("no progress after the faults stopped", async move {
-        let (world, disk) = (&process.world, &process.disk);
-        world.trace(format_args!("the faults stop"));
-        disk.failure_odds.set(None);
-        disk.full.set(false);
-        process.winding_down.set(true);
-        let append = loop {
-            match process.append_messages() {
-                Ok(append) => break append,
-                Err(_) => world.sleep(Duration::from_millis(100)).await,
-            }
-        };
-        process.acknowledge(append).await;
-        let is_idle = || process.busy_count.get() == 0 && process.store.derived.pending.borrow().is_empty();
-        while !is_idle() {
-            world.sleep(Duration::from_millis(100)).await;
-        }
-
-        // Time alone must do what a flush does.
-        let interval = match process.options.flush {
-            Flush::Sync => Duration::ZERO,
-            Flush::Async { interval } => interval,
-        };
-        world.sleep((interval + MARK_INTERVAL + disk.latency * STALL_LATENCIES_MAX * 10) * 2).await;
-        let mut model = process.run.model.borrow_mut();
-        let count = model.log.len();
-        model.promise(count - 1, true);
-        model.marked = count;
-    });
 }

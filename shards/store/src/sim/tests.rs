@@ -5,7 +5,7 @@ use super::executor::Tally;
 use super::scenario::simulate;
 use super::{Bug, PLANTED};
 
-const QUICK_SEEDS: std::ops::Range<u64> = 0..40;
+const QUICK_SEEDS: std::ops::Range<u64> = 0..64;
 /// A planted bug that this many seeds miss counts as not caught.
 const HUNTED_SEEDS: u64 = 1000;
 

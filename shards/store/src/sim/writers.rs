@@ -67,7 +67,7 @@ impl Process {
         }
     }
 
-    fn append_state(&self) -> Result<usize, NoSpace> {
+    pub fn append_state(&self) -> Result<usize, NoSpace> {
         let record =
             Ledger::record(self.world.number(..8) as u8, self.noise(self.world.skewed(600) as usize));
         let end = self.store.append_state(&record)?;
@@ -76,14 +76,18 @@ impl Process {
 
     /// Gives the index of the last group.
     pub fn append_messages(&self) -> Result<usize, NoSpace> {
+        let step_back_ms = if self.world.one_in(8) { self.world.skewed(5000) as i64 } else { 0 };
+        self.append_messages_at(self.now_ms() - step_back_ms)
+    }
+
+    pub fn append_messages_at(&self, now_ms: i64) -> Result<usize, NoSpace> {
+        let extra_groups = if self.run.is_uniform { 0 } else { self.world.skewed(2) };
         let mut drafts = Drafts::default();
-        let groups: Vec<_> = (0..=self.world.skewed(2)).map(|_| self.draft_group(&mut drafts)).collect();
+        let groups: Vec<_> = (0..=extra_groups).map(|_| self.draft_group(&mut drafts)).collect();
         if self.world.one_in(16) {
             self.draft_group(&mut drafts);
             drafts.cancel_group();
         }
-        let step_back_ms = if self.world.one_in(8) { self.world.skewed(5000) as i64 } else { 0 };
-        let now_ms = self.now_ms() - step_back_ms;
         let end = self.store.append_messages(&mut drafts, now_ms)?;
 
         let mut model = self.run.model.borrow_mut();
@@ -121,7 +125,7 @@ impl Process {
         let queue = self.run.pick_queue();
         drafts.begin_group(queue);
         let mut room = Options::append_bytes_max(self.options.segment_bytes);
-        let count = if self.world.one_in(4) { self.world.number(2..8) } else { 1 };
+        let count = if !self.run.is_uniform && self.world.one_in(4) { self.world.number(2..8) } else { 1 };
         let mut messages = Vec::new();
         while messages.len() < count as usize && room >= OVERHEAD_BYTES {
             let body_bytes = self.body_bytes().min(room - OVERHEAD_BYTES);
@@ -133,6 +137,7 @@ impl Process {
 
     fn body_bytes(&self) -> usize {
         match self.world.one_in(self.run.large_odds) {
+            _ if self.run.is_uniform => 17 << 10,
             true if self.world.one_in(16) => self.world.below(self.run.noise.len()),
             true => self.world.number(16 << 10..22 << 10) as usize,
             false => self.world.skewed(3000) as usize,
