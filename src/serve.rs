@@ -18,7 +18,11 @@ use crate::registration::Registration;
 use crate::routes::{Identity, Routes};
 
 pub fn run(config: Config) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(config));
+    // A name server's address may still be resolving, and the stop need not wait for that.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn serve(config: Config) -> Result<()> {

@@ -54,7 +54,10 @@ fn the_first_five_minutes() {
 
 #[test]
 fn a_topic_is_created_once_and_never_changed() {
-    let broker = Broker::new(2).set("autoCreateTopicEnable", false).started();
+    let broker = Broker::new(2)
+        .set("autoCreateTopicEnable", false)
+        .set("autoCreateSubscriptionGroup", false)
+        .started();
     assert_refused(&mut command(&broker, "send t x"), "rmq-shard topic create t");
     assert_eq!(output(&broker, "topic create t --queues 3"), "created t on broker-a with 3 queues\n");
     assert_eq!(output(&broker, "topic create t"), "t already exists on broker-a with 3 queues\n");

@@ -15,6 +15,8 @@ use rmq_engine::membership::Membership;
 use rmq_store::disk::UringDisk;
 use rmq_store::{Epoch, LogId, Machine, Options, Root, Store, StoreError, StoreId};
 
+use rmq_wire::name;
+
 use crate::catalog::CatalogWriter;
 use crate::core::HOME;
 use crate::runtime::router::Job;
@@ -181,6 +183,9 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
     writer.append(|catalog| Ok(catalog.grow_shards(shard_count as u8)))?;
     for topic in settings.built_in_topics() {
         writer.append(|catalog| catalog.put_built_in(topic))?;
+    }
+    for group in name::BUILT_IN_GROUPS {
+        writer.append(|catalog| catalog.ensure_group(group))?;
     }
     writer.publish(&home.shared).await;
     Ok(())

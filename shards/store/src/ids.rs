@@ -13,6 +13,11 @@ pub struct LogId(pub u8);
 impl LogId {
     pub const CATALOG: Self = Self(u8::MAX);
 
+    /// The log that a position lies in.
+    pub fn of(position: Position) -> Option<Self> {
+        u8::try_from(position >> LOG_BYTE_BITS).ok().map(Self)
+    }
+
     pub fn first_position(self) -> Position {
         u64::from(self.0) << LOG_BYTE_BITS
     }

@@ -130,9 +130,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let mut rest = &selection.entries[..];
         // The log's tail moves on while we wait for the disk, so look again each time.
         while let Some(first) = rest.first().filter(|first| !self.in_memory(first)) {
-            let segment = self.segment_of(first.position.get());
+            let segment = self.segment_of(first.position.get()).expect("an entry's segment");
             let cold = rest.partition_point(|entry| {
-                !self.in_memory(entry) && self.segment_of(entry.position.get()) == segment
+                !self.in_memory(entry) && self.segment_of(entry.position.get()) == Some(segment)
             });
             let cold = rest.split_off(..cold).expect("within the slice");
             if let Err((offset, error)) =
@@ -229,13 +229,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.log.appender.borrow().tail.holds(entry.position.get())
     }
 
-    fn segment_of(&self, position: Position) -> Position {
+    /// `None` before the first segment.
+    pub(crate) fn segment_of(&self, position: Position) -> Option<Position> {
         let open = self.log.appender.borrow().end().segment.start;
-        if position >= open {
-            open
-        } else {
-            self.derived.sealed.segment_before(position).expect("an entry's segment")
-        }
+        if position >= open { Some(open) } else { self.derived.sealed.segment_before(position + 1) }
     }
 
     /// Appends the messages of `entries`, all in `segment`. A failure names the first offset that was not read.
@@ -282,7 +279,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         Ok(())
     }
 
-    async fn open_segment(&self, segment: Position) -> Result<Rc<D::File>, StoreError> {
+    pub(crate) async fn open_segment(&self, segment: Position) -> Result<Rc<D::File>, StoreError> {
         if let Some(file) = self.open_segments.borrow_mut().get(&segment) {
             return Ok(file);
         }

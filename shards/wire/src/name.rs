@@ -5,6 +5,9 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// The topic whose route a producer borrows for a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 
+/// The groups that tools consume as, which exist even where groups are not created on first use.
+pub const BUILT_IN_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
+
 const TOPIC_BYTES_MAX: usize = 127;
 const GROUP_TOPIC_BYTES_MAX: usize = 255;
 /// The longest group whose retry topic is still a legal name. RocketMQ 4 allows such groups.

@@ -2,6 +2,7 @@
 
 pub(crate) mod consume;
 pub(crate) mod locks;
+pub(crate) mod lookup;
 pub(crate) mod offsets;
 pub(crate) mod send;
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod clients;
+mod lookup;
 mod offsets;
 mod pull;
 mod reader;
@@ -67,6 +68,9 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
         request::GET_MIN_OFFSET | request::GET_MAX_OFFSET => offsets::bound(session, request).await,
         request::SEARCH_OFFSET_BY_TIMESTAMP => offsets::at_time(session, request).await,
         request::GET_EARLIEST_MSG_STORETIME => offsets::earliest_time(session, request).await,
+
+        request::QUERY_MESSAGE => lookup::by_key(session, request).await,
+        request::VIEW_MESSAGE_BY_ID => lookup::by_position(session, request).await,
 
         request::HEART_BEAT => clients::heartbeat(session, request).await,
         request::UNREGISTER_CLIENT => clients::unregister(session, request).await,

@@ -6,11 +6,13 @@ use rmq_wire::code::response;
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
 use rmq_wire::header::{PullReply, SendFrame};
 
+use rmq_wire::message::Stamp;
+
 use crate::connection::Connection;
 
 /// A remark may quote what the client sent, at any length.
 const REMARK_BYTES_MAX: usize = 1024;
-const BODY_BYTES_MAX: usize = FRAME_BYTES_MAX - 4096;
+pub(super) const BODY_BYTES_MAX: usize = FRAME_BYTES_MAX - 4096;
 
 pub(super) type Outcome = Result<Reply, Refusal>;
 
@@ -19,6 +21,10 @@ pub(super) enum Reply {
     /// One header field.
     Number(&'static str, i64),
     Body(Vec<u8>),
+    Query {
+        newest: Stamp,
+        messages: Vec<u8>,
+    },
     Pull {
         code: i32,
         header: PullReply,
@@ -110,12 +116,21 @@ impl Asker {
         Self { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.one_way }
     }
 
-    /// Lets `finish` complete a response, unless the request was one-way.
-    fn respond(self, connection: &Connection, code: i32, finish: impl FnOnce(FrameWriter)) {
+    /// Lets `fields` add to the header. A one-way request gets nothing.
+    fn respond(
+        self,
+        connection: &Connection,
+        code: i32,
+        body: Vec<u8>,
+        fields: impl FnOnce(FrameWriter) -> FrameWriter,
+    ) {
         if !self.one_way {
-            connection
-                .outbox()
-                .write(|out| finish(FrameWriter::response(out, self.encoding, code, self.opaque, None)));
+            let mut outbox = connection.outbox();
+            outbox.write(|out| {
+                fields(FrameWriter::response(out, self.encoding, code, self.opaque, None))
+                    .finish_before(body.len())
+            });
+            outbox.push(body);
         }
     }
 
@@ -136,22 +151,23 @@ impl Asker {
     }
 
     pub fn answer(self, connection: &Connection, outcome: Outcome) {
-        let (code, header, body) = match outcome {
-            Err(refusal) => return self.refuse(connection, refusal),
+        match outcome {
+            Err(refusal) => self.refuse(connection, refusal),
+            Ok(Reply::Done) => self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame),
             Ok(Reply::Number(name, value)) => {
-                return self
-                    .respond(connection, response::SUCCESS, |frame| frame.number(name, value).finish(&[]));
+                self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.number(name, value))
             }
-            Ok(Reply::Done) => (response::SUCCESS, None, Vec::new()),
-            Ok(Reply::Body(body)) => (response::SUCCESS, None, body),
-            Ok(Reply::Pull { code, header, messages }) => (code, Some(header), messages),
-        };
-        self.respond(connection, code, |frame| match header {
-            Some(header) => header.write(frame).finish_before(body.len()),
-            None => frame.finish_before(body.len()),
-        });
-        if !self.one_way {
-            connection.outbox().push(body);
+            Ok(Reply::Body(body)) => self.respond(connection, response::SUCCESS, body, |frame| frame),
+            Ok(Reply::Query { newest, messages }) => {
+                self.respond(connection, response::SUCCESS, messages, |frame| {
+                    frame
+                        .number("indexLastUpdateTimestamp", newest.stored_at_ms)
+                        .number("indexLastUpdatePhyoffset", newest.position)
+                })
+            }
+            Ok(Reply::Pull { code, header, messages }) => {
+                self.respond(connection, code, messages, |frame| header.write(frame))
+            }
         }
     }
 }

@@ -28,7 +28,7 @@ const LOG_BYTES_PER_SNAPSHOT_BYTE: u64 = 16;
 pub(crate) struct Checkpoint {
     /// The part of the segment that was used.
     pub segment: Range<Position>,
-    contents: Contents,
+    pub contents: Contents,
     snapshot: Option<(Position, Vec<Bytes>)>,
 }
 

@@ -8,7 +8,6 @@ use memmap2::{Advice, MmapMut};
 use crate::Position;
 use crate::disk::BLOCK_BYTES;
 
-/// One huge page, so that filling a chunk takes one fault.
 const CHUNK_BYTES_MAX: usize = 2 << 20;
 
 struct Chunk {
@@ -111,17 +110,17 @@ impl Tail {
     }
 }
 
+/// Ordinary pages, not huge ones: in a virtual machine a free huge page has usually gone back to the host,
+/// and takes milliseconds to fault in.
 fn map_chunk(bytes: usize) -> MmapMut {
-    let chunk = MmapMut::map_anon(bytes).expect("memory for the log's tail");
-    // Only a hint: a kernel without huge pages refuses it.
-    let _ = chunk.advise(Advice::HugePage);
-    chunk
+    MmapMut::map_anon(bytes).expect("memory for the log's tail")
 }
 
-/// Takes the chunk's page faults, which can last milliseconds in a virtual machine. Call it off the core.
+/// Takes a chunk's page faults ahead of its use. Call it off the core.
 pub(crate) fn make_spare(bytes: usize) -> MmapMut {
-    let mut chunk = map_chunk(bytes);
-    chunk.chunks_mut(BLOCK_BYTES as usize).for_each(|page| page[0] = 1);
+    let chunk = map_chunk(bytes);
+    // Kernels before 5.14 refuse this, and fault the pages in as they are used.
+    let _ = chunk.advise(Advice::PopulateWrite);
     chunk
 }
 

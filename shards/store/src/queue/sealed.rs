@@ -148,6 +148,13 @@ impl<D: Disk> Sealed<D> {
         Some(segments[index].start.get())
     }
 
+    /// When the newest message of a segment that has rolled was stored.
+    pub fn newest_ms(&self, segment: Position) -> Option<i64> {
+        let segments = self.segments.borrow();
+        let index = segments.binary_search_by_key(&segment, |info| info.start.get()).ok()?;
+        Some(segments[index].newest_ms.get())
+    }
+
     /// An index that is lost or damaged is rebuilt from its segment.
     pub async fn section(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
         let cached = || self.sections.borrow_mut().get(&(segment, section));

@@ -18,58 +18,96 @@ pub(super) fn scan<'a>(
     let rest = object(
         header,
         #[inline(always)]
-        |key, rest| {
-            if key == b"extFields" && rest.first() == Some(&b'{') {
-                return object(
-                    rest,
-                    #[inline(always)]
-                    |name, rest| {
-                        let (text, rest) = value(rest)?;
-                        if let Some(text) = text {
-                            field(name, text)?;
-                        }
-                        Some(rest)
-                    },
-                );
+        |member| {
+            // First the members as Java clients write them, which need no search.
+            if let Some(rest) = member.strip_prefix(br#""language":"JAVA""#) {
+                return Some(rest);
             }
-            let (text, rest) = value(rest)?;
-            match key {
-                b"code" => code = Some(text?.integer()?),
-                b"flag" => head.flag = text?.integer()?,
-                b"opaque" => head.opaque = text?.integer()?,
-                b"version" => head.version = text?.integer()?,
-                b"remark" => head.remark = text,
-                _ => {}
+            if let Some(rest) = member.strip_prefix(br#""serializeTypeCurrentRPC":"JSON""#) {
+                return Some(rest);
             }
-            Some(rest)
+            let (key, rest) = key(member)?;
+            // Comparisons, because a `match` on bytes tests them one by one.
+            let number = if key == b"extFields" && rest.first() == Some(&b'{') {
+                return fields(rest, &mut field);
+            } else if key == b"code" {
+                code.insert(0)
+            } else if key == b"flag" {
+                &mut head.flag
+            } else if key == b"opaque" {
+                &mut head.opaque
+            } else if key == b"version" {
+                &mut head.version
+            } else {
+                let (text, rest) = value(rest)?;
+                head.remark = if key == b"remark" { text } else { head.remark };
+                return Some(rest);
+            };
+            let after;
+            (*number, after) = integer(rest)?;
+            Some(after)
         },
     )?;
     head.code = code?;
     rest.trim_ascii().is_empty().then_some(head)
 }
 
-/// Calls `member` with each key, as it was written, and the bytes from its value on.
+#[inline(never)]
+fn fields<'a>(bytes: &'a [u8], field: &mut impl FnMut(&'a [u8], Text<'a>) -> Option<()>) -> Option<&'a [u8]> {
+    object(
+        bytes,
+        #[inline(always)]
+        |member| {
+            // Most of a send's fields have a name of one letter.
+            let (name, (text, rest)) = match member {
+                [b'"', b'a'..=b'z', b'"', b':', b'"', rest @ ..] => {
+                    let (text, rest) = string(rest)?;
+                    return field(&member[1..2], Text::Json(text)).map(|()| rest);
+                }
+                _ => key(member).and_then(|(name, rest)| Some((name, value(rest)?)))?,
+            };
+            text.map_or(Some(()), |text| field(name, text)).map(|()| rest)
+        },
+    )
+}
+
+/// Calls `member` with the bytes from each member on, to take that member.
 #[inline(always)]
-fn object<'a>(
-    bytes: &'a [u8],
-    mut member: impl FnMut(&'a [u8], &'a [u8]) -> Option<&'a [u8]>,
-) -> Option<&'a [u8]> {
+fn object<'a>(bytes: &'a [u8], mut member: impl FnMut(&'a [u8]) -> Option<&'a [u8]>) -> Option<&'a [u8]> {
     let mut rest = expect(bytes, b'{')?;
     if let Some(rest) = expect(rest, b'}') {
         return Some(rest);
     }
     loop {
-        let (key, after) = match rest {
-            // Most of a send's keys are one letter.
-            [b'"', b'a'..=b'z', b'"', b':', after @ ..] => (&rest[1..2], after),
-            _ => string(expect(rest, b'"')?).and_then(|(key, after)| Some((key, expect(after, b':')?)))?,
+        rest = match member(rest)? {
+            [b',', after @ ..] => after,
+            after => match skip_space(after) {
+                [b',', after @ ..] => after,
+                [b'}', after @ ..] => return Some(after),
+                _ => return None,
+            },
         };
-        match skip_space(member(key, skip_space(after))?) {
-            [b',', after @ ..] => rest = after,
-            [b'}', after @ ..] => return Some(after),
-            _ => return None,
-        }
     }
+}
+
+/// A member's key as it was written, and the bytes from its value on.
+#[inline(always)]
+fn key(member: &[u8]) -> Step<'_, &[u8]> {
+    let (key, rest) = string(expect(member, b'"')?)?;
+    Some((key, skip_space(expect(rest, b':')?)))
+}
+
+#[inline(always)]
+fn integer(bytes: &[u8]) -> Step<'_, i32> {
+    // Eleven digits are out of range already, and cannot overflow.
+    let (mut number, mut count) = (0_u64, 0);
+    for digit in bytes.iter().take(11).map(|byte| byte.wrapping_sub(b'0')).take_while(|&digit| digit < 10) {
+        (number, count) = (number * 10 + u64::from(digit), count + 1);
+    }
+    if count > 0 {
+        return Some((number.try_into().ok()?, &bytes[count..]));
+    }
+    value(bytes).and_then(|(text, rest)| Some((text?.integer()?, rest)))
 }
 
 #[inline(always)]
@@ -83,7 +121,7 @@ fn expect(bytes: &[u8], wanted: u8) -> Option<&[u8]> {
 }
 
 /// A value as text, since some clients leave numbers and booleans unquoted. Null and nested values give `None`.
-#[inline(always)]
+#[inline(never)]
 fn value(bytes: &[u8]) -> Step<'_, Option<Text<'_>>> {
     match bytes {
         [b'"', rest @ ..] => string(rest).map(|(text, rest)| (Some(Text::Json(text)), rest)),
@@ -99,6 +137,18 @@ fn value(bytes: &[u8]) -> Step<'_, Option<Text<'_>>> {
 /// Takes the bytes after an opening quote, and gives those before the closing one, still escaped.
 #[inline(always)]
 fn string(bytes: &[u8]) -> Step<'_, &[u8]> {
+    if let Some(window) = bytes.first_chunk() {
+        let (quotes, backslashes) = (search::mask(window, b'"'), search::mask(window, b'\\'));
+        if quotes.trailing_zeros() < backslashes.trailing_zeros() {
+            let (text, rest) = bytes.split_at(quotes.trailing_zeros() as usize);
+            return Some((text, &rest[1..]));
+        }
+    }
+    long_string(bytes)
+}
+
+#[inline(never)]
+fn long_string(bytes: &[u8]) -> Step<'_, &[u8]> {
     let mut end = search::byte(bytes, b'"')?;
     while bytes[..end].last() == Some(&b'\\') && ends_in_escape(&bytes[..end]) {
         end += 1 + search::byte(&bytes[end + 1..], b'"')?;
@@ -130,23 +180,33 @@ fn skip_nested(mut rest: &[u8]) -> Option<&[u8]> {
 
 /// Appends a JSON string's text. A bad escape, or half a surrogate pair, becomes U+FFFD.
 pub(super) fn unescape(mut rest: &[u8], out: &mut Vec<u8>) {
-    out.reserve(rest.len());
-    while let Some(at) = search::byte(rest, b'\\') {
-        out.extend_from_slice(&rest[..at]);
-        rest = match &rest[at + 1..] {
-            // The two separators of message properties are nearly all the escapes that there are.
-            [b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), after @ ..] => {
-                out.push(digit - b'0');
-                after
-            }
-            after => {
-                let (character, after) = escape(after).unwrap_or((char::REPLACEMENT_CHARACTER, after));
-                out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-                after
-            }
+    while let Some(at) = copy_to_backslash(rest, out) {
+        let after = &rest[at + 1..];
+        // The two separators of message properties are nearly all the escapes that there are.
+        rest = if let Some([digit @ (b'1' | b'2'), after @ ..]) = after.strip_prefix(b"u000") {
+            out.push(digit - b'0');
+            after
+        } else {
+            let (character, after) = escape(after).unwrap_or((char::REPLACEMENT_CHARACTER, after));
+            out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            after
         };
     }
-    out.extend_from_slice(rest);
+}
+
+/// Appends all before the first backslash, and says where that is.
+#[inline(always)]
+fn copy_to_backslash(bytes: &[u8], out: &mut Vec<u8>) -> Option<usize> {
+    let found = search::byte(bytes, b'\\');
+    match (found, bytes.first_chunk::<{ search::WINDOW }>()) {
+        // A copy of fixed size is one instruction, where any other is a call.
+        (Some(at @ ..search::WINDOW), Some(window)) => {
+            out.extend_from_slice(window);
+            out.truncate(out.len() - search::WINDOW + at);
+        }
+        _ => out.extend_from_slice(&bytes[..found.unwrap_or(bytes.len())]),
+    }
+    found
 }
 
 /// Takes the bytes after a backslash.

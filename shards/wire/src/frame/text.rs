@@ -29,7 +29,7 @@ impl<'a> Text<'a> {
     pub fn decode(self) -> Cow<'a, str> {
         match self {
             Self::Json(bytes) if search::byte(bytes, b'\\').is_some() => {
-                let mut text = Vec::new();
+                let mut text = Vec::with_capacity(bytes.len());
                 json::unescape(bytes, &mut text);
                 Cow::Owned(
                     String::from_utf8(text)

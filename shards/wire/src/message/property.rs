@@ -29,8 +29,8 @@ pub fn pairs(properties: &str) -> impl Iterator<Item = (&str, &str)> {
                 let (bytes, pair) = (rest.as_bytes(), rest);
                 let end = search::byte(bytes, 2).unwrap_or(bytes.len());
                 rest = rest.get(end + 1..).unwrap_or_default();
-                // Searching past the pair's end keeps to whole words.
-                match search::byte(&bytes[..bytes.len().min(end + 8)], 1) {
+                // Searching past the pair's end keeps to whole windows.
+                match search::byte(&bytes[..bytes.len().min(end + search::WINDOW)], 1) {
                     Some(split) if split > 0 && split + 1 < end => {
                         return Some((&pair[..split], &pair[split + 1..end]));
                     }

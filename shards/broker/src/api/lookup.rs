@@ -1,0 +1,50 @@
+//! Finding messages by id and by key, on whichever shards they are.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use rmq_store::{KeyQuery, LogId};
+use rmq_wire::message::Stamp;
+
+use super::find_topic;
+use crate::{BrokerError, Core};
+
+impl Core {
+    /// The message at the position in an offset id, in RocketMQ's layout.
+    pub async fn message_at(self: &Rc<Self>, position: u64) -> Result<Option<Vec<u8>>, BrokerError> {
+        let Some(LogId(shard)) =
+            LogId::of(position).filter(|log| usize::from(log.0) < self.catalog().shard_count())
+        else {
+            return Ok(None);
+        };
+        self.call_shard(shard, move |shard| async move {
+            let found = shard.store.message_at(position).await.map_err(|error| shard.read_fault(error))?;
+            Ok(found.map(|found| found.message))
+        })
+        .await
+    }
+
+    /// The newest `count_max` messages of the topic that have `key` among their keys or as their unique key, newest first.
+    pub async fn find_by_key(
+        self: &Rc<Self>,
+        topic: &str,
+        key: &str,
+        stored_ms: RangeInclusive<i64>,
+        count_max: usize,
+    ) -> Result<Vec<Stamp>, BrokerError> {
+        let (topic, shards) = find_topic(&self.catalog(), topic)
+            .map(|topic| (topic.id, BTreeSet::from_iter(topic.placement.iter().copied())))?;
+        let searches = shards.into_iter().map(|shard| {
+            let query = KeyQuery { topic, key: key.to_owned(), stored_ms: stored_ms.clone(), count_max };
+            self.call_shard(shard, move |shard| async move {
+                shard.store.find_by_key(&query).await.map_err(|error| shard.read_fault(error))
+            })
+        });
+        let mut stamps = join_all(searches).await.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+        stamps.sort_by_key(|stamp| std::cmp::Reverse(stamp.stored_at_ms));
+        stamps.truncate(count_max);
+        Ok(stamps)
+    }
+}

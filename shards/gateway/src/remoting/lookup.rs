@@ -1,0 +1,60 @@
+//! Requests 12 and 33: messages by key, and by offset id.
+
+use rmq_broker::BrokerError;
+use rmq_wire::code::response;
+use rmq_wire::message::PROPERTIES_BYTES_MAX;
+
+use super::reply::{BODY_BYTES_MAX, Outcome, Refusal, Reply};
+use super::{Request, Session};
+use crate::memory::Charge;
+
+/// RocketMQ's own cap, and the count that it uses for a unique key.
+const COUNT_MAX: usize = 64;
+const UNIQUE_KEY_COUNT: usize = 32;
+
+pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
+    let (topic, key) = (request.required("topic")?, request.required("key")?);
+    if key.len() > PROPERTIES_BYTES_MAX {
+        return Err(Refusal::new(
+            response::INVALID_PARAMETER,
+            format!("a key has at most {PROPERTIES_BYTES_MAX} bytes"),
+        ));
+    }
+    let stored_ms = request.number("beginTimestamp")?..=request.number("endTimestamp")?;
+    let count_max = match request.boolean("_UNIQUE_KEY_QUERY") {
+        Some(true) => UNIQUE_KEY_COUNT,
+        _ => request.number::<usize>("maxNum")?.min(COUNT_MAX),
+    };
+    let _charge = room_for_reply(session).await;
+    let stamps = match session.core.find_by_key(topic, key, stored_ms, count_max).await {
+        Err(BrokerError::NoTopic(_)) => Vec::new(),
+        stamps => stamps?,
+    };
+    let Some(&newest) = stamps.first() else {
+        return Err(Refusal::new(response::QUERY_NOT_FOUND, "no message has this key in this span of time"));
+    };
+    let mut messages = Vec::new();
+    for stamp in stamps {
+        let message = session.core.message_at(stamp.position).await?.unwrap_or_default();
+        if messages.len() + message.len() > BODY_BYTES_MAX {
+            break;
+        }
+        messages.extend_from_slice(&message);
+    }
+    Ok(Reply::Query { newest, messages })
+}
+
+pub(super) async fn by_position(session: Session<'_>, request: &Request) -> Outcome {
+    let position: i64 = request.number("offset")?;
+    let _charge = room_for_reply(session).await;
+    let message = session.core.message_at(position as u64).await?;
+    message.map(Reply::Body).ok_or_else(|| {
+        Refusal::new(response::SYSTEM_ERROR, format!("no message is stored at offset {position}"))
+    })
+}
+
+/// The size of what will be found is unknown, so a look-up takes the most that it could need.
+async fn room_for_reply(session: Session<'_>) -> Charge {
+    session.connection.replies.room_for(BODY_BYTES_MAX).await;
+    session.connection.replies.charge(BODY_BYTES_MAX)
+}

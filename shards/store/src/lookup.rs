@@ -1,0 +1,167 @@
+//! Finding single messages, by position and by key. These are an operator's requests, so they
+//! always read the disk and leave the consumers' caches alone.
+
+use std::ops::RangeInclusive;
+
+use rmq_wire::message::{Message, Stamp};
+
+use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
+use crate::drafts::Terms;
+use crate::error::IoContext;
+use crate::file::Kind;
+use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
+use crate::queue::index::Section;
+use crate::queue::keys;
+use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+
+/// No message is larger than the frame that brought it, with its header.
+const RECORD_BYTES_MAX: usize = rmq_wire::frame::FRAME_BYTES_MAX + (64 << 10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub queue: QueueKey,
+    /// In the layout of a pull.
+    pub message: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyQuery {
+    pub topic: u32,
+    /// One of the message's keys, or its unique key.
+    pub key: String,
+    pub stored_ms: RangeInclusive<i64>,
+    pub count_max: usize,
+}
+
+impl<D: Disk, M: Machine> Store<D, M> {
+    /// The committed message that starts at `position`, which may be any number at all.
+    pub async fn message_at(&self, position: Position) -> Result<Option<Found>, StoreError> {
+        match self.record_at(position).await {
+            // Nothing tells a damaged record from a position that never had one.
+            Err(StoreError::Damaged { .. }) => Ok(None),
+            found => found,
+        }
+    }
+
+    /// The stamps of the newest committed messages that match, newest first.
+    pub async fn find_by_key(&self, query: &KeyQuery) -> Result<Vec<Stamp>, StoreError> {
+        let hash = keys::key_hash(query.topic, query.key.as_bytes());
+        let mut stamps = Vec::new();
+        let mut next = Some(self.log.appender.borrow().end().segment.start);
+        while let Some(segment) = next.filter(|_| stamps.len() < query.count_max) {
+            let sealed = &self.derived.sealed;
+            next = sealed.segment_before(segment);
+            // A segment with no messages has no time.
+            let newest_ms = |segment| sealed.newest_ms(segment).filter(|&newest_ms| newest_ms > 0);
+            if newest_ms(segment).is_some_and(|newest_ms| newest_ms < *query.stored_ms.start()) {
+                break;
+            }
+            if next.and_then(newest_ms).is_none_or(|oldest_ms| oldest_ms <= *query.stored_ms.end()) {
+                let candidates = self.candidates(segment, hash).await?;
+                self.keep_matches(&candidates, query, &mut stamps).await?;
+            }
+        }
+        Ok(stamps)
+    }
+
+    /// The positions in `segment` of the committed messages that have a key with this hash, oldest first.
+    async fn candidates(&self, segment: Position, hash: u32) -> Result<Vec<Position>, StoreError> {
+        let derived = &self.derived;
+        let scan =
+            |items: &[u64]| items.iter().filter_map(|&item| keys::offset_of(item, hash)).collect::<Vec<_>>();
+        let pending =
+            derived.pending.borrow().iter().find(|pending| pending.segment.start == segment).cloned();
+        let mut offsets = if let Some(pending) = pending {
+            scan(&pending.contents.keys)
+        } else if segment == self.log.appender.borrow().end().segment.start {
+            scan(&derived.queues.borrow().contents.keys)
+        } else {
+            keys::search(&derived.sealed.section(segment, Section::Keys).await?, hash).collect()
+        };
+        offsets.dedup();
+        let committed = self.log.committed.get();
+        Ok(offsets
+            .into_iter()
+            .map(|offset| segment + offset)
+            .take_while(|&position| position < committed)
+            .collect())
+    }
+
+    async fn keep_matches(
+        &self,
+        candidates: &[Position],
+        query: &KeyQuery,
+        stamps: &mut Vec<Stamp>,
+    ) -> Result<(), StoreError> {
+        let inspect = async |position| {
+            let found = self.record_at(position).await?;
+            let message =
+                found.as_ref().and_then(|found| Some((found.queue, Message::decode(&mut &*found.message)?)));
+            Ok::<_, StoreError>(message.map(|(queue, message)| {
+                let has_key = Terms::of(message.properties).keys().any(|key| key == query.key.as_bytes());
+                let stamp = Stamp {
+                    queue_offset: message.queue_offset,
+                    position,
+                    stored_at_ms: message.stored_at_ms,
+                };
+                (stamp, has_key && queue.topic == query.topic)
+            }))
+        };
+        // One key may have a great many messages, so those that are too new are passed by halving.
+        let (mut low, mut high) = (0, candidates.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            let too_new = inspect(candidates[middle])
+                .await?
+                .is_some_and(|(stamp, _)| stamp.stored_at_ms > *query.stored_ms.end());
+            (low, high) = if too_new { (low, middle) } else { (middle + 1, high) };
+        }
+        for &position in candidates[..low].iter().rev() {
+            match inspect(position).await? {
+                Some((stamp, _))
+                    if stamp.stored_at_ms < *query.stored_ms.start() || stamps.len() == query.count_max =>
+                {
+                    break;
+                }
+                Some((stamp, true)) if query.stored_ms.contains(&stamp.stored_at_ms) => stamps.push(stamp),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` outside the committed log; [`StoreError::Damaged`] inside it where there is no whole message.
+    async fn record_at(&self, position: Position) -> Result<Option<Found>, StoreError> {
+        let Some(segment) = self.segment_of(position).filter(|_| position < self.log.committed.get()) else {
+            return Ok(None);
+        };
+        let (folder, name) = (&self.derived.folder, Kind::Segment.name(segment));
+        let damaged = || folder.damaged(&name, position - segment, "bad checksum");
+        let file = self.open_segment(segment).await?;
+        let start = block_start(position);
+        let read = async |end: Position| {
+            file.read(start - segment, (block_end(end) - start) as usize).await.context(
+                "read",
+                &folder.disk,
+                &name,
+            )
+        };
+        let skip = (position - start) as usize;
+
+        // A message names its own position, which is checked before its length is believed.
+        let head = read(position + BLOCK_BYTES).await?;
+        let head = head.get(skip..).unwrap_or_default();
+        let stamp =
+            head.get(MESSAGE_PREFIX_BYTES..).and_then(Stamp::read).filter(|stamp| stamp.position == position);
+        let length = stamp
+            .and(Record::length(head))
+            .filter(|&length| length <= RECORD_BYTES_MAX)
+            .ok_or_else(damaged)?;
+        let whole = if length > head.len() { Some(read(position + length as u64).await?) } else { None };
+        let bytes = whole.as_ref().map_or(head, |whole| whole.get(skip..).unwrap_or_default());
+        match Record::decode(folder.store, position, bytes).map(|checked| checked.record) {
+            Some(Record::Message { queue, message }) => Ok(Some(Found { queue, message: message.to_vec() })),
+            _ => Err(damaged()),
+        }
+    }
+}
