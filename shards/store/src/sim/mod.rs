@@ -5,6 +5,7 @@ mod damage;
 mod disk;
 mod executor;
 mod life;
+mod lookups;
 mod media;
 mod model;
 mod process;

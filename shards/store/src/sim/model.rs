@@ -55,6 +55,7 @@ pub struct Stored {
     pub position: Position,
     pub stored_at_ms: i64,
     pub tag_hash: i32,
+    pub keys: [String; 2],
     /// Its group's index in [`Model::log`].
     pub append: usize,
 }

@@ -19,9 +19,11 @@ impl Process {
             true => self.world.number(..=end + 1),
             false => (end + 2).saturating_sub(self.world.skewed(16)),
         };
-        let outcome = match self.world.below(6) {
+        let outcome = match self.world.below(8) {
             0 => self.search_by_time(queue, offset).await,
             1 => return self.wait_for_message(queue, end + self.world.skewed(2)).await,
+            2 => self.look_up_position(queue, offset).await,
+            3 => self.look_up_key(queue, offset).await,
             _ => {
                 let limit = || Limit {
                     count: 1 + self.world.skewed(32) as usize,
@@ -59,7 +61,7 @@ impl Process {
     }
 
     /// A client has seen that the queue has a message at `offset`.
-    fn shown(&self, queue: QueueKey, offset: u64) {
+    pub fn shown(&self, queue: QueueKey, offset: u64) {
         let (append, position) = {
             let model = self.run.model.borrow();
             let Some(message) = model.queues[&queue].get(offset as usize) else {

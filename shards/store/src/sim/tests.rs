@@ -60,6 +60,8 @@ fn promises_hold_through_crashes_faults_and_damage() {
         "failed syncs",
         "failed writes",
         "kills",
+        "look-ups by position",
+        "messages found by key",
         "messages read",
         "power losses",
         "recoveries that dropped a tail",

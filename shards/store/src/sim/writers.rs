@@ -147,8 +147,9 @@ impl Process {
     /// No two messages of a run are alike.
     fn draft_message(&self, drafts: &mut Drafts, queue: QueueKey, body_bytes: usize) -> Stored {
         let number = self.run.sent_count.replace(self.run.sent_count.get() + 1);
-        let (tag, key) = (self.world.pick(&TAGS), self.world.skewed(64));
-        let properties = format!("TAGS\u{1}{tag}\u{2}KEYS\u{1}k{key}\u{2}UNIQ_KEY\u{1}u{number}\u{2}");
+        let tag = self.world.pick(&TAGS);
+        let keys = [format!("k{}", self.world.skewed(64)), format!("u{number}")];
+        let properties = format!("TAGS\u{1}{tag}\u{2}KEYS\u{1}{}\u{2}UNIQ_KEY\u{1}{}\u{2}", keys[0], keys[1]);
         let host = SocketAddr::from(([127, 0, 0, 1], 1));
         let message = Message {
             queue_id: queue.queue as i32,
@@ -169,7 +170,7 @@ impl Process {
         drafts.push(&message, &Terms::of(&properties));
         let mut bytes = Vec::new();
         message.encode(&mut bytes);
-        Stored { bytes, tag_hash: rmq_wire::tag::hash(tag), position: 0, stored_at_ms: 0, append: 0 }
+        Stored { bytes, keys, tag_hash: rmq_wire::tag::hash(tag), position: 0, stored_at_ms: 0, append: 0 }
     }
 
     fn noise(&self, length: usize) -> &[u8] {

@@ -1,0 +1,90 @@
+//! Clients that look single messages up, by position and by key.
+
+use rmq_wire::message::Stamp;
+
+use super::model::Stored;
+use super::process::Process;
+use crate::{Found, KeyQuery, Position, QueueKey, StoreError};
+
+impl Process {
+    /// Asks for the position of the message at `near`, or for one that is more or less wrong.
+    pub async fn look_up_position(&self, queue: QueueKey, near: u64) -> Result<(), StoreError> {
+        let (position, promised) = {
+            let model = self.run.model.borrow();
+            let exact =
+                model.queues[&queue].get(near as usize).map_or(self.store.appended(), |near| near.position);
+            let error = if self.world.one_in(4) { self.world.skewed(u64::MAX) } else { 0 };
+            (self.world.pick(&[exact.wrapping_add(error), exact.wrapping_sub(error)]), model.promised)
+        };
+        let found = self.store.message_at(position).await?;
+        let expected = self.model_at(position);
+        match (found, expected) {
+            (Some(found), Some((expected, offset, _))) => {
+                assert!(found == expected, "wrong message: at {position}");
+                self.shown(found.queue, offset);
+                self.world.count("look-ups by position");
+            }
+            (Some(_), None) => panic!("invented: a message at {position}"),
+            // A failed sync takes bytes away, and a position without them looks like any wrong one.
+            (None, Some((.., append))) => {
+                assert!(
+                    append >= promised || self.disk.has_failed.get(),
+                    "hidden: the message at {position}"
+                );
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
+    /// The message, its offset and its append.
+    fn model_at(&self, position: Position) -> Option<(Found, u64, usize)> {
+        self.run.model.borrow().queues.iter().find_map(|(&queue, messages)| {
+            let offset = messages.binary_search_by_key(&position, |message| message.position).ok()?;
+            let Stored { bytes, append, .. } = &messages[offset];
+            Some((Found { queue, message: bytes.clone() }, offset as u64, *append))
+        })
+    }
+
+    /// Asks for a key of the message at `near`, in a span of time around it.
+    pub async fn look_up_key(&self, queue: QueueKey, near: u64) -> Result<(), StoreError> {
+        let (query, promised) = {
+            let (world, model) = (&self.world, self.run.model.borrow());
+            let (key, time_ms) = match model.queues[&queue].get(near as usize) {
+                Some(near) => (world.pick(&near.keys), near.stored_at_ms),
+                None => ("k0".into(), self.now_ms()),
+            };
+            let margin_ms = || world.skewed(1 << 16) as i64 - 1;
+            let stored_ms = world.pick(&[0..=i64::MAX, time_ms - margin_ms()..=time_ms + margin_ms()]);
+            (
+                KeyQuery { topic: queue.topic, key, stored_ms, count_max: world.number(1..8) as usize },
+                model.promised,
+            )
+        };
+        let found = self.store.find_by_key(&query).await?;
+
+        let mut expected = Vec::new();
+        for (&queue, messages) in
+            self.run.model.borrow().queues.iter().filter(|(key, _)| key.topic == query.topic)
+        {
+            for (queue_offset, &Stored { position, stored_at_ms, append, ref keys, .. }) in
+                (0..).zip(messages)
+            {
+                let stamp = Stamp { queue_offset, position, stored_at_ms };
+                let matches = query.stored_ms.contains(&stored_at_ms) && keys.contains(&query.key);
+                if matches && (append < promised || found.contains(&stamp)) {
+                    expected.push((stamp, queue));
+                }
+            }
+        }
+        expected.sort_by_key(|(stamp, _)| std::cmp::Reverse(stamp.position));
+        expected.truncate(query.count_max);
+        let stamps: Vec<_> = expected.iter().map(|&(stamp, _)| stamp).collect();
+        assert_eq!(found, stamps, "wrong message: {query:?}");
+        for (stamp, queue) in expected {
+            self.shown(queue, stamp.queue_offset);
+            self.world.count("messages found by key");
+        }
+        Ok(())
+    }
+}
