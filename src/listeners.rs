@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rmq_clock::Throttle;
 use rmq_gateway::Gateway;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
@@ -16,7 +17,7 @@ use crate::config::{Config, NameServer};
 const BACKLOG: u32 = 65_535;
 const VIP_PORT_DISTANCE: u16 = 2;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
 /// A log that cannot open its next file stops the broker, so connections must leave these free.
 const FILES_PER_LOG: u64 = 64;
 
@@ -79,7 +80,7 @@ pub fn connections_max(file_limit: u64, shard_count: usize) -> (usize, usize) {
 
 /// Passes connections to the cores. Past `connections_max`, new ones wait in the kernel's backlog.
 pub async fn accept(listener: TcpListener, gateway: &Gateway, connections_max: usize) -> Infallible {
-    let mut warned: Option<Instant> = None;
+    let warnings = Throttle::default();
     loop {
         let trouble = if gateway.connection_count() >= connections_max {
             format!("{connections_max} are open")
@@ -93,8 +94,7 @@ pub async fn accept(listener: TcpListener, gateway: &Gateway, connections_max: u
                 Err(error) => error.to_string(),
             }
         };
-        if warned.is_none_or(|warned| warned.elapsed() >= WARNING_INTERVAL) {
-            warned = Some(Instant::now());
+        if warnings.allows() {
             tracing::warn!(
                 "cannot accept more connections: {trouble}; raise the limit on open files (ulimit -n)"
             );

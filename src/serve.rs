@@ -3,8 +3,9 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rmq_broker::{Broker, Flush, Limit};
 use rmq_gateway::Gateway;
 use rmq_wire::body::{TopicConfig, TopicConfigSerializeWrapper};
@@ -16,6 +17,9 @@ use crate::listeners::{self, Listeners};
 use crate::namesrv;
 use crate::registration::Registration;
 use crate::routes::{Identity, Routes};
+
+/// Less than the 30 s after which Kubernetes kills a pod.
+const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub fn run(config: Config) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -64,12 +68,24 @@ async fn serve(config: Config) -> Result<()> {
         never = name_server => match never {},
         never = relay_changes(&broker, topics_changed) => match never {},
     };
-    if let Some(failure) = failure {
+    let outcome = match failure {
         // Sends in flight get no answer: their outcome is unknown, and closing says just that.
-        return Err(failure)
-            .context("stopping, since the log cannot be written; what was acknowledged is safe");
+        Some(failure) => {
+            Err(failure).context("stopping, since the log cannot be written; what was acknowledged is safe")
+        }
+        None => tokio::select! {
+            stopped = stop(registration, gateway, &broker) => stopped,
+            () = tokio::time::sleep(STOP_TIMEOUT) => Err(anyhow!("the disk has not finished its writes in {STOP_TIMEOUT:?}; stopping without them")),
+        },
+    };
+    if outcome.is_err() {
+        // Dropping it would wait for cores that may be waiting for the disk.
+        std::mem::forget(broker);
     }
+    outcome
+}
 
+async fn stop(registration: Option<Registration>, gateway: Gateway, broker: &Broker) -> Result<()> {
     tracing::info!("stopping");
     if let Some(registration) = registration {
         registration.stop().await;

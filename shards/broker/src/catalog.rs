@@ -96,7 +96,7 @@ impl Core {
     }
 
     /// Creates a group on its first use, if the settings allow that.
-    pub(crate) async fn ensure_group(self: &Rc<Self>, group: &str) -> Result<(), BrokerError> {
+    pub async fn ensure_group(self: &Rc<Self>, group: &str) -> Result<(), BrokerError> {
         if self.catalog().group(group).is_some() {
             return Ok(());
         }

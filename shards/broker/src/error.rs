@@ -1,6 +1,7 @@
 use rmq_engine::catalog::CatalogError;
 use rmq_engine::filter::FilterError;
 use rmq_engine::membership::RosterFull;
+use rmq_engine::shard_state::StateFull;
 use rmq_store::{NoSpace, RootError, StoreError};
 use rmq_wire::name::NameError;
 
@@ -33,6 +34,8 @@ pub enum BrokerError {
     RosterFull(#[from] RosterFull),
     #[error(transparent)]
     NoSpace(#[from] NoSpace),
+    #[error(transparent)]
+    StateFull(#[from] StateFull),
     #[error("the broker's disk has not finished a write for longer than syncFlushTimeout; try again later")]
     DiskStalled,
     /// The broker's log has the details, which name its files.

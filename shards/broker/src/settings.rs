@@ -55,6 +55,11 @@ impl Settings {
         self.memory_budget_bytes / 4 / self.cores.len()
     }
 
+    /// How many consumer offsets a shard keeps, at about 64 bytes each.
+    pub(crate) fn state_keys_per_shard(&self) -> usize {
+        (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(1 << 19)
+    }
+
     pub(crate) fn catalog_options(&self, store: StoreId, create: bool) -> Options {
         Options {
             store,
@@ -116,6 +121,7 @@ impl Settings {
             ),
             topic(&self.cluster_name, 16, template_perm(self.cluster_topic), true),
             topic(&self.broker_name, 1, template_perm(self.broker_topic), true),
+            topic("BenchmarkTest", 1024, open, true),
             topic(&format!("{}_REPLY_TOPIC", self.cluster_name), 1, open, true),
         ];
         topics.extend(self.trace_topic.iter().map(|name| topic(name, 1, open, true)));

@@ -5,16 +5,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_lite::FutureExt;
+use rmq_clock::Throttle;
 use rmq_engine::locks::{LEASE, LockOutcome};
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
 use rmq_store::disk::UringDisk;
-use rmq_store::{Drafts, Epoch, Machine, NoSpace, Options, Position, Store, StoreError};
+use rmq_store::{Drafts, Epoch, Machine, Options, Position, Store, StoreError};
 
 use crate::broker::open_store;
 use crate::{BrokerError, Core, Durability};
-
-/// A fault that every pull meets again is logged this often.
-const READ_FAULT_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct ShardMachine(pub ShardState);
@@ -35,7 +33,9 @@ pub(crate) struct Shard {
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
     expiring_locks: Cell<bool>,
-    read_fault_logged: Cell<Option<Instant>>,
+    read_faults: Throttle,
+    /// Of offsets; an eighth as many locks.
+    state_keys_max: usize,
 }
 
 impl Shard {
@@ -52,7 +52,8 @@ impl Shard {
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),
             expiring_locks: Cell::new(false),
-            read_fault_logged: Cell::new(None),
+            read_faults: Throttle::default(),
+            state_keys_max: core.settings().state_keys_per_shard(),
         });
         shard.watch_locks();
         Ok(shard)
@@ -84,15 +85,15 @@ impl Shard {
         self.store.committed(self.store.appended()).await;
     }
 
-    pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Result<(), NoSpace> {
-        let record = self.store.machine().0.move_offset(key, offset);
+    pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Result<(), BrokerError> {
+        let record = self.store.machine().0.move_offset(key, offset, self.state_keys_max)?;
         self.log(record)
     }
 
     /// Says whether `client` holds the lock now.
-    pub fn lock(self: &Rc<Self>, key: GroupQueue, client: &str) -> Result<bool, NoSpace> {
+    pub fn lock(self: &Rc<Self>, key: GroupQueue, client: &str) -> Result<bool, BrokerError> {
         let now = Instant::now();
-        let outcome = self.store.machine().0.locks.request(key, client, now);
+        let outcome = self.store.machine().0.locks.request(key, client, now, self.state_keys_max / 8)?;
         match outcome {
             LockOutcome::Refused => return Ok(false),
             LockOutcome::Granted(record) => self.log(Some(record))?,
@@ -103,22 +104,21 @@ impl Shard {
         Ok(true)
     }
 
-    pub fn unlock(&self, key: GroupQueue, client: &str) -> Result<(), NoSpace> {
+    pub fn unlock(&self, key: GroupQueue, client: &str) -> Result<(), BrokerError> {
         let record = self.store.machine().0.locks.release(key, client);
         self.log(record)
     }
 
     /// Tells the operator where the fault is, and the client only that there is one.
     pub fn read_fault(&self, error: StoreError) -> BrokerError {
-        if self.read_fault_logged.get().is_none_or(|logged| logged.elapsed() >= READ_FAULT_LOG_INTERVAL) {
-            self.read_fault_logged.set(Some(Instant::now()));
+        if self.read_faults.allows() {
             tracing::error!("{error}");
         }
         BrokerError::Unreadable
     }
 
-    fn log(&self, record: Option<ShardRecord>) -> Result<(), NoSpace> {
-        record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))
+    fn log(&self, record: Option<ShardRecord>) -> Result<(), BrokerError> {
+        Ok(record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))?)
     }
 
     /// Starts the task that frees expired locks. It runs only while there are locks.

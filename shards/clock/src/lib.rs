@@ -4,6 +4,8 @@
 //! arms and cancels a kernel timer. Here they sit in a tree behind one timerfd, which is set again only
 //! when the earliest deadline comes forward. So a timeout that never fires costs no system call.
 
+mod throttle;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -17,6 +19,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
+
+pub use throttle::Throttle;
 
 /// Any longer sleep is cut to this, so that no deadline overflows.
 const SLEEP_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

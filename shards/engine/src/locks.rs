@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::shard_state::{GroupQueue, ShardRecord};
+use crate::shard_state::{GroupQueue, ShardRecord, StateFull};
 
 /// Java clients renew every 20 s, and trust a lock for 30 s.
 pub const LEASE: Duration = Duration::from_secs(60);
@@ -41,12 +41,19 @@ impl Locks {
         self.0.is_empty()
     }
 
-    pub fn request<'a>(&self, key: GroupQueue, client: &'a str, now: Instant) -> LockOutcome<'a> {
-        match self.0.get(&key) {
+    pub fn request<'a>(
+        &self,
+        key: GroupQueue,
+        client: &'a str,
+        now: Instant,
+        count_max: usize,
+    ) -> Result<LockOutcome<'a>, StateFull> {
+        Ok(match self.0.get(&key) {
             Some(lock) if *lock.owner == *client => LockOutcome::Held,
             Some(lock) if !lock.expired(now) => LockOutcome::Refused,
+            None if self.0.len() >= count_max => return Err(StateFull { what: "queue locks", count_max }),
             _ => LockOutcome::Granted(ShardRecord::Lock { key, owner: client }),
-        }
+        })
     }
 
     pub fn renew(&mut self, key: GroupQueue, now: Instant) {
@@ -94,7 +101,9 @@ mod tests {
 
     fn held_by_a(now: Instant) -> ShardState {
         let mut state = ShardState::default();
-        let LockOutcome::Granted(record) = state.locks.request(KEY, "a", now) else { panic!("a free lock") };
+        let LockOutcome::Granted(record) = state.locks.request(KEY, "a", now, 1).unwrap() else {
+            panic!("a free lock")
+        };
         state.apply(&record.encode()).unwrap();
         state.locks.renew(KEY, now);
         state
@@ -104,11 +113,12 @@ mod tests {
     fn a_lock_passes_on_only_when_released_or_run_out() {
         let now = Instant::now();
         let locks = held_by_a(now).locks;
-        assert_eq!(locks.request(KEY, "a", now), LockOutcome::Held);
-        assert_eq!(locks.request(KEY, "b", now + LEASE / 2), LockOutcome::Refused);
+        assert_eq!(locks.request(KEY, "a", now, 1).unwrap(), LockOutcome::Held);
+        assert_eq!(locks.request(KEY, "b", now + LEASE / 2, 1).unwrap(), LockOutcome::Refused);
+        assert!(locks.request(GroupQueue { queue: 9, ..KEY }, "a", now, 1).is_err());
         assert_eq!(locks.release(KEY, "b"), None);
         assert_eq!(locks.release(KEY, "a"), Some(ShardRecord::Unlock { key: KEY }));
-        assert!(matches!(locks.request(KEY, "b", now + LEASE), LockOutcome::Granted(_)));
+        assert!(matches!(locks.request(KEY, "b", now + LEASE, 1).unwrap(), LockOutcome::Granted(_)));
         assert_eq!(locks.expire(now + LEASE / 2), []);
         assert_eq!(locks.expire(now + LEASE), [ShardRecord::Unlock { key: KEY }]);
     }
@@ -120,7 +130,10 @@ mod tests {
         held_by_a(now).records().for_each(|record| replayed.apply(&record.encode()).unwrap());
         let restart = now + LEASE * 9;
         replayed.locks.renew_all(restart);
-        assert_eq!(replayed.locks.request(KEY, "b", restart + LEASE / 2), LockOutcome::Refused);
-        assert!(matches!(replayed.locks.request(KEY, "b", restart + LEASE), LockOutcome::Granted(_)));
+        assert_eq!(replayed.locks.request(KEY, "b", restart + LEASE / 2, 1).unwrap(), LockOutcome::Refused);
+        assert!(matches!(
+            replayed.locks.request(KEY, "b", restart + LEASE, 1).unwrap(),
+            LockOutcome::Granted(_)
+        ));
     }
 }

@@ -9,6 +9,8 @@ use crate::filter::{Filter, FilterError};
 
 /// All that heartbeats may make the broker remember.
 const ROSTER_BYTES_MAX: usize = 64 << 20;
+/// Every heartbeat costs its group's size.
+const GROUP_BYTES_MAX: usize = 2 << 20;
 /// About what the maps spend on one member or subscription, beside its text.
 const ITEM_BYTES: usize = 128;
 
@@ -71,7 +73,7 @@ pub struct Rebalance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "consumers and their subscriptions already fill {ROSTER_BYTES_MAX} bytes; stop some, or shorten their filters"
+    "consumers and their subscriptions may take {GROUP_BYTES_MAX} bytes a group and {ROSTER_BYTES_MAX} in all; stop some, or shorten their filters"
 )]
 pub struct RosterFull;
 
@@ -108,7 +110,7 @@ impl Roster {
             }
             new.subscriptions = subscriptions;
         }
-        if self.bytes - old.bytes() + new.bytes() > ROSTER_BYTES_MAX {
+        if new.bytes() > GROUP_BYTES_MAX || self.bytes - old.bytes() + new.bytes() > ROSTER_BYTES_MAX {
             return Err(RosterFull);
         }
         self.heard.entry(connection).or_default().insert(beat.group.clone(), now);
@@ -210,7 +212,7 @@ mod tests {
     #[test]
     fn a_heartbeat_past_the_bound_changes_nothing() {
         let mut roster = Roster::default();
-        let huge = beat("a", &"t".repeat(ROSTER_BYTES_MAX), 1, "*");
+        let huge = beat("a", &"t".repeat(GROUP_BYTES_MAX), 1, "*");
         assert_eq!(roster.heartbeat(A, huge, Instant::now()), Err(RosterFull));
         assert!(roster.membership().is_empty() && roster.heard.is_empty());
     }

@@ -27,6 +27,13 @@ impl ShardRecord<'_> {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the queue's shard already keeps its limit of {count_max} {what}; raise memoryBudget")]
+pub struct StateFull {
+    pub(crate) what: &'static str,
+    pub(crate) count_max: usize,
+}
+
 #[derive(Default)]
 pub struct ShardState {
     offsets: FxHashMap<GroupQueue, u64>,
@@ -39,8 +46,16 @@ impl ShardState {
     }
 
     /// `None` if the offset stands there already, as it does for most pulls of an idle queue.
-    pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Option<ShardRecord<'static>> {
-        (self.offset(key) != Some(offset)).then_some(ShardRecord::Offset { key, offset })
+    pub fn move_offset(
+        &self,
+        key: GroupQueue,
+        offset: u64,
+        count_max: usize,
+    ) -> Result<Option<ShardRecord<'static>>, StateFull> {
+        match self.offset(key) {
+            None if self.offsets.len() >= count_max => Err(StateFull { what: "consumer offsets", count_max }),
+            stored => Ok((stored != Some(offset)).then_some(ShardRecord::Offset { key, offset })),
+        }
     }
 
     pub fn apply(&mut self, record: &[u8]) -> Result<(), String> {
@@ -65,4 +80,14 @@ fn stored_records_keep_their_bytes() {
     assert_eq!(ShardRecord::Offset { key, offset: 300 }.encode(), [0, 1, 2, 3, 0xAC, 2]);
     assert_eq!(ShardRecord::Lock { key, owner: "me" }.encode(), [1, 1, 2, 3, 2, b'm', b'e']);
     assert_eq!(ShardRecord::Unlock { key }.encode(), [2, 1, 2, 3]);
+}
+
+#[test]
+fn a_full_shard_refuses_new_offsets_but_moves_those_it_has() {
+    let key = GroupQueue { group: 1, topic: 2, queue: 3 };
+    let mut state = ShardState::default();
+    state.apply(&state.move_offset(key, 5, 1).unwrap().unwrap().encode()).unwrap();
+    assert_eq!(state.move_offset(key, 5, 1), Ok(None));
+    assert_eq!(state.move_offset(key, 6, 1), Ok(Some(ShardRecord::Offset { key, offset: 6 })));
+    assert!(state.move_offset(GroupQueue { group: 9, ..key }, 1, 1).is_err());
 }

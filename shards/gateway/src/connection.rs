@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -21,6 +21,7 @@ use crate::site::{READ_BUFFER_BYTES, Site};
 
 /// How long a connection that is ending may take to accept its last replies.
 const LINGER: Duration = Duration::from_secs(3);
+const SILENCE: Duration = Duration::from_millis(50);
 /// Less than this is not progress, or a client could hold memory by trickling.
 const PROGRESS_BYTES_MIN: usize = 64 << 10;
 
@@ -131,12 +132,34 @@ impl Connection {
             self.abort();
             std::future::pending().await
         };
-        poll_fn(|context| {
-            if serve(context) == (Poll::Ready(()), Poll::Ready(())) { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .or(give_up)
-        .await;
+        let close = async {
+            poll_fn(|context| {
+                if serve(context) == (Poll::Ready(()), Poll::Ready(())) {
+                    Poll::Ready(())
+                } else {
+                    Poll::Pending
+                }
+            })
+            .await;
+            self.shut_down().await;
+        };
+        close.or(give_up).await;
         self.abort();
+    }
+
+    /// Closing a socket that has unread bytes resets it, and takes the last replies with it.
+    /// So say goodbye first, and read until the client falls silent.
+    async fn shut_down(&self) {
+        poll_fn(|context| match &*self.socket.borrow() {
+            Some(socket) => socket.poll_shutdown(context, Shutdown::Write).map(drop),
+            None => Poll::Ready(()),
+        })
+        .await;
+        let silence = async || {
+            rmq_clock::sleep(SILENCE).await;
+            None
+        };
+        while self.receive(READ_BUFFER_BYTES, |_| ()).or(silence()).await.is_some() {}
     }
 
     /// Reads up to `limit` bytes and shows them to `take`. `None` when there will be no more.

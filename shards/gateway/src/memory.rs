@@ -74,15 +74,17 @@ impl Account {
 
     /// Whether this connection is among those that keep others waiting.
     pub fn crowds_pool(&self) -> bool {
-        self.pool.is_full() && self.held.get() > ALLOWANCE_BYTES
+        self.pool.is_full() && self.held.get() > 0
     }
 
     pub async fn room_for(&self, bytes: usize) {
         while !self.has_room(bytes) {
             if self.pool.is_full() {
                 self.pool.pressure.raise();
+                self.released.listen().or(self.pool.has_room.listen()).await;
+            } else {
+                self.released.listen().await;
             }
-            self.released.listen().or(self.pool.has_room.listen()).await;
         }
     }
 

@@ -13,6 +13,7 @@ use crate::memory::Charge;
 const SHARED_BYTES_MAX: usize = 64 << 10;
 /// A body this large is sent from its own buffer, without a copy.
 const OWN_BUFFER_BYTES_MIN: usize = 4 << 10;
+const NOTICES_MAX: usize = 1024;
 const BUFFERS_PER_WRITE_MAX: usize = 64;
 
 pub(crate) struct Outbox {
@@ -20,16 +21,24 @@ pub(crate) struct Outbox {
     /// How much of the first buffer has been sent.
     sent: usize,
     last_is_shared: bool,
+    /// Since the outbox was last empty.
+    notice_count: usize,
     charge: Charge,
 }
 
 impl Outbox {
     pub fn new(charge: Charge) -> Self {
-        Self { buffers: VecDeque::new(), sent: 0, last_is_shared: false, charge }
+        Self { buffers: VecDeque::new(), sent: 0, last_is_shared: false, notice_count: 0, charge }
     }
 
     pub fn is_empty(&self) -> bool {
         self.buffers.is_empty()
+    }
+
+    /// Whether to add something that the client did not ask for, and that so has no other bound.
+    pub fn admit_notice(&mut self) -> bool {
+        self.notice_count = if self.is_empty() { 1 } else { self.notice_count + 1 };
+        self.notice_count <= NOTICES_MAX
     }
 
     pub fn clear(&mut self) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
 use rmq_broker::Core;
-use rmq_clock::sleep;
+use rmq_clock::{Throttle, sleep};
 use rmq_wire::header::SendReplier;
 use rustc_hash::FxHashMap;
 
@@ -34,6 +34,9 @@ pub(crate) struct Site {
     pub replies: Rc<Pool>,
     /// Pulls that wait for a message.
     pub parked: Rc<Pool>,
+    pub lookups: async_lock::Mutex<()>,
+    /// For warnings about single clients.
+    pub warnings: Throttle,
     connections: RefCell<FxHashMap<*const Connection, Rc<Connection>>>,
     connections_changed: Signal,
 }
@@ -51,6 +54,8 @@ impl Site {
             requests: traffic(),
             replies: traffic(),
             parked: Pool::new(share, share / 2),
+            lookups: ().into(),
+            warnings: Throttle::default(),
             connections: RefCell::default(),
             connections_changed: Signal::default(),
         })
@@ -111,10 +116,12 @@ impl Site {
                 let now = Instant::now();
                 for connection in self.connections.borrow().values() {
                     if let Some(fault) = connection.stalled(now, STALL_MAX) {
-                        tracing::warn!(
-                            "closing the connection from {}: {fault}, while others wait for its memory",
-                            connection.peer
-                        );
+                        if self.warnings.allows() {
+                            tracing::warn!(
+                                "closing the connection from {}: {fault}, while others wait for its memory",
+                                connection.peer
+                            );
+                        }
                         connection.abort();
                     }
                 }

@@ -21,19 +21,20 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     pub fn of(properties: &'a str) -> Self {
         let mut terms = Self::default();
-        property::pairs(properties).for_each(|(name, value)| terms.note(name, value));
+        property::pairs(properties).for_each(|(name, value)| _ = terms.note(name, value));
         terms
     }
 
-    /// For a caller that walks the properties anyway.
+    /// For a caller that walks the properties anyway. Says whether this one is a term.
     #[inline(always)]
-    pub fn note(&mut self, name: &str, value: &'a str) {
-        match name {
-            property::TAGS => self.tag = value,
-            property::UNIQ_KEY => self.unique_key = value,
-            property::KEYS => self.keys = value,
-            _ => {}
-        }
+    pub fn note(&mut self, name: &str, value: &'a str) -> bool {
+        *match name {
+            property::TAGS => &mut self.tag,
+            property::UNIQ_KEY => &mut self.unique_key,
+            property::KEYS => &mut self.keys,
+            _ => return false,
+        } = value;
+        true
     }
 
     pub(crate) fn tag_hash(&self) -> i32 {
@@ -43,8 +44,7 @@ impl<'a> Terms<'a> {
     /// The message's own keys and its unique key.
     #[inline]
     pub(crate) fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let keys = self.keys.as_bytes().split(|&byte| byte == b' ');
-        keys.chain([self.unique_key.as_bytes()]).filter(|key| !key.is_empty())
+        property::keys(self.keys).chain([self.unique_key.as_bytes()]).filter(|key| !key.is_empty())
     }
 }
 

@@ -23,6 +23,7 @@ crate::on_one_and_two_shards!(
     many_pullers_that_never_read_cost_little,
     a_flood_of_long_polls_costs_little,
     many_half_frames_cost_little,
+    small_half_frames_do_not_hold_up_a_large_send,
 );
 
 fn start(shards: usize) -> (Broker, Connection) {
@@ -116,4 +117,12 @@ fn many_half_frames_cost_little(shards: usize) {
         offer(&mut hoarders, &frame[..2 * MIB], 1);
         assert_unharmed(&broker, hoarders);
     }
+}
+
+fn small_half_frames_do_not_hold_up_a_large_send(shards: usize) {
+    let (broker, _) = start(shards);
+    let frame = json(&send(1, vec![1; 30 << 10]));
+    let mut hoarders: Vec<_> = (0..400).map(|_| connect(&broker)).collect();
+    offer(&mut hoarders, &frame[..8], 1);
+    assert_serves_body(&broker, &vec![7; 4 * MIB]);
 }

@@ -11,7 +11,7 @@ crate::on_one_and_two_shards!(
     a_send_creates_a_topic_with_at_most_the_templates_queues,
     racing_sends_create_one_topic,
     without_auto_creation_an_unknown_topic_is_refused,
-    permissions_gate_sends_and_pulls,
+    permissions_gate_pulls_and_let_stale_senders_drain,
     resizing_a_topic_keeps_its_messages,
     a_negative_queue_id_means_any_queue,
     the_brokers_own_topics_take_no_sends,
@@ -78,17 +78,19 @@ fn without_auto_creation_an_unknown_topic_is_refused(shards: usize) {
     connection.ok(&send(0, "kept"));
 }
 
-fn permissions_gate_sends_and_pulls(shards: usize) {
+fn permissions_gate_pulls_and_let_stale_senders_drain(shards: usize) {
     let (_broker, mut connection) = start_with_topic(Broker::new(shards));
     connection.ok(&create_topic(TOPIC, 4).with("perm", 2));
     connection.ok(&send(1, "while writable"));
     connection.call(&pull(1, 0)).expect(NO_PERMISSION);
     connection.ok(&create_topic(TOPIC, 4).with("perm", 4));
-    connection.call(&send(1, "while read-only")).expect(NO_PERMISSION);
-    assert_eq!(connection.bodies_of(TOPIC, 1), ["while writable"]);
+    connection.ok(&send(1, "by a stale route"));
+    assert_eq!(connection.bodies_of(TOPIC, 1), ["while writable", "by a stale route"]);
 
     let (_broker, mut connection) = start_with_topic(Broker::new(shards).set("brokerPermission", 4));
-    connection.call(&send(1, "to a read-only broker")).expect(NO_PERMISSION);
+    connection.ok(&send(0, "by a stale route"));
+    connection.ok(&create_topic(TOPIC, 4).with("order", true));
+    connection.call(&send(1, "ordered, to a read-only broker")).expect(NO_PERMISSION);
     connection.call(&pull(1, 0)).expect(PULL_NOT_FOUND);
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use rmq_engine::shard_state::GroupQueue;
-use rmq_store::NoSpace;
 
 use crate::shard::Shard;
 use crate::{BrokerError, Core, Queue};
@@ -48,7 +47,7 @@ impl Core {
         group: &str,
         client: &str,
         queues: &[Queue],
-        act: fn(&Rc<Shard>, GroupQueue, &str) -> Result<bool, NoSpace>,
+        act: fn(&Rc<Shard>, GroupQueue, &str) -> Result<bool, BrokerError>,
     ) -> Result<Vec<usize>, BrokerError> {
         let Some(group) = self.catalog().group(group).map(|group| group.id) else { return Ok(Vec::new()) };
         let mut by_shard = BTreeMap::<u8, Vec<_>>::new();

@@ -158,11 +158,6 @@ impl Core {
     }
 
     fn writable_topic<'a>(&self, catalog: &'a Catalog, send: &SendRequest) -> Result<&'a Topic, BrokerError> {
-        if self.settings().permission & PERM_WRITE == 0 {
-            return Err(BrokerError::Forbidden(
-                "this broker takes no sends (brokerPermission); use another".into(),
-            ));
-        }
         if send.sys_flag & sys_flag::TRANSACTION_MASK != 0 {
             return Err(BrokerError::Unsupported("transactional messages"));
         }
@@ -172,11 +167,12 @@ impl Core {
             ));
         }
         match find_topic(catalog, send.topic) {
-            Ok(topic) if topic.config.perm & PERM_WRITE != 0 => Ok(topic),
-            Ok(_) => Err(BrokerError::Forbidden(format!(
-                "the topic {} is not writable; give it perm 6",
-                send.topic
-            ))),
+            // As in RocketMQ, it is the routes that keep senders from what is not writable. Those who hold an
+            // older route are still served, so that draining a topic or a broker fails no send.
+            Ok(topic) if topic.config.order && self.settings().permission & PERM_WRITE == 0 => {
+                Err(BrokerError::Forbidden("this broker takes no ordered sends (brokerPermission)".into()))
+            }
+            Ok(topic) => Ok(topic),
             Err(BrokerError::NoTopic(topic)) if name::is_internal_topic(&topic) => {
                 Err(BrokerError::Forbidden(format!("{topic} is a system topic; send to another")))
             }
@@ -277,14 +273,17 @@ impl Composer {
         let mut terms = Terms::default();
         let mut as_sent = true;
         for (name, value) in property::pairs(sent) {
-            check_property(name, value)?;
-            terms.note(name, value);
-            as_sent &= !is_ours(name);
+            if !terms.note(name, value) && name != property::WAIT {
+                check_property(name, value)?;
+                as_sent &= !is_ours(name);
+            }
         }
         stored.clear();
         if as_sent {
-            stored.push_str(sent.trim_end_matches('\u{2}'));
-            stored.extend((!stored.is_empty()).then_some('\u{2}'));
+            stored.push_str(sent);
+            if sent.as_bytes().last().is_some_and(|&last| last != 2) {
+                stored.push('\u{2}');
+            }
         } else {
             property::pairs(sent)
                 .filter(|&(name, _)| !is_ours(name))
@@ -306,7 +305,6 @@ impl Composer {
 }
 
 /// Storing such a message as an ordinary one would deliver it early, or to the wrong readers.
-#[inline(always)]
 fn check_property(name: &str, value: &str) -> Result<(), BrokerError> {
     Err(BrokerError::Unsupported(match name {
         property::TRAN_MSG if is_true(value) => "transactional messages",

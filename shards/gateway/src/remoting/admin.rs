@@ -2,7 +2,6 @@
 
 use rmq_broker::BrokerError;
 use rmq_wire::body::{self, TopicConfig, TopicFilterType};
-use rmq_wire::name;
 
 use super::reply::{Outcome, Reply};
 use super::{Request, Session};
@@ -45,9 +44,10 @@ pub(super) async fn put_group(session: Session<'_>, request: &Request) -> Outcom
     Ok(Reply::Done)
 }
 
-pub(super) fn group(session: Session, request: &Request) -> Outcome {
+/// As in RocketMQ, asking for a group is a use that may create it.
+pub(super) async fn group(session: Session<'_>, request: &Request) -> Outcome {
     let group = request.required("group")?;
-    name::check_group(group).map_err(BrokerError::from)?;
+    session.core.ensure_group(group).await?;
     Reply::json(
         &session.core.catalog().group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?.config,
     )

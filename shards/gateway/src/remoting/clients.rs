@@ -26,7 +26,10 @@ pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcom
         )
     };
     let mut outcome = Ok(Reply::Done);
-    for consumer in heartbeat.consumer_data_set {
+    for (index, consumer) in heartbeat.consumer_data_set.into_iter().enumerate() {
+        if index > 0 {
+            rmq_clock::yield_now().await;
+        }
         let beat = Heartbeat {
             group: consumer.group_name.into(),
             client_id: client_id.clone(),

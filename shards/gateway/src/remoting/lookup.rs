@@ -1,12 +1,12 @@
 //! Requests 12 and 33: messages by key, and by offset id.
 
+use async_lock::MutexGuard;
 use rmq_broker::BrokerError;
 use rmq_wire::code::response;
 use rmq_wire::message::PROPERTIES_BYTES_MAX;
 
 use super::reply::{BODY_BYTES_MAX, Outcome, Refusal, Reply};
 use super::{Request, Session};
-use crate::memory::Charge;
 
 /// RocketMQ's own cap, and the count that it uses for a unique key.
 const COUNT_MAX: usize = 64;
@@ -25,7 +25,7 @@ pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
         Some(true) => UNIQUE_KEY_COUNT,
         _ => request.number::<usize>("maxNum")?.min(COUNT_MAX),
     };
-    let _charge = room_for_reply(session).await;
+    let _turn = take_turn(session).await;
     let stamps = match session.core.find_by_key(topic, key, stored_ms, count_max).await {
         Err(BrokerError::NoTopic(_)) => Vec::new(),
         stamps => stamps?,
@@ -46,15 +46,20 @@ pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
 
 pub(super) async fn by_position(session: Session<'_>, request: &Request) -> Outcome {
     let position: i64 = request.number("offset")?;
-    let _charge = room_for_reply(session).await;
+    let _turn = take_turn(session).await;
     let message = session.core.message_at(position as u64).await?;
     message.map(Reply::Body).ok_or_else(|| {
         Refusal::new(response::SYSTEM_ERROR, format!("no message is stored at offset {position}"))
     })
 }
 
-/// The size of what will be found is unknown, so a look-up takes the most that it could need.
-async fn room_for_reply(session: Session<'_>) -> Charge {
-    session.connection.replies.room_for(BODY_BYTES_MAX).await;
-    session.connection.replies.charge(BODY_BYTES_MAX)
+/// The size of what will be found is unknown, so a core serves one look-up at a time, to a client with room for a large reply.
+async fn take_turn<'a>(Session { connection, .. }: Session<'a>) -> MutexGuard<'a, ()> {
+    loop {
+        connection.replies.room_for(BODY_BYTES_MAX).await;
+        let turn = connection.site.lookups.lock().await;
+        if connection.replies.has_room(BODY_BYTES_MAX) {
+            return turn;
+        }
+    }
 }

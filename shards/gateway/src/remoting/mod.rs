@@ -14,7 +14,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use reply::{Asker, Outcome, Refusal};
+use reply::{Asker, Outcome, Refusal, Reply};
 use rmq_broker::{Client, ConnectionId, Core};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
@@ -81,9 +81,13 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
 
         request::UPDATE_AND_CREATE_TOPIC => admin::put_topic(session, request).await,
         request::GET_TOPIC_CONFIG => admin::topic(session, request),
+        // A table is dear to build, and only its reply's memory holds back a client that asks without end.
+        request::GET_ALL_TOPIC_CONFIG | request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG if request.is_one_way() => {
+            Ok(Reply::Done)
+        }
         request::GET_ALL_TOPIC_CONFIG => admin::topics(session),
         request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => admin::put_group(session, request).await,
-        request::GET_SUBSCRIPTIONGROUP_CONFIG => admin::group(session, request),
+        request::GET_SUBSCRIPTIONGROUP_CONFIG => admin::group(session, request).await,
         request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => admin::groups(session),
 
         code => Err(Refusal::new(
@@ -118,7 +122,7 @@ impl<'a> Session<'a> {
 impl Client for Connection {
     fn rebalance(&self, group: &Arc<str>) {
         // A client that is this far behind in its reading will rebalance on its own timer.
-        if self.replies.has_room(0) {
+        if self.outbox().admit_notice() {
             self.outbox().write(|out| {
                 FrameWriter::one_way(out, Encoding::Json, request::NOTIFY_CONSUMER_IDS_CHANGED, 0)
                     .field("consumerGroup", group)

@@ -23,7 +23,9 @@ struct Pass {
 }
 
 pub(super) async fn read_requests<'a>(session: Session<'a>, in_flight: &InFlight<'a>) {
-    if let Err(Some(fault)) = Reader::new(session, in_flight).run().await {
+    if let Err(Some(fault)) = Reader::new(session, in_flight).run().await
+        && session.connection.site.warnings.allows()
+    {
         tracing::warn!("closing the connection from {}: {fault}", session.connection.peer);
     }
 }

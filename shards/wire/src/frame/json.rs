@@ -8,46 +8,48 @@ use crate::search;
 
 type Step<'a, T> = Option<(T, &'a [u8])>;
 
+/// The header exactly as Java clients write it, where no key has to be searched for.
+/// On any other it gives up, perhaps after showing `field` the fields.
 #[inline(always)]
+pub(super) fn scan_java<'a>(
+    header: &'a [u8],
+    field: &mut impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+) -> Option<Head<'a>> {
+    let (code, rest) = integer(header.strip_prefix(br#"{"code":"#)?)?;
+    let rest = fields(rest.strip_prefix(br#","extFields":"#)?, field)?;
+    let (flag, rest) = integer(rest.strip_prefix(br#","flag":"#)?)?;
+    let (opaque, rest) = integer(rest.strip_prefix(br#","language":"JAVA","opaque":"#)?)?;
+    let (version, rest) = integer(rest.strip_prefix(br#","serializeTypeCurrentRPC":"JSON","version":"#)?)?;
+    (rest == b"}").then_some(Head { code, version, opaque, flag, ..Head::default() })
+}
+
 pub(super) fn scan<'a>(
     header: &'a [u8],
-    mut field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+    field: &mut impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
 ) -> Option<Head<'a>> {
     let mut head = Head::default();
     let mut code = None;
-    let rest = object(
-        header,
-        #[inline(always)]
-        |member| {
-            // First the members as Java clients write them, which need no search.
-            if let Some(rest) = member.strip_prefix(br#""language":"JAVA""#) {
-                return Some(rest);
-            }
-            if let Some(rest) = member.strip_prefix(br#""serializeTypeCurrentRPC":"JSON""#) {
-                return Some(rest);
-            }
-            let (key, rest) = key(member)?;
-            // Comparisons, because a `match` on bytes tests them one by one.
-            let number = if key == b"extFields" && rest.first() == Some(&b'{') {
-                return fields(rest, &mut field);
-            } else if key == b"code" {
-                code.insert(0)
-            } else if key == b"flag" {
-                &mut head.flag
-            } else if key == b"opaque" {
-                &mut head.opaque
-            } else if key == b"version" {
-                &mut head.version
-            } else {
-                let (text, rest) = value(rest)?;
-                head.remark = if key == b"remark" { text } else { head.remark };
-                return Some(rest);
-            };
-            let after;
-            (*number, after) = integer(rest)?;
-            Some(after)
-        },
-    )?;
+    let rest = object(header, |member| {
+        let (key, rest) = key(member)?;
+        let number = if key == b"extFields" && rest.first() == Some(&b'{') {
+            return fields(rest, field);
+        } else if key == b"code" {
+            code.insert(0)
+        } else if key == b"flag" {
+            &mut head.flag
+        } else if key == b"opaque" {
+            &mut head.opaque
+        } else if key == b"version" {
+            &mut head.version
+        } else {
+            let (text, rest) = value(rest)?;
+            head.remark = if key == b"remark" { text } else { head.remark };
+            return Some(rest);
+        };
+        let after;
+        (*number, after) = integer(rest)?;
+        Some(after)
+    })?;
     head.code = code?;
     rest.trim_ascii().is_empty().then_some(head)
 }

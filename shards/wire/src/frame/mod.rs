@@ -107,16 +107,21 @@ pub(crate) struct Head<'a> {
 }
 
 /// Shows each of a frame's fields to `field`, which may refuse it, and gives the rest of the header and the body.
+/// `as_java_first` is quicker for most frames, but may show the fields twice.
 #[inline(always)]
 pub(crate) fn scan<'a>(
     bytes: &'a [u8],
-    field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+    as_java_first: bool,
+    mut field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
 ) -> Result<(Head<'a>, &'a [u8]), FrameError> {
     let (prefix, rest) = bytes.split_first_chunk().ok_or(FrameError::Header)?;
     let (encoding, header_bytes) = header_shape(prefix, bytes.len())?;
     let (header, body) = rest.split_at(header_bytes);
     let head = match encoding {
-        Encoding::Json => json::scan(header, field),
+        Encoding::Json if as_java_first => {
+            json::scan_java(header, &mut field).or_else(|| json::scan(header, &mut field))
+        }
+        Encoding::Json => json::scan(header, &mut field),
         Encoding::Binary => binary::scan(header, field),
     };
     Ok((Head { encoding, ..head.ok_or(FrameError::Header)? }, body))
@@ -140,7 +145,7 @@ impl<'a> Frame<'a> {
     /// Decodes exactly one frame, length prefix included, as measured by [`length`].
     pub fn decode(bytes: &'a [u8]) -> Result<Self, FrameError> {
         let mut fields = Vec::new();
-        let (head, body) = scan(bytes, |name, value| {
+        let (head, body) = scan(bytes, false, |name, value| {
             (fields.len() < FIELD_COUNT_MAX)
                 .then(|| fields.push((Text::Plain(name).decode(), value.decode())))
         })?;

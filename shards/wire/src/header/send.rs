@@ -42,6 +42,7 @@ impl<'a> SendFrame<'a> {
         let mut fields = Fields::default();
         let (head, body) = frame::scan(
             bytes,
+            true,
             #[inline(always)]
             |name, value| {
                 let letter = if let &[letter] = name { letter } else { short_name(name) };
@@ -204,6 +205,27 @@ mod tests {
         replier.write_any(FrameWriter::response(&mut general, Encoding::Json, 0, -5, None), reply);
         assert_eq!(frame::length(&usual, usize::MAX), Ok(Some(usual.len())));
         assert_eq!(Frame::decode(&usual), Frame::decode(&general));
+    }
+
+    #[test]
+    fn a_header_reads_alike_whether_or_not_it_is_shaped_as_javas() {
+        let java = r#"{"code":310,"extFields":{"b":"T","e":"3"},"flag":2,"language":"JAVA","opaque":-7,"serializeTypeCurrentRPC":"JSON","version":513}"#;
+        for header in [
+            java.to_owned(),
+            java.replace("JAVA", "GO"),
+            java.replace(',', " , "),
+            java.replace("513", r#"513,"x":1"#),
+        ] {
+            let mut bytes = [&[0; frame::PREFIX_BYTES], header.as_bytes()].concat();
+            frame::fill_prefix(&mut bytes, Encoding::Json, 0);
+            let send = SendFrame::decode(&bytes).unwrap().unwrap();
+            let fields = send.header.unwrap();
+            assert_eq!(
+                (send.opaque, send.one_way, &*fields.topic, fields.queue_id),
+                (-7, true, "T", 3),
+                "{header}"
+            );
+        }
     }
 
     #[test]

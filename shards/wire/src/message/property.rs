@@ -42,6 +42,16 @@ pub fn pairs(properties: &str) -> impl Iterator<Item = (&str, &str)> {
     )
 }
 
+/// Splits the value of [`KEYS`] at its spaces. Some of the pieces may be empty.
+#[inline]
+pub fn keys(value: &str) -> impl Iterator<Item = &[u8]> {
+    let mut rest = value.as_bytes();
+    std::iter::from_fn(move || {
+        let key = rest.split_off(..search::byte(rest, b' ').unwrap_or(rest.len()))?;
+        (rest.split_off_first().is_some() || !key.is_empty()).then_some(key)
+    })
+}
+
 #[inline]
 pub fn push(properties: &mut String, name: &str, value: &str) {
     properties.push_str(name);
