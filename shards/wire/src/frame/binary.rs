@@ -6,7 +6,7 @@ use crate::cursor::Cursor;
 #[inline]
 pub(super) fn scan<'a>(
     header: &'a [u8],
-    mut field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+    mut field: impl FnMut(Text<'a>, Text<'a>) -> Option<()>,
 ) -> Option<Head<'a>> {
     let mut header = Cursor(header);
     let code = header.i16()?.into();
@@ -16,7 +16,7 @@ pub(super) fn scan<'a>(
 
     let mut fields = Cursor(header.bytes_after_i32()?);
     while !fields.is_empty() {
-        field(fields.bytes_after_i16()?, Text::Plain(fields.bytes_after_i32()?))?;
+        field(Text::Plain(fields.bytes_after_i16()?), Text::Plain(fields.bytes_after_i32()?))?;
     }
     Some(Head { code, version, opaque, flag, remark, ..Head::default() })
 }

@@ -13,7 +13,7 @@ type Step<'a, T> = Option<(T, &'a [u8])>;
 #[inline(always)]
 pub(super) fn scan_java<'a>(
     header: &'a [u8],
-    field: &mut impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+    field: &mut impl FnMut(Text<'a>, Text<'a>) -> Option<()>,
 ) -> Option<Head<'a>> {
     let (code, rest) = integer(header.strip_prefix(br#"{"code":"#)?)?;
     let rest = fields(rest.strip_prefix(br#","extFields":"#)?, field)?;
@@ -25,7 +25,7 @@ pub(super) fn scan_java<'a>(
 
 pub(super) fn scan<'a>(
     header: &'a [u8],
-    field: &mut impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+    field: &mut impl FnMut(Text<'a>, Text<'a>) -> Option<()>,
 ) -> Option<Head<'a>> {
     let mut head = Head::default();
     let mut code = None;
@@ -55,7 +55,7 @@ pub(super) fn scan<'a>(
 }
 
 #[inline(never)]
-fn fields<'a>(bytes: &'a [u8], field: &mut impl FnMut(&'a [u8], Text<'a>) -> Option<()>) -> Option<&'a [u8]> {
+fn fields<'a>(bytes: &'a [u8], field: &mut impl FnMut(Text<'a>, Text<'a>) -> Option<()>) -> Option<&'a [u8]> {
     object(
         bytes,
         #[inline(always)]
@@ -64,11 +64,11 @@ fn fields<'a>(bytes: &'a [u8], field: &mut impl FnMut(&'a [u8], Text<'a>) -> Opt
             let (name, (text, rest)) = match member {
                 [b'"', b'a'..=b'z', b'"', b':', b'"', rest @ ..] => {
                     let (text, rest) = string(rest)?;
-                    return field(&member[1..2], Text::Json(text)).map(|()| rest);
+                    return field(Text::Plain(&member[1..2]), Text::Json(text)).map(|()| rest);
                 }
                 _ => key(member).and_then(|(name, rest)| Some((name, value(rest)?)))?,
             };
-            text.map_or(Some(()), |text| field(name, text)).map(|()| rest)
+            text.map_or(Some(()), |text| field(Text::Json(name), text)).map(|()| rest)
         },
     )
 }

@@ -112,7 +112,7 @@ pub(crate) struct Head<'a> {
 pub(crate) fn scan<'a>(
     bytes: &'a [u8],
     as_java_first: bool,
-    mut field: impl FnMut(&'a [u8], Text<'a>) -> Option<()>,
+    mut field: impl FnMut(Text<'a>, Text<'a>) -> Option<()>,
 ) -> Result<(Head<'a>, &'a [u8]), FrameError> {
     let (prefix, rest) = bytes.split_first_chunk().ok_or(FrameError::Header)?;
     let (encoding, header_bytes) = header_shape(prefix, bytes.len())?;
@@ -146,8 +146,7 @@ impl<'a> Frame<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, FrameError> {
         let mut fields = Vec::new();
         let (head, body) = scan(bytes, false, |name, value| {
-            (fields.len() < FIELD_COUNT_MAX)
-                .then(|| fields.push((Text::Plain(name).decode(), value.decode())))
+            (fields.len() < FIELD_COUNT_MAX).then(|| fields.push((name.decode(), value.decode())))
         })?;
         let Head { encoding, code, version, opaque, flag, remark } = head;
         Ok(Self {

@@ -45,7 +45,7 @@ impl<'a> SendFrame<'a> {
             true,
             #[inline(always)]
             |name, value| {
-                let letter = if let &[letter] = name { letter } else { short_name(name) };
+                let letter = if let &[letter] = name.raw() { letter } else { short_name(name.raw()) };
                 if let Some(field) = fields.get_mut(usize::from(letter.wrapping_sub(b'a'))) {
                     *field = value;
                 }
