@@ -12,6 +12,7 @@ const CATALOG_SEGMENT_BYTES: u64 = 4 << 20;
 const CATALOG_CACHE_BYTES: usize = 256 << 10;
 /// Seconds of traffic at full speed. More would mostly hold what every consumer has read.
 const LOG_CACHE_BYTES_MAX: usize = 1 << 30;
+const BACKLOG_CACHE_BYTES_MAX: usize = 256 << 20;
 const INDEX_CACHE_BYTES_MAX: usize = 128 << 20;
 
 #[derive(Clone, Debug)]
@@ -71,6 +72,7 @@ impl Settings {
             segment_entries_max: usize::MAX,
             log_cache_bytes: CATALOG_CACHE_BYTES,
             index_cache_bytes: 0,
+            backlog_cache_bytes: 0,
         }
     }
 
@@ -92,6 +94,7 @@ impl Settings {
             segment_entries_max: (share / 8 / 128).clamp(4 << 10, 512 << 10),
             log_cache_bytes: (share / 3).min(LOG_CACHE_BYTES_MAX),
             index_cache_bytes: (share / 8).min(INDEX_CACHE_BYTES_MAX),
+            backlog_cache_bytes: (share / 8).min(BACKLOG_CACHE_BYTES_MAX),
         }
     }
 

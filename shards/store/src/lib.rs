@@ -3,6 +3,7 @@
 //! The log is the only truth. State is the last snapshot plus the records after it.
 //! `docs/storage.md` describes the files.
 
+mod backlog;
 mod cache;
 mod checkpoint;
 pub mod disk;

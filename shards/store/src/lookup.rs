@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use rmq_wire::message::{Message, Stamp};
 
-use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
+use crate::disk::{BLOCK_BYTES, block_end, block_start};
 use crate::drafts::Terms;
-use crate::error::IoContext;
+
 use crate::file::Kind;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
 use crate::queue::index::Section;
@@ -137,15 +137,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         };
         let (folder, name) = (&self.derived.folder, Kind::Segment.name(segment));
         let damaged = || folder.damaged(&name, position - segment, "bad checksum");
-        let file = self.open_segment(segment).await?;
         let start = block_start(position);
-        let read = async |end: Position| {
-            file.read(start - segment, (block_end(end) - start) as usize).await.context(
-                "read",
-                &folder.disk,
-                &name,
-            )
-        };
+        let read = |end: Position| self.read_range(segment, start..block_end(end));
         let skip = (position - start) as usize;
 
         // A message names its own position, which is checked before its length is believed.

@@ -1,22 +1,12 @@
 //! A store's read path. Only committed messages are ever seen here.
 
-use std::ops::Range;
-use std::rc::Rc;
-
-use futures_util::future::try_join_all;
-
-use crate::disk::{Access, DiskFile, block_end, block_start};
-use crate::error::IoContext;
-use crate::file::Kind;
-use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
+use crate::log::format::MESSAGE_PREFIX_BYTES;
 use crate::queue::Target;
 use crate::queue::index::{Entry, Section};
 use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
 
 /// One read looks at no more entries than this, however few of them match.
 const EXAMINED_ENTRIES_MAX: usize = 16 << 10;
-/// Reading this much that nobody wants costs less than another request to the disk.
-const MERGED_GAP_BYTES_MAX: u64 = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
@@ -136,7 +126,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             });
             let cold = rest.split_off(..cold).expect("within the slice");
             if let Err((offset, error)) =
-                self.read_from_disk(request.queue, segment, cold, &mut read.messages).await
+                self.read_backlog(request.queue, segment, cold, &mut read.messages).await
             {
                 // What precedes the fault is served, and the next read meets the fault itself.
                 return if read.messages.is_empty() {
@@ -147,6 +137,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
         }
         let tail = &self.log.appender.borrow().tail;
+        rest.iter().for_each(|entry| tail.warm(entry.position.get(), entry.length.get() as usize));
         for entry in rest {
             let (start, length) =
                 (entry.position.get() + MESSAGE_PREFIX_BYTES as u64, entry.length.get() as usize);
@@ -233,58 +224,5 @@ impl<D: Disk, M: Machine> Store<D, M> {
     pub(crate) fn segment_of(&self, position: Position) -> Option<Position> {
         let open = self.log.appender.borrow().end().segment.start;
         if position >= open { Some(open) } else { self.derived.sealed.segment_before(position + 1) }
-    }
-
-    /// Appends the messages of `entries`, all in `segment`. A failure names the first offset that was not read.
-    async fn read_from_disk(
-        &self,
-        queue: QueueKey,
-        segment: Position,
-        entries: &[Entry],
-        messages: &mut Vec<u8>,
-    ) -> Result<(), (u64, StoreError)> {
-        let folder = &self.derived.folder;
-        let name = Kind::Segment.name(segment);
-        let extent = |near: &[Entry]| -> Range<Position> {
-            block_start(near[0].position.get())..block_end(near[near.len() - 1].end())
-        };
-        let groups =
-            || entries.chunk_by(|left, right| right.position.get() - left.end() <= MERGED_GAP_BYTES_MAX);
-        let reads = async {
-            let file = self.open_segment(segment).await?;
-            let read = |extent: Range<Position>| {
-                file.read(extent.start - segment, (extent.end - extent.start) as usize)
-            };
-            try_join_all(groups().map(extent).map(read)).await.context("read", &folder.disk, &name)
-        };
-        let reads = reads.await.map_err(|error| (entries[0].offset.get(), error))?;
-
-        for (near, bytes) in groups().zip(reads) {
-            for entry in near {
-                let position = entry.position.get();
-                let bytes = bytes.get((position - extent(near).start) as usize..).unwrap_or_default();
-                match Record::decode(folder.store, position, bytes).map(|checked| checked.record) {
-                    Some(Record::Message { queue: found, message }) if found == queue => {
-                        messages.extend_from_slice(message)
-                    }
-                    _ => {
-                        return Err((
-                            entry.offset.get(),
-                            folder.damaged(&name, position - segment, "bad checksum"),
-                        ));
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn open_segment(&self, segment: Position) -> Result<Rc<D::File>, StoreError> {
-        if let Some(file) = self.open_segments.borrow_mut().get(&segment) {
-            return Ok(file);
-        }
-        let file = Rc::new(self.derived.folder.open(&Kind::Segment.name(segment), Access::Read).await?);
-        self.open_segments.borrow_mut().insert(segment, file.clone(), 1);
-        Ok(file)
     }
 }

@@ -23,10 +23,16 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
 ) -> Result<CommitLog<D>, StoreError> {
     let folder = &derived.folder;
     let names = folder.settle().await?;
-    let segments = Kind::Segment.positions(&names);
+    let mut segments = Kind::Segment.positions(&names);
     let first = Resume { segment: options.log.first_position(), chain: 0, epoch: Epoch::default() };
-    if segments.is_empty() && !options.create {
-        return Err(missing(derived, first.segment));
+    if segments.is_empty() {
+        if !options.create {
+            return Err(missing(derived, first.segment));
+        }
+        folder
+            .publish_empty(Kind::Segment, first.segment, options.segment_bytes, options.segment_bytes)
+            .await?;
+        segments.push(first.segment);
     }
     let mark = Mark::open(folder.clone(), options.log, &names).await?;
     let mut resume = derived.restore(Kind::Snapshot.positions(&names)).await?.unwrap_or(first);
@@ -43,17 +49,16 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
     loop {
         let (start, name) = (resume.segment, Kind::Segment.name(resume.segment));
         let later = &segments[segments.partition_point(|&segment| segment <= start)..];
+        // A segment ends only once the next one exists.
         if segments.binary_search(&start).is_err() {
-            // Segments are made in order, and before anything is written to them.
-            if mark.position() > start || !later.is_empty() {
-                return Err(missing(derived, start));
-            }
-            folder.publish_empty(Kind::Segment, start, options.segment_bytes, options.segment_bytes).await?;
+            return Err(missing(derived, start));
         }
         let file = folder.open(&name, options.flush.access()).await?;
         // What a killed process wrote may be readable and yet not durable.
         file.sync().await.context("sync", &folder.disk, &name)?;
-        let mut scanner = Scanner::new(folder, &file, start).await?;
+        // After a failed sync the page cache may hold bytes that the disk never got, so read past it.
+        let direct = folder.open(&name, Access::Read).await?;
+        let mut scanner = Scanner::new(folder, &direct, start).await?;
         scanner.chain = Some(resume.chain);
 
         let ended = replay(derived, &mut scanner, &mut resume).await?;

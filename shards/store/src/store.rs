@@ -1,6 +1,6 @@
 //! A store's life and its write path. Reads are in `read.rs`.
 
-use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefMut};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 use rmq_wire::message::Stamp;
 
-use crate::cache::Cache;
+use crate::backlog::Backlog;
 use crate::checkpoint::{Derived, Resume};
 use crate::disk::{Access, BLOCK_BYTES};
 use crate::file::Folder;
@@ -20,7 +20,6 @@ use crate::queue::keys;
 use crate::recovery::recover;
 use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Position, StoreError, StoreId};
 
-const OPEN_SEGMENTS_MAX: usize = 32;
 const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
 /// Store times stand still while the clock is stepped back by less than this, so that a search
 /// by time stays exact. A longer step is taken to correct a wrong clock, and is followed.
@@ -69,6 +68,7 @@ pub struct Options {
     pub segment_entries_max: usize,
     pub log_cache_bytes: usize,
     pub index_cache_bytes: usize,
+    pub backlog_cache_bytes: usize,
 }
 
 impl Options {
@@ -85,7 +85,7 @@ impl Options {
 pub struct Store<D: Disk, M> {
     pub(crate) log: CommitLog<D>,
     pub(crate) derived: Derived<D, M>,
-    pub(crate) open_segments: RefCell<Cache<Position, Rc<D::File>>>,
+    pub(crate) backlog: Backlog<D::File>,
     options: Options,
     /// Where the segment after the one that was open at start begins.
     first_spare: Position,
@@ -101,8 +101,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let log = recover(&derived, &options).await?;
         let first_spare = log.appender.borrow().end().segment.end;
         let newest_ms = derived.newest_ms();
-        let open_segments = RefCell::new(Cache::new(OPEN_SEGMENTS_MAX));
-        Ok(Self { log, derived, open_segments, options, first_spare, clock_ms: Cell::new(newest_ms) })
+        let backlog = Backlog::new(options.backlog_cache_bytes);
+        Ok(Self { log, derived, backlog, options, first_spare, clock_ms: Cell::new(newest_ms) })
     }
 
     /// Does the store's I/O. It ends only when the disk fails, and nothing commits after that.
@@ -112,7 +112,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
             .or(self.log.mark_periodically())
             .or(self.log.prepare_memory())
             .or(self.log.zero_ahead())
-            .or(self.save_checkpoints());
+            .or(self.save_checkpoints())
+            .or(self.read_ahead());
         // The set polls only the future that was woken, so that an append does not poll the housekeeping.
         let tasks = [self.log.write_batches().boxed_local(), housekeeping.boxed_local()];
         let mut tasks: futures_util::stream::FuturesUnordered<_> = tasks.into_iter().collect();

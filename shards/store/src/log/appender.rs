@@ -32,6 +32,8 @@ pub(crate) struct LogEnd {
 pub(crate) struct Batch {
     pub segment: Position,
     pub range: Range<Position>,
+    /// If it is the last of its segment.
+    pub next_segment: Option<Position>,
 }
 
 struct OpenBatch {
@@ -157,7 +159,12 @@ impl Appender {
         self.end.chain = header.expected_checksum(self.store);
         header.checksum = self.end.chain.into();
         self.tail.put(start, header.as_bytes());
-        self.closed.push_back(Batch { segment: self.end.segment.start, range: start..self.end.position });
+        let next_segment = (flags & LAST != 0).then_some(self.end.segment.end);
+        self.closed.push_back(Batch {
+            segment: self.end.segment.start,
+            range: start..self.end.position,
+            next_segment,
+        });
     }
 
     fn put_zeros(&mut self, count: u64) {

@@ -8,6 +8,7 @@ use memmap2::{Advice, MmapMut};
 use crate::Position;
 use crate::disk::BLOCK_BYTES;
 
+const CACHE_LINE_BYTES: usize = 64;
 const CHUNK_BYTES_MAX: usize = 2 << 20;
 
 struct Chunk {
@@ -83,6 +84,15 @@ impl Tail {
             position += count as u64;
             length -= count;
         }
+    }
+
+    /// Starts to bring a short range into the CPU's cache. These loads do not wait for each other, as those of
+    /// many short copies would.
+    #[inline]
+    pub fn warm(&self, position: Position, length: usize) {
+        self.visit(position, length.min(BLOCK_BYTES as usize), |piece| {
+            std::hint::black_box(piece.iter().step_by(CACHE_LINE_BYTES).fold(0, |all, byte| all | byte));
+        });
     }
 
     #[inline]

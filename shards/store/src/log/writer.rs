@@ -34,9 +34,7 @@ impl<D: Disk> CommitLog<D> {
                     && let Some(batch) =
                         held.take().or_else(|| self.appender.borrow_mut().take_batch(!in_flight.is_empty()))
                 {
-                    let Some(file) =
-                        self.writable_file(batch.segment).filter(|_| !self.is_zeroing(&batch.range))
-                    else {
+                    let Some(file) = self.file_if_ready(&batch) else {
                         held = Some(batch);
                         break;
                     };
@@ -53,6 +51,12 @@ impl<D: Disk> CommitLog<D> {
         .await
     }
 
+    /// A segment does not end before the next one exists, so a start never has to make one, nor wonder why one is missing.
+    fn file_if_ready(&self, batch: &Batch) -> Option<Rc<D::File>> {
+        let has_successor = batch.next_segment.is_none_or(|next| self.writable_file(next).is_some());
+        self.writable_file(batch.segment).filter(|_| has_successor && !self.is_zeroing(&batch.range))
+    }
+
     pub(super) fn writable_file(&self, start: Position) -> Option<Rc<D::File>> {
         self.writable
             .borrow()
@@ -65,7 +69,7 @@ impl<D: Disk> CommitLog<D> {
     async fn write(
         &self,
         file: Rc<D::File>,
-        Batch { segment, range }: Batch,
+        Batch { segment, range, .. }: Batch,
     ) -> Result<Position, StoreError> {
         let start = block_start(range.start);
         let fill = |mut buffer: &mut [u8]| {

@@ -57,6 +57,7 @@ impl Scenario {
             segment_entries_max: 0,
             log_cache_bytes: 0,
             index_cache_bytes: 0,
+            backlog_cache_bytes: 0,
         };
         let run = Run {
             is_uniform: world.one_in(6),
@@ -84,6 +85,7 @@ impl Scenario {
             }
             options.log_cache_bytes = world.pick(&[0, 64 << 10, 1 << 20]);
             options.index_cache_bytes = world.pick(&[0, 256 << 10, 16 << 20]);
+            options.backlog_cache_bytes = world.pick(&[0, 64 << 10, 256 << 10]);
         }
         world.trace(format_args!("START {options:?}"));
         Life { disk: SimDisk::new(world.clone(), self.media.clone()), executor: Executor::new(world.clone()) }
