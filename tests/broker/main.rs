@@ -7,6 +7,7 @@ mod bad_input;
 mod command_line;
 mod config;
 mod crash;
+mod damage;
 mod lifecycle;
 mod protocol;
 mod registration;

@@ -1,9 +1,6 @@
 //! Routes, topics and groups.
 
-use rmq_wire::body::{
-    self, ClusterInfo, SubscriptionGroupConfig, TopicConfig, TopicConfigSerializeWrapper, TopicList,
-    TopicRouteData,
-};
+use rmq_wire::body::{self, ClusterInfo, SubscriptionGroupConfig, TopicConfig, TopicList, TopicRouteData};
 use rmq_wire::code::{request, response};
 use rmq_wire::name::AUTO_CREATE_TEMPLATE;
 use serde::de::DeserializeOwned;
@@ -60,10 +57,6 @@ impl Connection {
     pub fn topic_config(&mut self, topic: &str) -> Result<Option<TopicConfig>> {
         let request = Request::new(request::GET_TOPIC_CONFIG).field("topic", topic);
         absent_on(response::TOPIC_NOT_EXIST, self.call_json(&request))
-    }
-
-    pub fn topic_configs(&mut self) -> Result<TopicConfigSerializeWrapper> {
-        self.call_json(&Request::new(request::GET_ALL_TOPIC_CONFIG))
     }
 
     /// Creates a consumer group on a broker, or changes it.

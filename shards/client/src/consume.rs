@@ -113,13 +113,6 @@ impl Connection {
         self.offset(&queue_request(request::GET_MAX_OFFSET, topic, queue_id))
     }
 
-    /// The offset of the first message stored at or after a time.
-    pub fn offset_at(&mut self, topic: &str, queue_id: u32, time_ms: i64) -> Result<u64> {
-        self.offset(
-            &queue_request(request::SEARCH_OFFSET_BY_TIMESTAMP, topic, queue_id).field("timestamp", time_ms),
-        )
-    }
-
     /// A group's progress. For a group that has committed none, a broker answers `None` or 0.
     pub fn query_offset(&mut self, group: &str, topic: &str, queue_id: u32) -> Result<Option<u64>> {
         let request =

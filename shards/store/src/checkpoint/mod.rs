@@ -69,7 +69,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
     pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
-        let contents = std::mem::take(&mut self.queues.borrow_mut().contents);
+        let contents = self.queues.borrow_mut().take_contents();
         let info = SegmentInfo { start: segment.start.into(), newest_ms: contents.newest_ms.into() };
         self.sealed.segments.borrow_mut().push_back(info);
 

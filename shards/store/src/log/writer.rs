@@ -19,7 +19,8 @@ use crate::error::IoContext;
 use crate::file::Kind;
 use crate::{Disk, Flush, Position, StoreError};
 
-const WRITES_IN_FLIGHT_MAX: usize = 4;
+/// One on the disk and one behind it. More only splits the same messages over more syncs.
+const WRITES_IN_FLIGHT_MAX: usize = 2;
 const SPACE_RETRY: Duration = Duration::from_millis(500);
 const MARK_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -105,6 +105,13 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
+    /// Ends the open segment's contents. The next is likely to be as large.
+    pub fn take_contents(&mut self) -> Contents {
+        let next =
+            Contents { keys: Vec::with_capacity(self.contents.keys.len() * 9 / 8), ..Contents::default() };
+        std::mem::replace(&mut self.contents, next)
+    }
+
     /// Adds the entry that `make` builds from the queue's next offset. `segment` is the open one.
     #[inline]
     pub fn push(&mut self, key: QueueKey, segment: Position, make: impl FnOnce(u64) -> Entry) {
