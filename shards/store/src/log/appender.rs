@@ -13,6 +13,8 @@ use crate::{Epoch, Position, StoreId};
 /// A batch that ends inside a block makes the next write wait for it, since that one writes the
 /// block again. A batch this large is padded instead: the next can overlap it, for little waste.
 const PAD_FROM_BYTES: u64 = 16 << 10;
+/// Less than this is not worth a sync of its own while another is under way.
+const OVERLAP_FROM_BYTES: u64 = 32 << 10;
 /// A batch takes no more appends once it is this large, so that a backlog becomes overlapping writes.
 const BATCH_BYTES_FULL: u64 = 256 << 10;
 /// Room that every append leaves: for its own batch's header, and for the empty batch that may end the segment.
@@ -111,14 +113,14 @@ impl Appender {
     }
 
     /// The next batch to write, closing the open one if no other waits. While earlier writes are
-    /// `in_flight`, a batch that shares a block with them is held back, and goes on growing.
+    /// `in_flight`, a batch that is small, or shares a block with them, is held back, and goes on growing.
     pub fn take_batch(&mut self, in_flight: bool) -> Option<Batch> {
         let start = self
             .closed
             .front()
             .map(|batch| batch.range.start)
             .or(self.open.as_ref().map(|open| open.start))?;
-        if in_flight && start != block_start(start) {
+        if in_flight && (start != block_start(start) || self.end.position - start < OVERLAP_FROM_BYTES) {
             return None;
         }
         if self.closed.is_empty() {
