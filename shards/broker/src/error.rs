@@ -46,7 +46,7 @@ pub enum BrokerError {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(
-        "io_uring is not available: {0}. rmq-shard needs Linux 5.8 or later with io_uring allowed: set the sysctl \
+        "io_uring is not available: {0}. rmq-shard needs Linux 5.11 or later with io_uring allowed: set the sysctl \
          kernel.io_uring_disabled=0 and, in a container, use a seccomp profile that allows io_uring_setup, \
          io_uring_enter and io_uring_register (in Docker: --security-opt seccomp=unconfined)"
     )]
