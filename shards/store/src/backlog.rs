@@ -165,10 +165,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 messages.extend_from_slice(message)
             }
             _ => {
-                return Err((
-                    entry.offset.get(),
-                    folder.damaged(&Kind::Segment.name(segment), position - segment, "bad checksum"),
-                ));
+                return Err((entry.offset.get(), folder.damaged_log(segment, position, "bad checksum")));
             }
         }
         Ok(())

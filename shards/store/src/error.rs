@@ -24,10 +24,6 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    pub(crate) fn damaged(disk: &impl Disk, name: &str, byte: u64, what: impl Into<String>) -> Self {
-        Self::Damaged { path: disk.path(name), byte, what: what.into() }
-    }
-
     pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Self::Io { cause, .. } => Some(cause.kind()),

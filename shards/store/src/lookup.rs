@@ -7,8 +7,6 @@ use rmq_wire::message::{Message, Stamp};
 
 use crate::disk::{BLOCK_BYTES, block_end, block_start};
 use crate::drafts::Terms;
-
-use crate::file::Kind;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
 use crate::queue::index::Section;
 use crate::queue::keys;
@@ -135,8 +133,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let Some(segment) = self.segment_of(position).filter(|_| position < self.log.committed.get()) else {
             return Ok(None);
         };
-        let (folder, name) = (&self.derived.folder, Kind::Segment.name(segment));
-        let damaged = || folder.damaged(&name, position - segment, "bad checksum");
+        let folder = &self.derived.folder;
+        let damaged = || folder.damaged_log(segment, position, "bad checksum");
         let start = block_start(position);
         let read = |end: Position| self.read_range(segment, start..block_end(end));
         let skip = (position - start) as usize;

@@ -102,7 +102,7 @@ async fn replay<D: Disk, M: Machine>(
     let segment = scanner.segment.start;
     while let Some(batch) = scanner.next().await? {
         for (range, record) in batch.records {
-            let byte = range.start - segment;
+            let position = range.start;
             let applied = match record {
                 Record::Message { queue, message } => {
                     derived.queues.borrow_mut().replay(queue, segment, range, message).map_err(String::from)
@@ -110,7 +110,7 @@ async fn replay<D: Disk, M: Machine>(
                 Record::State(record) => derived.machine.borrow_mut().apply(record),
                 Record::Unknown(kind) => Err(format!("a record of kind {kind}, from a later release")),
             };
-            applied.map_err(|what| derived.folder.damaged(&Kind::Segment.name(segment), byte, what))?;
+            applied.map_err(|what| derived.folder.damaged_log(segment, position, what))?;
         }
         resume.chain = batch.header.checksum.get();
         resume.epoch = batch.header.epoch();
@@ -145,7 +145,7 @@ async fn trim<D: Disk, M>(
         synced = end;
     }
     if synced > end {
-        return Err(folder.damaged(&name, end - segment, "a bad batch"));
+        return Err(folder.damaged_log(segment, end, "a bad batch"));
     }
 
     // Newest first, so that a crash in between leaves no hole among the segments.

@@ -121,7 +121,11 @@ impl<D: Disk> Folder<D> {
     }
 
     pub fn damaged(&self, name: &str, byte: u64, what: impl Into<String>) -> StoreError {
-        StoreError::damaged(&self.disk, name, byte, what)
+        StoreError::Damaged { path: self.disk.path(name), byte, what: what.into() }
+    }
+
+    pub fn damaged_log(&self, segment: Position, position: Position, what: impl Into<String>) -> StoreError {
+        self.damaged(&Kind::Segment.name(segment), position - segment, what)
     }
 
     pub async fn open(&self, name: &str, access: Access) -> Result<D::File, StoreError> {

@@ -188,18 +188,19 @@ impl<D: Disk> Sealed<D> {
     }
 
     async fn rebuild_index(&self, segment: Position) -> Result<(), StoreError> {
-        let name = Kind::Segment.name(segment);
-        let file = self.folder.open(&name, Access::Read).await?;
+        let file = self.folder.open(&Kind::Segment.name(segment), Access::Read).await?;
         let mut scanner = Scanner::new(&self.folder, &file, segment).await?;
         let queues = RefCell::new(Queues::default());
         loop {
-            let byte = scanner.position - segment;
-            let batch =
-                scanner.next().await?.ok_or_else(|| self.folder.damaged(&name, byte, "bad checksum"))?;
+            let position = scanner.position;
+            let batch = scanner
+                .next()
+                .await?
+                .ok_or_else(|| self.folder.damaged_log(segment, position, "bad checksum"))?;
             for (range, record) in batch.records {
                 if let Record::Message { queue, message } = record {
                     let replayed = queues.borrow_mut().replay(queue, segment, range.clone(), message);
-                    replayed.map_err(|what| self.folder.damaged(&name, range.start - segment, what))?;
+                    replayed.map_err(|what| self.folder.damaged_log(segment, range.start, what))?;
                 }
             }
             if batch.header.is_last() {
