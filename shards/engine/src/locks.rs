@@ -56,8 +56,11 @@ impl Locks {
         })
     }
 
+    /// A lock that was forgotten with its topic or group stays forgotten.
     pub fn renew(&mut self, key: GroupQueue, now: Instant) {
-        self.0.get_mut(&key).expect("a lock that is held").until = Some(now + LEASE);
+        if let Some(lock) = self.0.get_mut(&key) {
+            lock.until = Some(now + LEASE);
+        }
     }
 
     /// Call once the log has been replayed.
@@ -85,6 +88,10 @@ impl Locks {
 
     pub(crate) fn free(&mut self, key: GroupQueue) {
         self.0.remove(&key);
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&GroupQueue) -> bool) {
+        self.0.retain(|key, _| keep(key));
     }
 
     pub(crate) fn owners(&self) -> impl Iterator<Item = (GroupQueue, &str)> {

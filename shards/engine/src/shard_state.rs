@@ -1,9 +1,12 @@
 //! What one shard keeps in its log beside messages.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
+
+/// An id takes up to five bytes, so this keeps a record under 4 KiB.
+const FORGET_IDS_MAX: usize = 800;
 
 /// One group's view of one queue, by catalog ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -14,11 +17,24 @@ pub struct GroupQueue {
 }
 
 /// Stored as postcard, by position: add variants at the end, and never change one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ShardRecord<'a> {
-    Offset { key: GroupQueue, offset: u64 },
-    Lock { key: GroupQueue, owner: &'a str },
-    Unlock { key: GroupQueue },
+    Offset {
+        key: GroupQueue,
+        offset: u64,
+    },
+    Lock {
+        key: GroupQueue,
+        owner: &'a str,
+    },
+    Unlock {
+        key: GroupQueue,
+    },
+    /// Drops every offset and lock of these topics and groups.
+    Forget {
+        topics: Vec<u32>,
+        groups: Vec<u32>,
+    },
 }
 
 impl ShardRecord<'_> {
@@ -58,11 +74,36 @@ impl ShardState {
         }
     }
 
+    /// The records that forget the offsets and locks of dropped topics and groups. Each id is asked about once.
+    pub fn obsolete(
+        &self,
+        is_topic_dropped: impl Fn(u32) -> bool,
+        is_group_dropped: impl Fn(u32) -> bool,
+    ) -> Vec<ShardRecord<'static>> {
+        let keys = self.offsets.keys().copied().chain(self.locks.owners().map(|(key, _)| key));
+        let (topics, groups): (FxHashSet<_>, FxHashSet<_>) = keys.map(|key| (key.topic, key.group)).unzip();
+        let topics: Vec<u32> = topics.into_iter().filter(|&id| is_topic_dropped(id)).collect();
+        let groups: Vec<u32> = groups.into_iter().filter(|&id| is_group_dropped(id)).collect();
+        let of_topics = |ids: &[u32]| ShardRecord::Forget { topics: ids.to_vec(), groups: Vec::new() };
+        let of_groups = |ids: &[u32]| ShardRecord::Forget { topics: Vec::new(), groups: ids.to_vec() };
+        topics
+            .chunks(FORGET_IDS_MAX)
+            .map(of_topics)
+            .chain(groups.chunks(FORGET_IDS_MAX).map(of_groups))
+            .collect()
+    }
+
     pub fn apply(&mut self, record: &[u8]) -> Result<(), String> {
         match postcard::from_bytes(record).map_err(|error| format!("an unreadable state record ({error})"))? {
             ShardRecord::Offset { key, offset } => drop(self.offsets.insert(key, offset)),
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),
+            ShardRecord::Forget { topics, groups } => {
+                let (topics, groups) = (FxHashSet::from_iter(topics), FxHashSet::from_iter(groups));
+                let keep = |key: &GroupQueue| !topics.contains(&key.topic) && !groups.contains(&key.group);
+                self.offsets.retain(|key, _| keep(key));
+                self.locks.retain(keep);
+            }
         }
         Ok(())
     }
@@ -80,6 +121,27 @@ fn stored_records_keep_their_bytes() {
     assert_eq!(ShardRecord::Offset { key, offset: 300 }.encode(), [0, 1, 2, 3, 0xAC, 2]);
     assert_eq!(ShardRecord::Lock { key, owner: "me" }.encode(), [1, 1, 2, 3, 2, b'm', b'e']);
     assert_eq!(ShardRecord::Unlock { key }.encode(), [2, 1, 2, 3]);
+    assert_eq!(ShardRecord::Forget { topics: vec![7, 8], groups: vec![9] }.encode(), [3, 2, 7, 8, 1, 9]);
+}
+
+#[test]
+fn only_dropped_topics_and_groups_are_forgotten_in_small_records() {
+    let kept = GroupQueue { group: 1, topic: 2, queue: 3 };
+    let mut state = ShardState::default();
+    let of_dropped_topics = (1..2000).map(|n| GroupQueue { topic: u32::MAX - n, ..kept });
+    for key in of_dropped_topics.chain([kept]) {
+        state.apply(&ShardRecord::Offset { key, offset: 5 }.encode()).unwrap();
+    }
+    for key in [kept, GroupQueue { group: 9, ..kept }] {
+        state.apply(&ShardRecord::Lock { key, owner: "me" }.encode()).unwrap();
+    }
+    for record in state.obsolete(|topic| topic != 2, |group| group == 9) {
+        assert!(record.encode().len() <= 4096);
+        state.apply(&record.encode()).unwrap();
+    }
+    let left = [ShardRecord::Offset { key: kept, offset: 5 }, ShardRecord::Lock { key: kept, owner: "me" }];
+    assert_eq!(state.records().collect::<Vec<_>>(), left);
+    assert_eq!(state.obsolete(|topic| topic != 2, |group| group == 9), []);
 }
 
 #[test]

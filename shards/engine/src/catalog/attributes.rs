@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::CatalogError;
+use super::{CatalogError, RESERVE_TIME, Retention};
 
 type Attributes = BTreeMap<String, String>;
 
 const MESSAGE_TYPES: [&str; 8] =
     ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "LITE", "MIXED"];
+
+const RESERVE_TIMES: &str =
+    "a whole number of hours, a whole number with ms, s, m, h or d, or -1 for the broker's default";
 
 /// Applies `+key` and `-key` edits. A bare key counts as `+key`, since tools send back what they have read.
 pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attributes, CatalogError> {
@@ -33,8 +36,8 @@ pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
         ("cleanup.policy", _) => Err(invalid(key, value, "DELETE")),
         ("message.type", _) if MESSAGE_TYPES.contains(&value.as_str()) => Ok(()),
         ("message.type", _) => Err(invalid(key, value, &MESSAGE_TYPES.join(", "))),
-        ("reserve.time", "-1") => Ok(()),
-        ("reserve.time", _) => Err(CatalogError::Unsupported("a topic with its own reserve.time")),
+        (RESERVE_TIME, _) if Retention::parse(value).is_some() => Ok(()),
+        (RESERVE_TIME, _) => Err(invalid(key, value, RESERVE_TIMES)),
         _ => Err(invalid(key, value, "only queue.type, cleanup.policy, message.type and reserve.time")),
     })
 }

@@ -3,12 +3,15 @@
 //! A clone of a [`Catalog`] costs nothing and never changes, and a change costs only its own size.
 
 mod attributes;
+mod retention;
 mod rules;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
+pub use retention::{RESERVE_TIME, Retention};
 use rmq_wire::body::{
     DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig, TopicConfigSerializeWrapper,
 };
@@ -23,6 +26,13 @@ pub struct Topic {
     /// Each queue's shard. A queue never moves, and stays listed when the topic shrinks.
     pub placement: Vec<u8>,
     pub origin: Origin,
+}
+
+impl Topic {
+    pub fn retention(&self) -> Retention {
+        let own = self.config.attributes.get(RESERVE_TIME);
+        own.and_then(|text| Retention::parse(text)).unwrap_or(Retention::Default)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +62,16 @@ pub enum Change {
     Counters {
         version: u64,
         next_id: u32,
+        #[serde(default)]
+        retention_version: u64,
+    },
+    TopicDeleted {
+        name: String,
+    },
+    GroupDeleted {
+        name: String,
+        /// The id to give the group when it is made again, so that it finds its offsets.
+        kept_id: Option<u32>,
     },
 }
 
@@ -63,16 +83,22 @@ impl Change {
 
 /// Every send looks its topic up, so the hash is a quick one.
 type ByName<T> =
-    imbl::GenericHashMap<Arc<str>, Arc<T>, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+    imbl::GenericHashMap<Arc<str>, T, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
     version: u64,
     next_id: u32,
+    retention_version: u64,
     /// How many queues each shard has been given.
     shard_loads: Vec<u32>,
-    topics: ByName<Topic>,
-    groups: ByName<Group>,
+    topics: ByName<Arc<Topic>>,
+    topics_by_id: OrdMap<u32, Arc<Topic>>,
+    groups: ByName<Arc<Group>>,
+    /// The ids of groups that were deleted without their offsets.
+    tombstones: ByName<u32>,
+    /// Of groups and tombstones.
+    group_ids: OrdSet<u32>,
 }
 
 impl Catalog {
@@ -95,6 +121,25 @@ impl Catalog {
 
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.get(name).map(|group| &**group)
+    }
+
+    /// An id that this catalog has not given out yet may be a topic that a newer catalog has.
+    pub fn retention_of(&self, topic_id: u32) -> Retention {
+        match self.topics_by_id.get(&topic_id) {
+            Some(topic) => topic.retention(),
+            None if topic_id < self.next_id => Retention::Deleted,
+            None => Retention::Default,
+        }
+    }
+
+    /// Whether the group was deleted with its offsets.
+    pub fn is_group_dropped(&self, group_id: u32) -> bool {
+        group_id < self.next_id && !self.group_ids.contains(&group_id)
+    }
+
+    /// Changes when [`Self::retention_of`] does for a topic, or [`Self::is_group_dropped`] for a group.
+    pub fn retention_version(&self) -> u64 {
+        self.retention_version
     }
 
     pub fn topic_table(&self) -> TopicConfigSerializeWrapper {
@@ -124,31 +169,71 @@ impl Catalog {
             .map_err(|error| format!("an unreadable catalog record ({error})"))?
         {
             Change::Shards { count } => self.shard_loads.resize(count.into(), 0),
-            Change::Topic(topic) => {
-                self.next_id = self.next_id.max(topic.id + 1);
-                let old = self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
-                for &shard in topic.placement.iter().skip(old.map_or(0, |old| old.placement.len())) {
-                    *self.shard_loads.get_mut(usize::from(shard)).ok_or("a queue on an unknown shard")? += 1;
-                }
-            }
+            Change::Topic(topic) => self.insert_topic(topic)?,
             Change::Group(group) => {
-                self.next_id = self.next_id.max(group.id + 1);
+                self.keep_group_id(group.id);
+                self.tombstones.remove(&*group.config.group_name);
                 self.groups.insert(group.config.group_name.as_str().into(), group);
             }
-            Change::Counters { version, next_id } => (self.version, self.next_id) = (version, next_id),
+            Change::Counters { version, next_id, retention_version } => {
+                (self.version, self.next_id, self.retention_version) = (version, next_id, retention_version);
+            }
+            Change::TopicDeleted { name } => self.remove_topic(&name),
+            Change::GroupDeleted { name, kept_id } => self.remove_group(&name, kept_id),
         }
         Ok(())
+    }
+
+    fn insert_topic(&mut self, topic: Arc<Topic>) -> Result<(), String> {
+        self.next_id = self.next_id.max(topic.id.saturating_add(1));
+        self.topics_by_id.insert(topic.id, topic.clone());
+        let old = self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
+        if topic.retention() != old.as_ref().map_or(Retention::Default, |old| old.retention()) {
+            self.retention_version += 1;
+        }
+        for &shard in topic.placement.iter().skip(old.map_or(0, |old| old.placement.len())) {
+            *self.shard_loads.get_mut(usize::from(shard)).ok_or("a queue on an unknown shard")? += 1;
+        }
+        Ok(())
+    }
+
+    fn remove_topic(&mut self, name: &str) {
+        let Some(topic) = self.topics.remove(name) else { return };
+        self.topics_by_id.remove(&topic.id);
+        self.retention_version += 1;
+        for &shard in &topic.placement {
+            self.shard_loads[usize::from(shard)] -= 1;
+        }
+    }
+
+    fn keep_group_id(&mut self, id: u32) {
+        self.next_id = self.next_id.max(id.saturating_add(1));
+        self.group_ids.insert(id);
+    }
+
+    fn remove_group(&mut self, name: &str, kept_id: Option<u32>) {
+        let old_id = self.groups.remove(name).map(|group| group.id).or(self.tombstones.remove(name));
+        if let Some(id) = kept_id {
+            self.keep_group_id(id);
+            self.tombstones.insert(name.into(), id);
+        } else if let Some(id) = old_id {
+            self.group_ids.remove(&id);
+            self.retention_version += 1;
+        }
     }
 
     /// The changes that rebuild this catalog.
     pub fn changes(&self) -> impl Iterator<Item = Change> {
         let shards = Change::Shards { count: self.shard_count() as u8 };
-        let counters = Change::Counters { version: self.version, next_id: self.next_id };
+        let Self { version, next_id, retention_version, .. } = *self;
+        let tombstones = (self.tombstones.iter())
+            .map(|(name, &id)| Change::GroupDeleted { name: name.to_string(), kept_id: Some(id) });
         let (topics, groups) = (self.topics.values().cloned(), self.groups.values().cloned());
         [shards]
             .into_iter()
             .chain(topics.map(Change::Topic))
             .chain(groups.map(Change::Group))
-            .chain([counters])
+            .chain(tombstones)
+            .chain([Change::Counters { version, next_id, retention_version }])
     }
 }

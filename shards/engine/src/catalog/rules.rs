@@ -80,11 +80,16 @@ impl Catalog {
         name::check_group(&config.group_name)?;
         check_range("retryQueueNums", config.retry_queue_nums.into(), TOPIC_QUEUES_MAX)?;
         let old = self.group(&config.group_name);
-        if old.is_none() && self.groups.len() >= GROUPS_MAX {
-            return Err(CatalogError::Full { what: "groups", limit: GROUPS_MAX });
-        }
+        let id = match self.group_id(&config.group_name) {
+            Some(id) => id,
+            None if self.group_ids.len() >= GROUPS_MAX => {
+                let what = "groups, counting deleted ones whose offsets are kept";
+                return Err(CatalogError::Full { what, limit: GROUPS_MAX });
+            }
+            None => self.new_id()?,
+        };
         config.attributes = attributes::edit(old.map(|group| &group.config.attributes), &config.attributes)?;
-        let group = Group { id: old.map_or(self.next_id, |old| old.id), config };
+        let group = Group { id, config };
         if old == Some(&group) {
             return Ok(None);
         }
@@ -102,13 +107,46 @@ impl Catalog {
         if self.group(name).is_some() { Ok(None) } else { self.put_group(SubscriptionGroupConfig::new(name)) }
     }
 
+    /// A topic that is made again under this name gets a new id, so it starts empty.
+    pub fn delete_topic(&self, topic: &str) -> Decision {
+        name::check_topic(topic)?;
+        if self.is_system_topic(topic) {
+            return Err(CatalogError::Invalid(format!("{topic} is a system topic, and cannot be deleted")));
+        }
+        Ok(self.topic(topic).map(|_| Change::TopicDeleted { name: topic.to_owned() }))
+    }
+
+    /// Unless `clean_offsets` is set, the group resumes from its offsets when it is made again.
+    pub fn delete_group(&self, group: &str, clean_offsets: bool) -> Decision {
+        name::check_group(group)?;
+        let id = if clean_offsets { self.group_id(group) } else { self.group(group).map(|group| group.id) };
+        Ok(id.map(|id| Change::GroupDeleted {
+            name: group.to_owned(),
+            kept_id: (!clean_offsets).then_some(id),
+        }))
+    }
+
+    /// The id that the group's offsets are stored under, even if it was deleted without them.
+    pub fn group_id(&self, name: &str) -> Option<u32> {
+        self.group(name).map(|group| group.id).or_else(|| self.tombstones.get(name).copied())
+    }
+
+    fn new_id(&self) -> Result<u32, CatalogError> {
+        let spent = CatalogError::Full { what: "topics and groups ever created", limit: u32::MAX as usize };
+        (self.next_id < u32::MAX).then_some(self.next_id).ok_or(spent)
+    }
+
     fn check_client_topic(&self, topic: &str) -> Result<(), CatalogError> {
         name::check_topic(topic)?;
-        let built_in = self.topics.get(topic).is_some_and(|topic| topic.origin != Origin::Client);
-        if built_in || topic == name::AUTO_CREATE_TEMPLATE || name::is_internal_topic(topic) {
+        if self.is_system_topic(topic) {
             return Err(CatalogError::SystemTopic(topic.to_owned()));
         }
         Ok(())
+    }
+
+    fn is_system_topic(&self, topic: &str) -> bool {
+        let built_in = self.topics.get(topic).is_some_and(|topic| topic.origin != Origin::Client);
+        built_in || topic == name::AUTO_CREATE_TEMPLATE || name::is_internal_topic(topic)
     }
 
     /// New queues are dealt to the shards in turn, from the one that has the fewest.
@@ -130,7 +168,8 @@ impl Catalog {
         shards.sort_by_key(|&shard| self.shard_loads[usize::from(shard)]);
         placement.extend(shards.iter().cycle().take(added));
 
-        let topic = Topic { id: old.map_or(self.next_id, |old| old.id), config, placement, origin };
+        let id = old.map_or_else(|| self.new_id(), |old| Ok(old.id))?;
+        let topic = Topic { id, config, placement, origin };
         Ok(old.is_none_or(|old| **old != topic).then(|| Change::Topic(Arc::new(topic))))
     }
 }
