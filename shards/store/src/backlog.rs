@@ -4,7 +4,7 @@
 //! Where a queue is dense they share large blocks, in a cache apart from the tail, read a little ahead.
 //! Where it is sparse, only its own records are read.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::ops::Range;
@@ -14,10 +14,11 @@ use async_lock::OnceCell;
 use futures_util::future::try_join_all;
 
 use crate::cache::Cache;
-use crate::disk::{Access, BLOCK_BYTES, DiskFile, block_end, block_start};
+use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
 use crate::error::IoContext;
 use crate::file::Kind;
 use crate::log::format::Record;
+use crate::log::segment::SegmentFile;
 use crate::queue::index::Entry;
 use crate::wait::Bell;
 use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
@@ -33,33 +34,54 @@ const WISHES_MAX: usize = 32;
 /// Empty while it is being read, so that those who want it meanwhile wait for the same read.
 type Block = Rc<OnceCell<Vec<u8>>>;
 
+/// Ranges here are of [places](SegmentFile::place_of), which differ from positions in a packed segment.
 pub(crate) struct Backlog<F> {
-    open_segments: RefCell<Cache<Position, Rc<F>>>,
+    open_segments: RefCell<Cache<Position, Rc<SegmentFile<F>>>>,
+    /// What an open segment weighs at least. A position map may weigh more.
+    segment_weight_min: usize,
+    /// Grows whenever a segment's file is replaced or removed.
+    forgotten_count: Cell<u64>,
     block_bytes: u64,
-    blocks: RefCell<Cache<Position, Block>>,
-    /// Blocks to read ahead, each with its segment.
-    wishes: RefCell<VecDeque<(Position, Position)>>,
+    /// By place, and the segment's revision.
+    blocks: RefCell<Cache<(Position, u64), Block>>,
+    /// Blocks to read ahead.
+    wishes: RefCell<VecDeque<(Rc<SegmentFile<F>>, Position)>>,
     wish_bell: Bell,
 }
 
 impl<F> Backlog<F> {
     pub fn new(cache_bytes: usize) -> Self {
+        let segment_weight_min = (cache_bytes / 8 / OPEN_SEGMENTS_MAX).max(1);
         Self {
-            open_segments: RefCell::new(Cache::new(OPEN_SEGMENTS_MAX)),
+            open_segments: RefCell::new(Cache::new(segment_weight_min * OPEN_SEGMENTS_MAX)),
+            segment_weight_min,
+            forgotten_count: Cell::new(0),
             block_bytes: block_start(cache_bytes as u64 / 16).clamp(BLOCK_BYTES, CACHED_BLOCK_BYTES_MAX),
-            blocks: RefCell::new(Cache::new(cache_bytes)),
+            blocks: RefCell::new(Cache::new(cache_bytes - cache_bytes / 8)),
             wishes: RefCell::default(),
             wish_bell: Bell::default(),
         }
     }
 
-    fn block_of(&self, segment: Position, position: Position) -> Position {
-        position - (position - segment) % self.block_bytes
+    /// Closes a file that retention has replaced or removed, whose space is free only then.
+    pub fn forget(&self, segment: Position) {
+        self.open_segments.borrow_mut().remove(&segment);
+        self.wishes.borrow_mut().retain(|(file, _)| file.start != segment);
+        self.forgotten_count.update(|count| count + 1);
+    }
+
+    fn block_of(&self, segment: Position, place: Position) -> Position {
+        place - (place - segment) % self.block_bytes
     }
 }
 
 /// The first offset that could not be read, and why.
 type Fault = (u64, StoreError);
+
+struct Wanted<'a> {
+    entry: &'a Entry,
+    places: Range<Position>,
+}
 
 impl<D: Disk, M: Machine> Store<D, M> {
     /// Appends the messages of `entries`, which are all in `segment`, and not none.
@@ -70,48 +92,54 @@ impl<D: Disk, M: Machine> Store<D, M> {
         entries: &[Entry],
         messages: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        let span = entries[0].position.get()..entries[entries.len() - 1].end();
-        let wanted: u64 = entries.iter().map(|entry| u64::from(entry.length.get())).sum();
+        let first_offset = entries[0].offset.get();
+        let file = self.open_segment(segment).await.map_err(|error| (first_offset, error))?;
+        let locate = |entry| {
+            let start = file.place_of(Entry::start(entry))?;
+            Some(Wanted { entry, places: start..start + u64::from(entry.length.get()) })
+        };
+        let wanted: Vec<_> = entries.iter().map(locate).collect::<Option<_>>().ok_or_else(|| {
+            (first_offset, self.derived.folder.damaged_log(segment, segment, "a message that is missing"))
+        })?;
+
+        let span = wanted[0].places.start..wanted[wanted.len() - 1].places.end;
+        let bytes: u64 = entries.iter().map(|entry| u64::from(entry.length.get())).sum();
         // A span much shorter than a block says nothing of what follows it.
-        let dense = wanted * DENSE_ONE_IN >= (span.end - span.start).max(self.backlog.block_bytes);
+        let dense = bytes * DENSE_ONE_IN >= (span.end - span.start).max(self.backlog.block_bytes);
         if dense && self.is_settled(self.backlog.block_of(segment, span.end - 1)) {
-            self.read_through_blocks(queue, segment, entries, messages).await
+            self.read_through_blocks(queue, &file, &wanted, messages).await
         } else {
-            self.read_each(queue, segment, entries, messages).await
+            self.read_each(queue, &file, &wanted, messages).await
         }
     }
 
     /// Reads one wished-for block at a time, which is all the room that read-ahead takes on the disk.
     pub(crate) async fn read_ahead(&self) -> Result<Infallible, StoreError> {
         loop {
-            let (segment, start) =
+            let (file, start) =
                 self.backlog.wish_bell.until(|| self.backlog.wishes.borrow_mut().pop_front()).await;
             // A reader that needs the block will meet the fault again, and report it.
-            let _ = self.block(segment, start).await;
+            let _ = self.block(&file, start).await;
         }
     }
 
     async fn read_each(
         &self,
         queue: QueueKey,
-        segment: Position,
-        entries: &[Entry],
+        file: &SegmentFile<D::File>,
+        wanted: &[Wanted<'_>],
         messages: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let extent =
-            |near: &[Entry]| block_start(near[0].position.get())..block_end(near[near.len() - 1].end());
+            |near: &[Wanted]| block_start(near[0].places.start)..block_end(near[near.len() - 1].places.end);
         let groups =
-            || entries.chunk_by(|left, right| block_start(right.position.get()) <= block_end(left.end()));
-        // Opened first, so that the reads do not each open it.
-        let reads = async {
-            self.open_segment(segment).await?;
-            try_join_all(groups().map(|near| self.read_range(segment, extent(near)))).await
-        };
-        for (near, bytes) in groups().zip(reads.await.map_err(|error| (entries[0].offset.get(), error))?) {
-            for entry in near {
+            || wanted.chunk_by(|left, right| block_start(right.places.start) <= block_end(left.places.end));
+        let reads = try_join_all(groups().map(|near| self.read_places(file, extent(near)))).await;
+        for (near, bytes) in groups().zip(reads.map_err(|error| (wanted[0].entry.offset.get(), error))?) {
+            for wanted in near {
                 let record =
-                    bytes.get((entry.position.get() - extent(near).start) as usize..).unwrap_or_default();
-                self.check_and_append(queue, segment, entry, record, messages)?;
+                    bytes.get((wanted.places.start - extent(near).start) as usize..).unwrap_or_default();
+                self.check_and_append(queue, file, wanted, record, messages)?;
             }
         }
         Ok(())
@@ -120,33 +148,43 @@ impl<D: Disk, M: Machine> Store<D, M> {
     async fn read_through_blocks(
         &self,
         queue: QueueKey,
-        segment: Position,
-        entries: &[Entry],
+        file: &Rc<SegmentFile<D::File>>,
+        wanted: &[Wanted<'_>],
         messages: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let mut current: Option<(Position, Block)> = None;
-        let mut record = Vec::new();
-        for entry in entries {
-            record.clear();
-            let mut position = entry.position.get();
-            while position < entry.end() {
-                let start = self.backlog.block_of(segment, position);
+        // The earlier pieces of a record that lies in several blocks.
+        let mut joined = Vec::new();
+        for wanted in wanted {
+            let mut rest = wanted.places.clone();
+            joined.clear();
+            while !rest.is_empty() {
+                let start = self.backlog.block_of(file.start, rest.start);
                 if current.as_ref().is_none_or(|&(current, _)| current != start) {
-                    self.wish_for_blocks_after(segment, start);
-                    current = Some((
-                        start,
-                        self.block(segment, start).await.map_err(|error| (entry.offset.get(), error))?,
-                    ));
+                    self.wish_for_blocks_after(file, start);
+                    let block = self.block(file, start).await;
+                    current = Some((start, block.map_err(|error| (wanted.entry.offset.get(), error))?));
                 }
                 let bytes =
                     current.as_ref().and_then(|(_, block)| block.get()).expect("a block that was read");
-                let end = entry.end().min(start + self.backlog.block_bytes);
-                record.extend_from_slice(
-                    bytes.get((position - start) as usize..(end - start) as usize).unwrap_or_default(),
-                );
-                position = end;
+                let end = rest.end.min(start + self.backlog.block_bytes);
+                let piece =
+                    bytes.get((rest.start - start) as usize..(end - start) as usize).unwrap_or_default();
+                let is_whole = rest == wanted.places && end == rest.end;
+                if !is_whole {
+                    joined.extend_from_slice(piece);
+                }
+                if end == rest.end {
+                    self.check_and_append(
+                        queue,
+                        file,
+                        wanted,
+                        if is_whole { piece } else { &joined },
+                        messages,
+                    )?;
+                }
+                rest.start = end;
             }
-            self.check_and_append(queue, segment, entry, &record, messages)?;
         }
         Ok(())
     }
@@ -154,21 +192,19 @@ impl<D: Disk, M: Machine> Store<D, M> {
     fn check_and_append(
         &self,
         queue: QueueKey,
-        segment: Position,
-        entry: &Entry,
+        file: &SegmentFile<D::File>,
+        Wanted { entry, places }: &Wanted,
         record: &[u8],
         messages: &mut Vec<u8>,
     ) -> Result<(), Fault> {
-        let (folder, position) = (&self.derived.folder, entry.position.get());
-        match Record::decode(folder.store, position, record).map(|checked| checked.record) {
+        let folder = &self.derived.folder;
+        match Record::decode(folder.store, entry.start(), record).map(|checked| checked.record) {
             Some(Record::Message { queue: found, message }) if found == queue => {
-                messages.extend_from_slice(message)
+                messages.extend_from_slice(message);
+                Ok(())
             }
-            _ => {
-                return Err((entry.offset.get(), folder.damaged_log(segment, position, "bad checksum")));
-            }
+            _ => Err((entry.offset.get(), folder.damaged_log(file.start, places.start, "bad checksum"))),
         }
-        Ok(())
     }
 
     /// Only a block that will never be written again may be cached.
@@ -176,63 +212,67 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.is_committed(start + self.backlog.block_bytes)
     }
 
-    fn wish_for_blocks_after(&self, segment: Position, start: Position) {
+    fn wish_for_blocks_after(&self, file: &Rc<SegmentFile<D::File>>, start: Position) {
         let backlog = &self.backlog;
         let mut wishes = backlog.wishes.borrow_mut();
         for start in (1..=BLOCKS_AHEAD).map(|ahead| start + ahead * backlog.block_bytes) {
             let worthwhile = self.is_settled(start)
-                && self.segment_of(start) == Some(segment)
+                && self.segment_of(start) == Some(file.start)
                 && !self.log.appender.borrow().tail.holds(start);
             if worthwhile
-                && backlog.blocks.borrow_mut().get(&start).is_none()
-                && !wishes.contains(&(segment, start))
+                && backlog.blocks.borrow_mut().get(&(start, file.revision)).is_none()
+                && !wishes.iter().any(|(_, wished)| *wished == start)
             {
                 if wishes.len() == WISHES_MAX {
                     wishes.pop_front();
                 }
-                wishes.push_back((segment, start));
+                wishes.push_back((file.clone(), start));
                 backlog.wish_bell.ring();
             }
         }
     }
 
-    async fn block(&self, segment: Position, start: Position) -> Result<Block, StoreError> {
+    async fn block(&self, file: &SegmentFile<D::File>, start: Position) -> Result<Block, StoreError> {
         let Backlog { blocks, block_bytes, .. } = &self.backlog;
-        let cached = blocks.borrow_mut().get(&start);
+        let cached = blocks.borrow_mut().get(&(start, file.revision));
         let block = cached.unwrap_or_else(|| {
             let block = Block::default();
-            blocks.borrow_mut().insert(start, block.clone(), *block_bytes as usize);
+            blocks.borrow_mut().insert((start, file.revision), block.clone(), *block_bytes as usize);
             block
         });
         // A copy, since the disk's own buffers are few and the log's writer needs them.
         block
             .get_or_try_init(async || {
-                Ok::<_, StoreError>(self.read_range(segment, start..start + block_bytes).await?.to_vec())
+                Ok::<_, StoreError>(self.read_places(file, start..start + block_bytes).await?.to_vec())
             })
             .await?;
         Ok(block)
     }
 
-    /// `range` starts and ends on a disk block. It comes back short only at the end of the segment's file.
-    pub(crate) async fn read_range(
+    /// `places` starts and ends on a disk block. It comes back short only at the end of the file.
+    pub(crate) async fn read_places(
         &self,
-        segment: Position,
-        range: Range<Position>,
+        SegmentFile { file, start, .. }: &SegmentFile<D::File>,
+        places: Range<Position>,
     ) -> Result<<D::File as DiskFile>::Data, StoreError> {
-        let read = self
-            .open_segment(segment)
-            .await?
-            .read(range.start - segment, (range.end - range.start) as usize)
-            .await;
-        read.context("read", &self.derived.folder.disk, &Kind::Segment.name(segment))
+        let read = file.read(places.start - start, (places.end - places.start) as usize).await;
+        read.context("read", &self.derived.folder.disk, &Kind::Segment.name(*start))
     }
 
-    async fn open_segment(&self, segment: Position) -> Result<Rc<D::File>, StoreError> {
-        if let Some(file) = self.backlog.open_segments.borrow_mut().get(&segment) {
+    pub(crate) async fn open_segment(
+        &self,
+        segment: Position,
+    ) -> Result<Rc<SegmentFile<D::File>>, StoreError> {
+        let backlog = &self.backlog;
+        if let Some(file) = backlog.open_segments.borrow_mut().get(&segment) {
             return Ok(file);
         }
-        let file = Rc::new(self.derived.folder.open(&Kind::Segment.name(segment), Access::Read).await?);
-        self.backlog.open_segments.borrow_mut().insert(segment, file.clone(), 1);
+        let forgotten_count = backlog.forgotten_count.get();
+        let file = Rc::new(SegmentFile::open(&self.derived.folder, segment).await?);
+        if backlog.forgotten_count.get() == forgotten_count {
+            let weight = file.map.as_ref().map_or(0, |map| map.byte_count()).max(backlog.segment_weight_min);
+            backlog.open_segments.borrow_mut().insert(segment, file.clone(), weight);
+        }
         Ok(file)
     }
 }

@@ -9,11 +9,15 @@ pub enum StoreError {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error(
         "{}: {what} at byte {byte}, inside synced data; nothing was truncated. Check the disk, \
-         and restore this file from a backup",
+         and restore this file from a backup, or stop the broker and run `rmq-shard store repair`",
         path.display()
     )]
     Damaged { path: PathBuf, byte: u64, what: String },
-    #[error("{} is missing, and held synced data. Mount or restore it, then start again", path.display())]
+    #[error(
+        "{} is missing, and held synced data. Mount or restore it, or give it up with `rmq-shard store repair`, \
+         then start again",
+        path.display()
+    )]
     Missing { path: PathBuf },
     #[error("{} was written by a later release (format {version}); run that release or a newer one", path.display())]
     NewerFormat { path: PathBuf, version: u32 },
@@ -29,6 +33,11 @@ impl StoreError {
             Self::Io { cause, .. } => Some(cause.kind()),
             _ => None,
         }
+    }
+
+    /// Whether a file that can be made again must be.
+    pub(crate) fn is_lost_or_damaged(&self) -> bool {
+        matches!(self, Self::Damaged { .. }) || self.io_kind() == Some(io::ErrorKind::NotFound)
     }
 
     pub(crate) fn is_no_space(&self) -> bool {

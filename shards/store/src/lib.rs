@@ -16,6 +16,7 @@ mod lookup;
 mod queue;
 mod read;
 mod recovery;
+mod retention;
 mod root;
 #[cfg(test)]
 mod sim;
@@ -28,5 +29,6 @@ pub use error::{NoSpace, StoreError};
 pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
 pub use lookup::{Found, KeyQuery};
 pub use read::{Bounds, Limit, Read, ReadRequest};
+pub use retention::{Cleaned, Policy, Round, Rule};
 pub use root::{Root, RootError};
 pub use store::{Flush, Machine, Options, Store};

@@ -10,7 +10,7 @@ use crate::drafts::Terms;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
 use crate::queue::index::Section;
 use crate::queue::keys;
-use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+use crate::{Bounds, Disk, Machine, Position, QueueKey, Store, StoreError};
 
 /// No message is larger than the frame that brought it, with its header.
 const RECORD_BYTES_MAX: usize = rmq_wire::frame::FRAME_BYTES_MAX + (64 << 10);
@@ -34,7 +34,8 @@ pub struct KeyQuery {
 impl<D: Disk, M: Machine> Store<D, M> {
     /// The committed message that starts at `position`, which may be any number at all.
     pub async fn message_at(&self, position: Position) -> Result<Option<Found>, StoreError> {
-        match self.record_at(position).await {
+        let Some(segment) = self.segment_of(position) else { return Ok(None) };
+        match self.record_at(segment, position).await {
             // Nothing tells a damaged record from a position that never had one.
             Err(StoreError::Damaged { .. }) => Ok(None),
             found => found,
@@ -50,13 +51,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let sealed = &self.derived.sealed;
             next = sealed.segment_before(segment);
             // A segment with no messages has no time.
-            let newest_ms = |segment| sealed.newest_ms(segment).filter(|&newest_ms| newest_ms > 0);
+            let newest_ms =
+                |segment| sealed.info(segment).map(|info| info.newest_ms).filter(|&newest_ms| newest_ms > 0);
             if newest_ms(segment).is_some_and(|newest_ms| newest_ms < *query.stored_ms.start()) {
                 break;
             }
             if next.and_then(newest_ms).is_none_or(|oldest_ms| oldest_ms <= *query.stored_ms.end()) {
                 let candidates = self.candidates(segment, hash).await?;
-                self.keep_matches(&candidates, query, &mut stamps).await?;
+                self.keep_matches(segment, &candidates, query, &mut stamps).await?;
             }
         }
         Ok(stamps)
@@ -74,7 +76,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         } else if segment == self.log.appender.borrow().end().segment.start {
             scan(&derived.queues.borrow().contents.keys)
         } else {
-            keys::search(&derived.sealed.section(segment, Section::Keys).await?, hash).collect()
+            let tree = derived.sealed.section(segment, Section::Keys).await?;
+            tree.map_or(Vec::new(), |tree| keys::search(&tree, hash).collect())
         };
         offsets.dedup();
         let committed = self.log.committed.get();
@@ -87,12 +90,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     async fn keep_matches(
         &self,
+        segment: Position,
         candidates: &[Position],
         query: &KeyQuery,
         stamps: &mut Vec<Stamp>,
     ) -> Result<(), StoreError> {
         let inspect = async |position| {
-            let found = self.record_at(position).await?;
+            let found = self.record_at(segment, position).await?;
             let message =
                 found.as_ref().and_then(|found| Some((found.queue, Message::decode(&mut &*found.message)?)));
             Ok::<_, StoreError>(message.map(|(queue, message)| {
@@ -128,19 +132,34 @@ impl<D: Disk, M: Machine> Store<D, M> {
         Ok(())
     }
 
-    /// `None` outside the committed log; [`StoreError::Damaged`] inside it where there is no whole message.
-    async fn record_at(&self, position: Position) -> Result<Option<Found>, StoreError> {
-        let Some(segment) = self.segment_of(position).filter(|_| position < self.log.committed.get()) else {
+    /// `None` outside the committed log, and for what retention has removed. Otherwise
+    /// [`StoreError::Damaged`] where there is no whole message.
+    async fn record_at(&self, segment: Position, position: Position) -> Result<Option<Found>, StoreError> {
+        if position >= self.log.committed.get() {
             return Ok(None);
+        }
+        let found = self.read_record(segment, position).await;
+        if self.segment_of(segment) != Some(segment) {
+            return Ok(None);
+        }
+        let is_kept = |found: &Found| {
+            let Bounds { min_offset, max_offset } = self.bounds(found.queue);
+            Stamp::read(&found.message)
+                .is_some_and(|stamp| (min_offset..max_offset).contains(&stamp.queue_offset))
         };
-        let folder = &self.derived.folder;
-        let damaged = || folder.damaged_log(segment, position, "bad checksum");
-        let start = block_start(position);
-        let read = |end: Position| self.read_range(segment, start..block_end(end));
-        let skip = (position - start) as usize;
+        Ok(found?.filter(is_kept))
+    }
+
+    async fn read_record(&self, segment: Position, position: Position) -> Result<Option<Found>, StoreError> {
+        let (folder, file) = (&self.derived.folder, self.open_segment(segment).await?);
+        let Some(place) = file.place_of(position) else { return Ok(None) };
+        let damaged = || folder.damaged_log(segment, place, "bad checksum");
+        let start = block_start(place);
+        let read = |end: Position| self.read_places(&file, start..block_end(end));
+        let skip = (place - start) as usize;
 
         // A message names its own position, which is checked before its length is believed.
-        let head = read(position + BLOCK_BYTES).await?;
+        let head = read(place + BLOCK_BYTES).await?;
         let head = head.get(skip..).unwrap_or_default();
         let stamp =
             head.get(MESSAGE_PREFIX_BYTES..).and_then(Stamp::read).filter(|stamp| stamp.position == position);
@@ -148,7 +167,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             .and(Record::length(head))
             .filter(|&length| length <= RECORD_BYTES_MAX)
             .ok_or_else(damaged)?;
-        let whole = if length > head.len() { Some(read(position + length as u64).await?) } else { None };
+        let whole = if length > head.len() { Some(read(place + length as u64).await?) } else { None };
         let bytes = whole.as_ref().map_or(head, |whole| whole.get(skip..).unwrap_or_default());
         match Record::decode(folder.store, position, bytes).map(|checked| checked.record) {
             Some(Record::Message { queue, message }) => Ok(Some(Found { queue, message: message.to_vec() })),

@@ -55,17 +55,44 @@ struct Selection {
 impl<D: Disk, M: Machine> Store<D, M> {
     pub fn bounds(&self, queue: QueueKey) -> Bounds {
         let queues = self.derived.queues.borrow();
-        let max_offset =
-            queues.by_key.get(&queue).map_or(0, |queue| queue.max_offset(self.log.committed.get()));
-        Bounds { min_offset: 0, max_offset }
+        let (min_offset, max_offset) = queues
+            .by_key
+            .get(&queue)
+            .map_or((0, 0), |queue| (queue.min_offset, queue.max_offset(self.log.committed.get())));
+        Bounds { min_offset, max_offset }
     }
 
     /// About how far the log has grown since the queue's first message; 0 if it has none.
     pub fn bytes_since_first_message(&self, queue: QueueKey) -> u64 {
-        let queues = self.derived.queues.borrow();
+        let (queues, sealed) = (self.derived.queues.borrow(), &self.derived.sealed);
         let first =
             queues.by_key.get(&queue).and_then(|queue| queue.directory.candidates(Target::Offset(0)).next());
-        first.map_or(0, |span| self.appended() - span.start())
+        let end = self.log.appender.borrow().end().clone();
+        first.map_or(0, |span| {
+            let rolled =
+                sealed.info_from(*span.start()).map_or(0, |info| sealed.logged.get() - info.logged_before);
+            rolled + (end.position - end.segment.start)
+        })
+    }
+
+    /// Raises the queue's floor past the messages stored before `stored_from_ms`, if the first at or after `offset`
+    /// is one of them. So a reader that is ahead of them pays for no search. [`Store::clean`] erases them later.
+    pub async fn hide_expired(
+        &self,
+        key: QueueKey,
+        offset: u64,
+        stored_from_ms: i64,
+    ) -> Result<(), StoreError> {
+        let Bounds { min_offset, max_offset } = self.bounds(key);
+        let first = self.first_reaching(key, Target::Offset(offset.max(min_offset))).await?;
+        if first.is_some_and(|(_, stored_at_ms)| stored_at_ms < stored_from_ms) {
+            let kept = self.first_stored_from(key, stored_from_ms).await?;
+            if let Some(queue) = self.derived.queues.borrow_mut().by_key.get_mut(&key) {
+                let floor = kept.map_or(max_offset, |(offset, _)| offset);
+                queue.raise_floor(floor.min(queue.max_offset(self.log.committed.get())));
+            }
+        }
+        Ok(())
     }
 
     /// Waits until the queue has a committed message at or after `offset`.
@@ -96,14 +123,35 @@ impl<D: Disk, M: Machine> Store<D, M> {
         queue: QueueKey,
         time_ms: i64,
     ) -> Result<Option<(u64, i64)>, StoreError> {
+        let mut target = Target::StoredAt(time_ms);
+        loop {
+            let (found, floor) = (self.first_reaching(queue, target).await?, self.bounds(queue).min_offset);
+            if found.is_none_or(|(offset, _)| offset >= floor) {
+                return Ok(found);
+            }
+            target = Target::Offset(floor);
+        }
+    }
+
+    async fn first_reaching(
+        &self,
+        queue: QueueKey,
+        target: Target,
+    ) -> Result<Option<(u64, i64)>, StoreError> {
         let first =
             |entries: &[Entry]| entries.first().map(|entry| (entry.offset.get(), entry.stored_at_ms.get()));
-        self.with_entries(queue, Target::StoredAt(time_ms), first).await
+        self.with_entries(queue, target, first).await
     }
 
     /// Reads messages from `request.offset` on, keeping those whose tag hash is `wanted`.
+    /// It gives nothing, and stays at the offset, if that is or falls below the queue's floor.
     pub async fn read(&self, request: ReadRequest, wanted: impl Fn(i32) -> bool) -> Result<Read, StoreError> {
         let mut selection = Selection { next_offset: request.offset, ..Selection::default() };
+        let is_gone = || {
+            let queues = self.derived.queues.borrow();
+            queues.by_key.get(&request.queue).is_none_or(|queue| request.offset < queue.min_offset)
+        };
+        let nothing = || Ok(Read { next_offset: request.offset, ..Read::default() });
         loop {
             let target = Target::Offset(selection.next_offset);
             let select = |entries: &[Entry]| self.select(&mut selection, entries, &request, &wanted);
@@ -120,7 +168,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let mut rest = &selection.entries[..];
         // The log's tail moves on while we wait for the disk, so look again each time.
         while let Some(first) = rest.first().filter(|first| !self.in_memory(first)) {
-            let segment = self.segment_of(first.position.get()).expect("an entry's segment");
+            if is_gone() {
+                return nothing();
+            }
+            let segment =
+                self.segment_of(first.position.get()).expect("the segment of a message above the floor");
             let cold = rest.partition_point(|entry| {
                 !self.in_memory(entry) && self.segment_of(entry.position.get()) == Some(segment)
             });
@@ -129,12 +181,17 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 self.read_backlog(request.queue, segment, cold, &mut read.messages).await
             {
                 // What precedes the fault is served, and the next read meets the fault itself.
-                return if read.messages.is_empty() {
+                return if is_gone() {
+                    nothing()
+                } else if read.messages.is_empty() {
                     Err(error)
                 } else {
                     Ok(Read { next_offset: offset, ..read })
                 };
             }
+        }
+        if is_gone() {
+            return nothing();
         }
         let tail = &self.log.appender.borrow().tail;
         rest.iter().for_each(|entry| tail.warm(entry.position.get(), entry.length.get() as usize));
@@ -186,8 +243,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
     ) -> Result<T, StoreError> {
         let (queues, sealed) = (&self.derived.queues, &self.derived.sealed);
         let mut searched_end = 0;
-        loop {
-            let indexed_end = sealed.indexed_end.get();
+        'search: loop {
+            let (indexed_end, revision) = (sealed.indexed_end.get(), sealed.revision.get());
             let (spans, hint): (Vec<_>, _) = {
                 let queues = queues.borrow();
                 let Some(queue) = queues.by_key.get(&key) else { return Ok(visit(&[])) };
@@ -208,6 +265,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
             for span in spans {
                 if let Some((segment, run)) = sealed.find_run(key, target, span, indexed_end, hint).await? {
                     let entries = sealed.section(segment, Section::Entries).await?;
+                    let Some(entries) = entries.filter(|_| sealed.revision.get() == revision) else {
+                        continue 'search;
+                    };
                     queues.borrow_mut().by_key.entry(key).and_modify(|queue| queue.last_found = segment);
                     return Ok(visit(target.skip_to(run.entries(&entries))));
                 }

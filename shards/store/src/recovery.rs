@@ -11,6 +11,7 @@ use crate::log::appender::{Appender, LogEnd};
 use crate::log::format::Record;
 use crate::log::mark::Mark;
 use crate::log::scan::Scanner;
+use crate::log::space::Space;
 use crate::{Disk, Epoch, Machine, Options, Position, StoreError};
 
 /// A long replay saves its checkpoints as it goes, to bound the entries in memory.
@@ -35,16 +36,8 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
         segments.push(first.segment);
     }
     let mark = Mark::open(folder.clone(), options.log, &names).await?;
-    let mut resume = derived.restore(Kind::Snapshot.positions(&names)).await?.unwrap_or(first);
-    if let Some(lost) = derived
-        .sealed
-        .segments
-        .borrow()
-        .iter()
-        .find(|info| segments.binary_search(&info.start.get()).is_err())
-    {
-        return Err(missing(derived, lost.start.get()));
-    }
+    let space = Space::open(folder, &names, options.segment_bytes).await?;
+    let mut resume = derived.restore(&names).await?.unwrap_or(first);
 
     loop {
         let (start, name) = (resume.segment, Kind::Segment.name(resume.segment));
@@ -74,6 +67,11 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
             continue;
         }
 
+        // Only now is it known which segments retention has dropped.
+        let is_lost = |start: &Position| segments.binary_search(start).is_err();
+        if let Some(lost) = derived.sealed.segments.borrow().iter().map(|info| info.start).find(is_lost) {
+            return Err(missing(derived, lost));
+        }
         let last_block = trim(derived, &mut scanner, &file, later, mark.position()).await?;
         let end = LogEnd {
             segment: scanner.segment,
@@ -89,6 +87,7 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
             appender,
             file,
             mark,
+            space,
         ));
     }
 }
@@ -108,6 +107,7 @@ async fn replay<D: Disk, M: Machine>(
                     derived.queues.borrow_mut().replay(queue, segment, range, message).map_err(String::from)
                 }
                 Record::State(record) => derived.machine.borrow_mut().apply(record),
+                Record::Removal(record) => derived.apply_removal(record),
                 Record::Unknown(kind) => Err(format!("a record of kind {kind}, from a later release")),
             };
             applied.map_err(|what| derived.folder.damaged_log(segment, position, what))?;

@@ -18,9 +18,10 @@ use crate::log::format::{MESSAGE_PREFIX_BYTES, state_record};
 use crate::queue::index::Entry;
 use crate::queue::keys;
 use crate::recovery::recover;
+use crate::retention::Retention;
 use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Position, StoreError, StoreId};
 
-const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
+pub(crate) const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
 /// Store times stand still while the clock is stepped back by less than this, so that a search
 /// by time stays exact. A longer step is taken to correct a wrong clock, and is followed.
 const CLOCK_STEP_MS_MAX: i64 = 60_000;
@@ -86,7 +87,9 @@ pub struct Store<D: Disk, M> {
     pub(crate) log: CommitLog<D>,
     pub(crate) derived: Derived<D, M>,
     pub(crate) backlog: Backlog<D::File>,
-    options: Options,
+    /// Held by a round.
+    pub(crate) retention: async_lock::Mutex<Retention>,
+    pub(crate) options: Options,
     /// Where the segment after the one that was open at start begins.
     first_spare: Position,
     clock_ms: Cell<i64>,
@@ -96,18 +99,26 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Recovers the log into `machine`, which must be new. Nothing is written until [`Store::run`] runs.
     pub async fn open(disk: D, machine: M, options: Options) -> Result<Self, StoreError> {
         assert!(options.segment_bytes.is_multiple_of(BLOCK_BYTES));
-        let folder = Rc::new(Folder { disk, store: options.store });
+        let folder = Rc::new(Folder::new(disk, options.store));
         let derived = Derived::new(folder, machine, options.index_cache_bytes);
         let log = recover(&derived, &options).await?;
         let first_spare = log.appender.borrow().end().segment.end;
         let newest_ms = derived.newest_ms();
         let backlog = Backlog::new(options.backlog_cache_bytes);
-        Ok(Self { log, derived, backlog, options, first_spare, clock_ms: Cell::new(newest_ms) })
+        Ok(Self {
+            log,
+            derived,
+            backlog,
+            retention: Retention::default().into(),
+            options,
+            first_spare,
+            clock_ms: Cell::new(newest_ms),
+        })
     }
 
     /// Does the store's I/O. It ends only when the disk fails, and nothing commits after that.
     pub async fn run(&self) -> StoreError {
-        let housekeeping = self.log.prepare_segments(self.first_spare).or(self.log.sync_periodically());
+        let housekeeping = self.log.prepare_space(self.first_spare).or(self.log.sync_periodically());
         let housekeeping = housekeeping
             .or(self.log.mark_periodically())
             .or(self.log.prepare_memory())
@@ -166,7 +177,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Gives each message its queue offset, position and store time; [`Drafts::receipts`] then has them.
     pub fn append_messages(&self, drafts: &mut Drafts, now_ms: i64) -> Result<Position, NoSpace> {
         // What is left of the open segment is kept for state records, so that consumers can go on.
-        if self.log.out_of_space.get() {
+        if self.log.is_out_of_space() {
             return Err(NoSpace);
         }
         self.clock_ms
@@ -202,19 +213,28 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Logs a record and applies it to the machine, which must accept it.
     pub fn append_state(&self, payload: &[u8]) -> Result<Position, NoSpace> {
         let mut record = state_record(payload);
-        if self.log.out_of_space.get() && self.must_roll(record.len()) {
+        if self.log.is_out_of_space() && self.must_roll(record.len()) {
             return Err(NoSpace);
         }
-        self.make_room(record.len());
-        self.derived.machine.borrow_mut().apply(payload).expect("a machine accepts its own records");
-        let mut appender = self.log.appender.borrow_mut();
-        appender.begin_append();
-        appender.push(&mut record);
-        self.log.wake_writer();
-        Ok(appender.end().position)
+        Ok(self.append_record(&mut record, || self.derived.machine.borrow_mut().apply(payload)))
     }
 
-    fn must_roll(&self, bytes: usize) -> bool {
+    /// `apply` runs after any roll, so that a snapshot holds exactly what comes before it.
+    pub(crate) fn append_record(
+        &self,
+        record: &mut [u8],
+        apply: impl FnOnce() -> Result<(), String>,
+    ) -> Position {
+        self.make_room(record.len());
+        apply().expect("a record that a replay would accept");
+        let mut appender = self.log.appender.borrow_mut();
+        appender.begin_append();
+        appender.push(record);
+        self.log.wake_writer();
+        appender.end().position
+    }
+
+    pub(crate) fn must_roll(&self, bytes: usize) -> bool {
         let contents = &self.derived.queues.borrow().contents;
         self.log.appender.borrow().room() < bytes as u64
             || contents.entry_count.max(contents.keys.len() / 4) >= self.options.segment_entries_max
@@ -227,11 +247,15 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 bytes <= Options::append_bytes_max(self.options.segment_bytes),
                 "the caller checks the size of an append"
             );
-            let used = self.log.roll();
-            let end = self.log.appender.borrow().end().clone();
-            self.derived
-                .end_segment(used, Resume { segment: end.segment.start, chain: end.chain, epoch: end.epoch });
+            self.roll();
         }
+    }
+
+    pub(crate) fn roll(&self) {
+        let used = self.log.roll();
+        let end = self.log.appender.borrow().end().clone();
+        self.derived
+            .end_segment(used, Resume { segment: end.segment.start, chain: end.chain, epoch: end.epoch });
     }
 
     async fn save_checkpoints(&self) -> Result<Infallible, StoreError> {
@@ -243,7 +267,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 .await;
             self.log.sync_to(end).await;
             self.committed(end).await;
-            match derived.save_checkpoint().await {
+            let saved = derived.save_checkpoint().await;
+            derived.is_starved.set(saved.is_err());
+            derived.checkpoint_saved.notify(usize::MAX);
+            match saved {
                 // Nothing is lost by waiting: the log has it all.
                 Err(error) if error.is_no_space() => derived.folder.disk.sleep(CHECKPOINT_RETRY).await,
                 saved => saved?,

@@ -1,6 +1,7 @@
 //! What is derived from the log, and how it is saved when a segment ends: the segment's index,
 //! and a snapshot, so that a restart replays only what came after.
 
+mod base;
 mod snapshot;
 
 use std::cell::{Cell, RefCell};
@@ -8,7 +9,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use base::Saved;
 use bytes::Bytes;
+use event_listener::Event;
 pub(crate) use snapshot::Resume;
 
 use crate::disk::{Access, DiskFile};
@@ -40,8 +43,11 @@ pub(crate) struct Derived<D, M> {
     pub sealed: Sealed<D>,
     pub pending: RefCell<VecDeque<Rc<Checkpoint>>>,
     pub pending_bell: Bell,
-    /// The snapshots on disk, oldest first.
-    snapshots: RefCell<Vec<Position>>,
+    /// Notified after each attempt.
+    pub checkpoint_saved: Event,
+    /// The oldest pending checkpoint could not be saved for lack of space.
+    pub is_starved: Cell<bool>,
+    saved: async_lock::Mutex<Saved>,
     /// The bytes that the log must still grow by before the next snapshot.
     snapshot_debt: Cell<u64>,
 }
@@ -55,7 +61,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             machine: RefCell::new(machine),
             pending: RefCell::default(),
             pending_bell: Bell::default(),
-            snapshots: RefCell::default(),
+            checkpoint_saved: Event::new(),
+            is_starved: Cell::new(false),
+            saved: Saved::default().into(),
             snapshot_debt: Cell::new(0),
         }
     }
@@ -63,14 +71,21 @@ impl<D: Disk, M: Machine> Derived<D, M> {
     /// The store time of the newest message, which need not be in the open segment; 0 if there is none.
     pub fn newest_ms(&self) -> i64 {
         let sealed = self.sealed.segments.borrow();
-        let times = sealed.iter().map(|segment| segment.newest_ms.get());
+        let times = sealed.iter().map(|segment| segment.newest_ms);
         times.chain([self.queues.borrow().contents.newest_ms]).rfind(|&time| time != 0).unwrap_or(0)
+    }
+
+    /// Makes the next roll take a snapshot.
+    pub fn hasten_snapshot(&self) {
+        self.snapshot_debt.set(0);
     }
 
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
     pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
         let contents = self.queues.borrow_mut().take_contents();
-        let info = SegmentInfo { start: segment.start.into(), newest_ms: contents.newest_ms.into() };
+        let logged_before =
+            self.sealed.logged.replace(self.sealed.logged.get() + (segment.end - segment.start));
+        let info = SegmentInfo { start: segment.start, newest_ms: contents.newest_ms, logged_before };
         self.sealed.segments.borrow_mut().push_back(info);
 
         self.snapshot_debt.update(|debt| debt.saturating_sub(next.segment - segment.start));
@@ -91,28 +106,22 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         let Checkpoint { segment, contents, snapshot } = &*checkpoint;
         if self.sealed.indexed_end.get() < segment.end {
             self.release_unused(segment).await?;
-            self.sealed.write_index(segment, contents, &self.queues).await?;
             // Readers turn to the index before the entries leave memory.
-            self.sealed.indexed_end.set(segment.end);
+            self.sealed.seal(segment, contents, &self.queues).await?;
             let mut slices = Slices::default();
             for key in &contents.queues {
-                self.queues
-                    .borrow_mut()
-                    .by_key
-                    .get_mut(key)
-                    .expect("a queue with entries")
-                    .drop_before(segment.end);
+                if let Some(queue) = self.queues.borrow_mut().by_key.get_mut(key) {
+                    queue.drop_before(segment.end);
+                }
                 slices.spend(Slices::QUEUE_STEPS, &self.folder.disk).await;
             }
         }
         if let Some((position, sections)) = snapshot {
+            let snapshots = &mut self.saved.lock().await.snapshots;
             self.folder.write_sections(Kind::Snapshot, *position, sections).await?;
-            let outdated: Vec<_> = {
-                let mut snapshots = self.snapshots.borrow_mut();
-                snapshots.push(*position);
-                let count = snapshots.len().saturating_sub(SNAPSHOTS_KEPT);
-                snapshots.drain(..count).collect()
-            };
+            snapshots.push(*position);
+            let outdated: Vec<_> =
+                snapshots.drain(..snapshots.len().saturating_sub(SNAPSHOTS_KEPT)).collect();
             for position in outdated {
                 self.folder.remove(&Kind::Snapshot.name(position)).await?;
             }

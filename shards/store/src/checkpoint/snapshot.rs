@@ -1,15 +1,17 @@
-//! A snapshot: the derived state at the start of a segment, in four sections.
+//! A snapshot: the derived state at the start of a segment, in six sections. Format 1 has only the first four.
 
 use bytes::Bytes;
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Derived;
-use crate::file::Kind;
 use crate::queue::Queue;
 use crate::queue::directory::{Directory, Span};
 use crate::queue::sealed::SegmentInfo;
-use crate::{Disk, Epoch, Machine, Position, QueueKey, StoreError};
+use crate::retention::removal::Floor;
+use crate::{Disk, Epoch, Machine, Position, QueueKey};
+
+const MALFORMED: &str = "a malformed snapshot";
 
 /// What a replay needs to go on from the start of a segment.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +29,21 @@ struct LogSection {
     epoch_id: U64,
 }
 
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct SegmentItem {
+    start: U64,
+    newest_ms: I64,
+}
+
+/// Each segment's `logged_before` follows.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct HistoryHeader {
+    retired_end: U64,
+    logged: U64,
+}
+
 /// The queue's spans follow.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
@@ -37,15 +54,25 @@ struct QueueHeader {
 }
 
 impl<D: Disk, M: Machine> Derived<D, M> {
-    pub(super) fn capture(&self, Resume { chain, epoch, .. }: Resume) -> Vec<Bytes> {
+    pub(crate) fn capture(&self, Resume { chain, epoch, .. }: Resume) -> Vec<Bytes> {
         let log = LogSection {
             chain: chain.into(),
             epoch_counter: epoch.counter.into(),
             epoch_id: epoch.id.into(),
         };
-        let segments = self.sealed.segments.borrow_mut().make_contiguous().as_bytes().to_vec();
+        let sealed = &self.sealed;
+        let history = HistoryHeader {
+            retired_end: sealed.retired_end.get().into(),
+            logged: sealed.logged.get().into(),
+        };
+        let (mut segments, mut history) = (Vec::new(), history.as_bytes().to_vec());
+        for info in &*sealed.segments.borrow() {
+            let item = SegmentItem { start: info.start.into(), newest_ms: info.newest_ms.into() };
+            segments.extend_from_slice(item.as_bytes());
+            history.extend_from_slice(&info.logged_before.to_le_bytes());
+        }
 
-        let mut queues = Vec::new();
+        let (mut queues, mut floors) = (Vec::new(), Vec::new());
         for (key, queue) in self.queues.borrow().by_key.iter().filter(|(_, queue)| queue.next_offset > 0) {
             let spans = &queue.directory.0;
             let header = QueueHeader {
@@ -55,6 +82,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             };
             queues.extend_from_slice(header.as_bytes());
             queues.extend_from_slice(spans.as_bytes());
+            if queue.min_offset > 0 {
+                floors.extend_from_slice(Floor::new(*key, queue.min_offset).as_bytes());
+            }
         }
 
         let mut records = Vec::new();
@@ -62,50 +92,18 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             records.extend_from_slice(&(record.len() as u32).to_le_bytes());
             records.extend_from_slice(record);
         });
-        vec![log.as_bytes().to_vec().into(), segments.into(), queues.into(), records.into()]
+        [log.as_bytes().to_vec(), segments, queues, records, floors, history].map(Bytes::from).into()
     }
 
-    /// Loads the newest snapshot that is whole. Damaged ones are removed, since a replay makes them again.
-    pub async fn restore(&self, mut snapshots: Vec<Position>) -> Result<Option<Resume>, StoreError> {
-        while let Some(&position) = snapshots.last() {
-            let name = Kind::Snapshot.name(position);
-            let map = |number| self.folder.map_section(Kind::Snapshot, position, number);
-            match async { Ok([map(0).await?, map(1).await?, map(2).await?, map(3).await?]) }.await {
-                Ok(sections) => {
-                    *self.snapshots.borrow_mut() = snapshots;
-                    self.sealed.indexed_end.set(position);
-                    return self
-                        .load(position, sections)
-                        .map(Some)
-                        .map_err(|what| self.folder.damaged(&name, 0, what));
-                }
-                Err(StoreError::Damaged { path, byte, what }) => {
-                    tracing::warn!(
-                        "{}: {what} at byte {byte}; replaying the log in its place",
-                        path.display()
-                    );
-                    self.folder.remove(&name).await?;
-                    snapshots.pop();
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(None)
-    }
+    pub(super) fn load(&self, segment: Position, sections: &[Bytes]) -> Result<Resume, String> {
+        let [log, segments, queues, records, since_format_2 @ ..] = sections else {
+            return Err(MALFORMED.into());
+        };
+        let log = LogSection::ref_from_bytes(log).map_err(|_| MALFORMED)?;
+        self.load_segments(segment, segments, since_format_2.get(1))?;
 
-    fn load(
-        &self,
-        segment: Position,
-        [log, segments, queues, records]: [Bytes; 4],
-    ) -> Result<Resume, String> {
-        const MALFORMED: &str = "a malformed snapshot";
-        let log = LogSection::ref_from_bytes(&log).map_err(|_| MALFORMED)?;
-        self.sealed
-            .segments
-            .borrow_mut()
-            .extend(<[SegmentInfo]>::ref_from_bytes(&segments).map_err(|_| MALFORMED)?);
-
-        let mut rest = &*queues;
+        let mut all = self.queues.borrow_mut();
+        let mut rest = &**queues;
         while !rest.is_empty() {
             let (header, after) = QueueHeader::ref_from_prefix(rest).map_err(|_| MALFORMED)?;
             let spans;
@@ -116,10 +114,18 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 directory: Directory(spans.to_vec()),
                 ..Queue::default()
             };
-            self.queues.borrow_mut().by_key.insert(QueueKey::from_bits(header.key.get()), queue);
+            let key = QueueKey::from_bits(header.key.get());
+            all.by_key.insert(key, queue);
+            all.topics.insert(key.topic);
         }
 
-        let mut rest = &*records;
+        let floors = since_format_2.first().map_or(&[][..], |floors| floors);
+        <[Floor]>::ref_from_bytes(floors)
+            .map_err(|_| MALFORMED)?
+            .iter()
+            .for_each(|floor| floor.apply(&mut all));
+
+        let mut rest = &**records;
         while let Some((length, after)) = rest.split_first_chunk() {
             let record;
             (record, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(MALFORMED)?;
@@ -130,5 +136,27 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             chain: log.chain.get(),
             epoch: Epoch { counter: log.epoch_counter.get(), id: log.epoch_id.get() },
         })
+    }
+
+    /// Without a history, every segment counts as full.
+    fn load_segments(&self, end: Position, segments: &[u8], history: Option<&Bytes>) -> Result<(), String> {
+        let segments = <[SegmentItem]>::ref_from_bytes(segments).map_err(|_| MALFORMED)?;
+        let sealed = &self.sealed;
+        sealed.indexed_end.set(end);
+        sealed.logged.set(end);
+        let mut logged_before = None;
+        if let Some(history) = history {
+            let (header, rest) = HistoryHeader::ref_from_prefix(history).map_err(|_| MALFORMED)?;
+            sealed.retired_end.set(header.retired_end.get());
+            sealed.logged.set(header.logged.get());
+            logged_before =
+                Some(<[U64]>::ref_from_bytes_with_elems(rest, segments.len()).map_err(|_| MALFORMED)?);
+        }
+        sealed.segments.borrow_mut().extend(segments.iter().enumerate().map(|(index, item)| SegmentInfo {
+            start: item.start.get(),
+            newest_ms: item.newest_ms.get(),
+            logged_before: logged_before.map_or(item.start, |logged| logged[index]).get(),
+        }));
+        Ok(())
     }
 }

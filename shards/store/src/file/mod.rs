@@ -5,13 +5,15 @@ pub(crate) mod sections;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::disk::{Access, BLOCK_BYTES, DiskFile};
+use crate::disk::{Access, BLOCK_BYTES, DiskFile, block_end};
 use crate::error::IoContext;
 use crate::{Disk, Position, StoreError, StoreId};
 
 const MAGIC: [u8; 8] = *b"RMQSHARD";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const TEMPORARY_SUFFIX: &str = ".tmp";
+/// Housekeeping writes this much at a time, so that an append never queues behind more.
+pub(crate) const SLICE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -19,16 +21,33 @@ pub(crate) enum Kind {
     Index = 2,
     Snapshot = 3,
     Mark = 4,
+    /// A segment that has been rewritten, under the segment's own name.
+    Packed = 5,
+    /// Space that is held back for retention. Its "position" is its size.
+    Reserve = 6,
+    /// The snapshot that stands in for what retention has removed. Only its name sets it apart.
+    Base,
 }
 
 impl Kind {
     fn extension(self) -> &'static str {
         match self {
-            Self::Segment => "log",
+            Self::Segment | Self::Packed => "log",
             Self::Index => "index",
             Self::Snapshot => "snapshot",
             Self::Mark => "mark",
+            Self::Reserve => "reserve",
+            Self::Base => "base",
         }
+    }
+
+    fn code(self) -> u32 {
+        (if self == Self::Base { Self::Snapshot } else { self }) as u32
+    }
+
+    /// Whether `block` starts with a whole header of this kind.
+    pub fn starts(self, block: &[u8]) -> bool {
+        Header::decode(block).is_some_and(|header| header.kind == self.code())
     }
 
     pub fn name(self, position: Position) -> String {
@@ -89,12 +108,16 @@ pub(crate) struct Folder<D> {
 }
 
 impl<D: Disk> Folder<D> {
+    pub fn new(disk: D, store: StoreId) -> Self {
+        Self { disk, store }
+    }
+
     /// Fills `block` with a header and zeros. What `value` means depends on the kind.
     pub fn write_header(&self, block: &mut [u8], kind: Kind, position: Position, value: u64) {
         let mut header = Header {
             magic: MAGIC,
             version: FORMAT_VERSION.into(),
-            kind: (kind as u32).into(),
+            kind: kind.code().into(),
             store: self.store.0.into(),
             position: position.into(),
             value: value.into(),
@@ -113,7 +136,7 @@ impl<D: Disk> Folder<D> {
             Err(StoreError::NewerFormat { path: self.disk.path(&name), version: header.version.get() })
         } else if header.store != self.store.0 {
             Err(StoreError::Foreign { path: self.disk.path(&name) })
-        } else if header.kind != kind as u32 || header.position != position {
+        } else if header.kind != kind.code() || header.position != position {
             Err(self.damaged(&name, 0, "another file's header"))
         } else {
             Ok(header.value.get())
@@ -136,19 +159,19 @@ impl<D: Disk> Folder<D> {
     pub async fn publish(
         &self,
         name: &str,
-        write: impl AsyncFnOnce(&D::File) -> std::io::Result<()>,
+        write: impl AsyncFnOnce(&D::File) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let temporary = format!("{name}{TEMPORARY_SUFFIX}");
         let written = async {
-            let file = self.disk.open(&temporary, Access::Create).await?;
+            let file = self.disk.open(&temporary, Access::Create).await.context("write", &self.disk, name)?;
             write(&file).await?;
-            file.sync().await?;
-            self.disk.rename(&temporary, name).await
+            file.sync().await.context("write", &self.disk, name)?;
+            self.disk.rename(&temporary, name).await.context("write", &self.disk, name)
         };
-        if let Err(cause) = written.await {
+        if let Err(error) = written.await {
             // If this fails too, the next start removes it.
             let _ = self.disk.remove(&temporary).await;
-            return Err(cause).context("write", &self.disk, name);
+            return Err(error);
         }
         self.sync().await
     }
@@ -161,11 +184,28 @@ impl<D: Disk> Folder<D> {
         value: u64,
         length: u64,
     ) -> Result<(), StoreError> {
-        self.publish(&kind.name(position), async |file| {
+        let name = kind.name(position);
+        let write = async |file: &D::File| {
             file.allocate(length).await?;
             file.write(0, BLOCK_BYTES as usize, |block| self.write_header(block, kind, position, value)).await
-        })
-        .await
+        };
+        self.publish(&name, async |file| write(file).await.context("write", &self.disk, &name)).await
+    }
+
+    /// Writes `bytes`, and zeros up to the next block, one slice at a time.
+    pub async fn write_slices(&self, file: &D::File, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+        for (slice, offset) in bytes.chunks(SLICE_BYTES).zip((offset..).step_by(SLICE_BYTES)) {
+            file.write(offset, block_end(slice.len() as u64) as usize, |buffer| {
+                buffer[..slice.len()].copy_from_slice(slice);
+                buffer[slice.len()..].fill(0);
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn list(&self) -> Result<Vec<String>, StoreError> {
+        self.disk.list().await.context("list", &self.disk, "")
     }
 
     /// A file that is already gone counts as removed.
@@ -187,7 +227,7 @@ impl<D: Disk> Folder<D> {
     /// Lists the folder at start: removes what a crash left half made, and makes the rest durable,
     /// since a killed process may have renamed a file without syncing its name.
     pub async fn settle(&self) -> Result<Vec<String>, StoreError> {
-        let mut names = self.disk.list().await.context("list", &self.disk, "")?;
+        let mut names = self.list().await?;
         for name in names.extract_if(.., |name| is_temporary(name)).collect::<Vec<_>>() {
             self.remove(&name).await?;
         }

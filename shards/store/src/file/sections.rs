@@ -11,10 +11,7 @@ use crate::disk::{BLOCK_BYTES, DiskFile, block_end};
 use crate::error::IoContext;
 use crate::{Disk, Position, StoreError};
 
-/// Written one slice at a time, so that an append never queues behind more than this.
-const SLICE_BYTES: usize = 256 << 10;
-
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 struct Section {
     offset: U64,
@@ -37,7 +34,8 @@ impl<D: Disk> Folder<D> {
             table.push(Section { offset: offset.into(), length: length.into(), checksum: checksum.into() });
             offset += block_end(length);
         }
-        self.publish(&kind.name(position), async |file| {
+        let name = kind.name(position);
+        let write = async |file: &D::File| {
             file.allocate(offset).await?;
             file.write(0, BLOCK_BYTES as usize, |block| {
                 self.write_header(block, kind, position, table.len() as u64);
@@ -45,19 +43,11 @@ impl<D: Disk> Folder<D> {
             })
             .await?;
             for (section, bytes) in table.iter().zip(sections) {
-                for (slice, offset) in
-                    bytes.chunks(SLICE_BYTES).zip((section.offset.get()..).step_by(SLICE_BYTES))
-                {
-                    file.write(offset, block_end(slice.len() as u64) as usize, |buffer| {
-                        buffer[..slice.len()].copy_from_slice(slice);
-                        buffer[slice.len()..].fill(0);
-                    })
-                    .await?;
-                }
+                self.write_slices(file, section.offset.get(), bytes).await?;
             }
             Ok(())
-        })
-        .await
+        };
+        self.publish(&name, async |file| write(file).await.context("write", &self.disk, &name)).await
     }
 
     /// Maps section `number` and checks it.
@@ -67,29 +57,54 @@ impl<D: Disk> Folder<D> {
         position: Position,
         number: usize,
     ) -> Result<Bytes, StoreError> {
-        let name = kind.name(position);
-        let map = async |range: std::ops::Range<u64>| match self.disk.map(&name, range.clone()).await {
-            Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
-                Err(self.damaged(&name, range.start, "a file that ends early"))
-            }
-            outcome => outcome.context("map", &self.disk, &name),
-        };
-        let block = map(0..BLOCK_BYTES).await?;
-        let count = self.read_header(&block, kind, position)?;
-        let table = <[Section]>::ref_from_prefix_with_elems(&block[HEADER_BYTES..], count as usize).ok();
-        let section = table
-            .and_then(|(table, _)| table.get(number))
-            .ok_or_else(|| self.damaged(&name, HEADER_BYTES as u64, "a missing section"))?;
+        let table = self.section_table(kind, position).await?;
+        let missing = || self.damaged(&kind.name(position), HEADER_BYTES as u64, "a missing section");
+        self.map_checked(kind, position, table.get(number).ok_or_else(missing)?).await
+    }
 
-        let offset = section.offset.get();
+    /// Maps every section and checks it.
+    pub async fn map_sections(&self, kind: Kind, position: Position) -> Result<Vec<Bytes>, StoreError> {
+        let mut sections = Vec::new();
+        for section in self.section_table(kind, position).await? {
+            sections.push(self.map_checked(kind, position, &section).await?);
+        }
+        Ok(sections)
+    }
+
+    async fn section_table(&self, kind: Kind, position: Position) -> Result<Vec<Section>, StoreError> {
+        let name = kind.name(position);
+        let block = self.map(&name, 0..BLOCK_BYTES).await?;
+        let count = self.read_header(&block, kind, position)?;
+        match <[Section]>::ref_from_prefix_with_elems(&block[HEADER_BYTES..], count as usize) {
+            Ok((table, _)) => Ok(table.to_vec()),
+            Err(_) => Err(self.damaged(&name, HEADER_BYTES as u64, "a missing section")),
+        }
+    }
+
+    async fn map_checked(
+        &self,
+        kind: Kind,
+        position: Position,
+        section: &Section,
+    ) -> Result<Bytes, StoreError> {
+        let (name, offset) = (kind.name(position), section.offset.get());
         let bytes = match section.length.get() {
             0 => Bytes::new(),
-            length => map(offset..offset.saturating_add(length)).await?,
+            length => self.map(&name, offset..offset.saturating_add(length)).await?,
         };
         if section.checksum != self.section_checksum(position.wrapping_add(offset), &bytes).await {
             return Err(self.damaged(&name, offset, "bad checksum"));
         }
         Ok(bytes)
+    }
+
+    async fn map(&self, name: &str, range: std::ops::Range<u64>) -> Result<Bytes, StoreError> {
+        match self.disk.map(name, range.clone()).await {
+            Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
+                Err(self.damaged(name, range.start, "a file that ends early"))
+            }
+            outcome => outcome.context("map", &self.disk, name),
+        }
     }
 
     async fn section_checksum(&self, position: Position, bytes: &Bytes) -> u32 {

@@ -71,6 +71,7 @@ pub(crate) const MESSAGE_PREFIX_BYTES: usize = RECORD_HEADER_BYTES + 8;
 
 const KIND_MESSAGE: u8 = 1;
 const KIND_STATE: u8 = 2;
+const KIND_REMOVAL: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {
@@ -80,6 +81,8 @@ pub(crate) enum Record<'a> {
     },
     /// Bytes that only the store's [`Machine`](crate::Machine) understands.
     State(&'a [u8]),
+    /// What retention has taken away; see [`Removal`](crate::retention::removal::Removal).
+    Removal(&'a [u8]),
     /// Whole, but of a kind that this release does not know.
     Unknown(u8),
 }
@@ -112,6 +115,7 @@ impl<'a> Record<'a> {
                 Self::Message { queue: QueueKey::from_bits(u64::from_le_bytes(*queue)), message }
             }
             KIND_STATE => Self::State(payload),
+            KIND_REMOVAL => Self::Removal(payload),
             other => Self::Unknown(other),
         };
         Some(Checked { record, checksum, length })
@@ -126,6 +130,10 @@ pub(crate) fn begin_message(out: &mut Vec<u8>, queue: QueueKey) {
 
 pub(crate) fn state_record(payload: &[u8]) -> Vec<u8> {
     [&[0, 0, 0, 0, 0, 0, 0, 0, KIND_STATE], payload].concat()
+}
+
+pub(crate) fn removal_record(payload: &[u8]) -> Vec<u8> {
+    [&[0, 0, 0, 0, 0, 0, 0, 0, KIND_REMOVAL], payload].concat()
 }
 
 /// Sets the record's length and checksum, and gives the checksum.

@@ -4,8 +4,12 @@
 pub(crate) mod appender;
 pub(crate) mod format;
 pub(crate) mod mark;
+pub(crate) mod packed;
 pub(crate) mod scan;
+pub(crate) mod segment;
+pub(crate) mod space;
 mod tail;
+pub(crate) mod window;
 mod writer;
 mod zeroing;
 
@@ -15,6 +19,7 @@ use std::rc::Rc;
 
 use appender::Appender;
 use mark::Mark;
+use space::Space;
 use zeroing::Zeroing;
 
 use crate::file::Folder;
@@ -34,19 +39,17 @@ pub(crate) struct CommitLog<D: Disk> {
     /// Those with bytes that are not synced yet, then the spare that the next roll moves to.
     writable: RefCell<VecDeque<WritableSegment<D::File>>>,
     mark: Mark<D>,
+    space: Space,
     zeroing: Zeroing,
 
     /// The kernel holds every byte before this.
     written: Watermark,
     pub synced: Watermark,
     pub committed: Watermark,
-    /// The next segment could not be made for lack of space.
-    pub out_of_space: Cell<bool>,
     /// Somebody waits for a sync, and should not wait out the flush interval.
     sync_wanted: Cell<bool>,
 
     writer_bell: Bell,
-    spare_bell: Bell,
     syncer_bell: Bell,
     memory_bell: Bell,
 }
@@ -60,6 +63,7 @@ impl<D: Disk> CommitLog<D> {
         appender: Appender,
         file: D::File,
         mark: Mark<D>,
+        space: Space,
     ) -> Self {
         let (start, end) = (appender.end().segment.start, appender.end().position);
         Self {
@@ -69,14 +73,15 @@ impl<D: Disk> CommitLog<D> {
             appender: RefCell::new(appender),
             writable: RefCell::new([WritableSegment { start, file: Rc::new(file) }].into()),
             mark,
+            space,
             zeroing: Zeroing::default(),
             written: Watermark::new(end),
             synced: Watermark::new(end),
             committed: Watermark::new(end),
-            out_of_space: Cell::new(false),
+
             sync_wanted: Cell::new(false),
             writer_bell: Bell::default(),
-            spare_bell: Bell::default(),
+
             syncer_bell: Bell::default(),
             memory_bell: Bell::default(),
         }
@@ -90,7 +95,7 @@ impl<D: Disk> CommitLog<D> {
     /// Ends the open segment, and gives the part of it that was used.
     pub fn roll(&self) -> std::ops::Range<Position> {
         let used = self.appender.borrow_mut().roll(self.segment_bytes);
-        self.spare_bell.ring();
+        self.space.bell.ring();
         self.wake_writer();
         used
     }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::format::{BATCH_HEADER_BYTES, BatchHeader, Record, fold_digest};
-use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
+use super::window::Window;
+use crate::disk::{BLOCK_BYTES, DiskFile, block_start};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
 use crate::{Disk, Position, StoreError};
@@ -28,14 +29,12 @@ pub(crate) struct Remains {
 
 pub(crate) struct Scanner<'a, D: Disk> {
     folder: &'a Folder<D>,
-    file: &'a D::File,
     pub segment: Range<Position>,
     /// Where the next batch must start.
     pub position: Position,
     /// What the next batch must chain from; `None` accepts any.
     pub chain: Option<u32>,
-    window_start: Position,
-    window: Vec<u8>,
+    window: Window<'a, D>,
 }
 
 impl<'a, D: Disk> Scanner<'a, D> {
@@ -47,14 +46,21 @@ impl<'a, D: Disk> Scanner<'a, D> {
         )?;
         let segment = start..start + folder.read_header(&header, Kind::Segment, start)?;
         let position = start + BLOCK_BYTES;
-        Ok(Self { folder, file, segment, position, chain: None, window_start: position, window: Vec::new() })
+        Ok(Self {
+            folder,
+            segment,
+            position,
+            chain: None,
+            window: Window::new(folder, file, start, WINDOW_BYTES),
+        })
     }
 
     /// `None` where the good batches end.
     pub async fn next(&mut self) -> Result<Option<ScannedBatch<'_>>, StoreError> {
         let (store, start) = (self.folder.store, self.position);
-        self.load(start..start + BATCH_HEADER_BYTES).await?;
-        let Some(header) = BatchHeader::decode(store, start, self.loaded(start..start + BATCH_HEADER_BYTES))
+        self.window.load(start..start + BATCH_HEADER_BYTES).await?;
+        let Some(header) =
+            BatchHeader::decode(store, start, self.window.get(start..start + BATCH_HEADER_BYTES))
         else {
             return Ok(None);
         };
@@ -66,13 +72,13 @@ impl<'a, D: Disk> Scanner<'a, D> {
             return Ok(None);
         }
         let end = start + u64::from(header.length.get());
-        self.load(start..end).await?;
+        self.window.load(start..end).await?;
 
         let mut records = Vec::new();
         let mut digest = 0;
         let mut position = start + BATCH_HEADER_BYTES;
         while position < end {
-            let bytes = slice(&self.window, self.window_start, position..end);
+            let bytes = self.window.get(position..end);
             let Some(checked) = Record::decode(store, position, bytes) else { return Ok(None) };
             digest = fold_digest(digest, checked.checksum);
             records.push((position..position + checked.length as u64, checked.record));
@@ -89,8 +95,8 @@ impl<'a, D: Disk> Scanner<'a, D> {
     /// The bytes from the start of the block that holds `self.position` up to it.
     pub async fn last_block(&mut self) -> Result<Vec<u8>, StoreError> {
         let range = block_start(self.position)..self.position;
-        self.load(range.clone()).await?;
-        Ok(self.loaded(range).to_vec())
+        self.window.load(range.clone()).await?;
+        Ok(self.window.get(range).to_vec())
     }
 
     /// Looks past the last good batch, up to the first long run of zeros. Writes overlap,
@@ -99,8 +105,8 @@ impl<'a, D: Disk> Scanner<'a, D> {
         let mut remains = Remains::default();
         for start in (self.position..self.segment.end).step_by(WINDOW_BYTES as usize) {
             let range = start..start + WINDOW_BYTES + BATCH_HEADER_BYTES;
-            self.load(range.clone()).await?;
-            let bytes = self.loaded(range);
+            self.window.load(range.clone()).await?;
+            let bytes = self.window.get(range);
             let Some(last) = last_nonzero(bytes) else { break };
             remains.end = Some(start + last as u64 + 1);
             let headers = (0..last)
@@ -109,40 +115,6 @@ impl<'a, D: Disk> Scanner<'a, D> {
         }
         Ok(remains)
     }
-
-    /// Makes the window cover `range`, as far as the file goes.
-    async fn load(&mut self, range: Range<Position>) -> Result<(), StoreError> {
-        let mut window_end = self.window_start + self.window.len() as u64;
-        if self.window_start <= range.start && range.end <= window_end {
-            return Ok(());
-        }
-        let start = block_start(range.start);
-        if (self.window_start..=window_end).contains(&start) && window_end == block_start(window_end) {
-            self.window.drain(..(start - self.window_start) as usize);
-        } else {
-            self.window.clear();
-            window_end = start;
-        }
-        self.window_start = start;
-        let length = (block_end(range.end) - window_end).max(WINDOW_BYTES) as usize;
-        let read = self.file.read(window_end - self.segment.start, length).await;
-        self.window.extend_from_slice(&read.context(
-            "read",
-            &self.folder.disk,
-            &Kind::Segment.name(self.segment.start),
-        )?);
-        Ok(())
-    }
-
-    fn loaded(&self, range: Range<Position>) -> &[u8] {
-        slice(&self.window, self.window_start, range)
-    }
-}
-
-/// As much of `range` as the window holds.
-fn slice(window: &[u8], window_start: Position, range: Range<Position>) -> &[u8] {
-    let index = |position: Position| ((position - window_start) as usize).min(window.len());
-    &window[index(range.start)..index(range.end)]
 }
 
 fn last_nonzero(bytes: &[u8]) -> Option<usize> {

@@ -1,4 +1,4 @@
-//! The CommitLog's I/O: writing batches, syncing them, and keeping the next segment ready.
+//! The CommitLog's I/O: writing batches and syncing them.
 //!
 //! Any failure here ends the log. After a failed write or sync the kernel may have dropped the
 //! bytes, so a retry that succeeds would prove nothing.
@@ -21,7 +21,6 @@ use crate::{Disk, Flush, Position, StoreError};
 
 /// One on the disk and one behind it. More only splits the same messages over more syncs.
 const WRITES_IN_FLIGHT_MAX: usize = 2;
-const SPACE_RETRY: Duration = Duration::from_millis(500);
 const MARK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl<D: Disk> CommitLog<D> {
@@ -126,32 +125,6 @@ impl<D: Disk> CommitLog<D> {
                 file.sync().await.context("sync", &self.folder.disk, &Kind::Segment.name(start))?;
             }
             self.note_synced(end);
-        }
-    }
-
-    /// Keeps one segment ready past the open one, so that a roll costs no wait and a full disk is known early.
-    pub async fn prepare_segments(&self, mut start: Position) -> Result<Infallible, StoreError> {
-        loop {
-            self.spare_bell.until(|| (self.appender.borrow().end().segment.end >= start).then_some(())).await;
-            let made =
-                self.folder.publish_empty(Kind::Segment, start, self.segment_bytes, self.segment_bytes).await;
-            match made {
-                Err(error) if error.is_no_space() => {
-                    if !self.out_of_space.replace(true) {
-                        tracing::error!("{error}. Sends are refused until there is space");
-                    }
-                    self.folder.disk.sleep(SPACE_RETRY).await;
-                    continue;
-                }
-                made => made?,
-            }
-            if self.out_of_space.replace(false) {
-                tracing::info!("{} has space again", self.folder.disk.path("").display());
-            }
-            let file = self.folder.open(&Kind::Segment.name(start), self.flush.access()).await?;
-            self.writable.borrow_mut().push_back(WritableSegment { start, file: Rc::new(file) });
-            self.wake_writer();
-            start += self.segment_bytes;
         }
     }
 

@@ -13,7 +13,7 @@ use crate::Position;
 /// which a search narrows by looking at their indexes.
 const SPAN_COUNT_MAX: usize = 32;
 
-/// Segments of which at least the first and the last hold messages of the queue.
+/// Segments of which at least the first and the last hold, or once held, messages of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub(crate) struct Span {
@@ -46,6 +46,11 @@ impl Directory {
             first_offset: entry.offset,
             first_stored_at_ms: entry.stored_at_ms,
         });
+    }
+
+    /// Forgets the spans that end before `offset`, but never the last.
+    pub fn drop_before(&mut self, offset: u64) {
+        self.0.drain(..self.0.partition_point(|span| span.first_offset <= offset).saturating_sub(1));
     }
 
     /// The spans, from the first that may hold a message that reaches `target`.

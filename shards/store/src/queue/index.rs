@@ -43,6 +43,10 @@ impl Entry {
         }
     }
 
+    pub fn start(&self) -> Position {
+        self.position.get()
+    }
+
     pub fn end(&self) -> Position {
         self.position.get() + u64::from(self.length.get())
     }
@@ -61,8 +65,16 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    pub fn all(runs: &[u8]) -> &[Self] {
+        <[Self]>::ref_from_bytes(runs).expect("a checked section of runs")
+    }
+
+    pub fn queue(&self) -> QueueKey {
+        QueueKey::from_bits(self.queue.get())
+    }
+
     pub fn find(runs: &[u8], queue: QueueKey) -> Option<Self> {
-        let runs = <[Self]>::ref_from_bytes(runs).expect("a checked section of runs");
+        let runs = Self::all(runs);
         runs.binary_search_by_key(&queue.to_bits(), |run| run.queue.get()).ok().map(|index| runs[index])
     }
 

@@ -40,11 +40,23 @@ pub(crate) fn build_tree(mut items: Vec<u64>) -> Bytes {
     }
 }
 
+/// A tree with only the items of the records whose segment offsets are `kept`.
+pub(crate) fn filter_tree(tree: &[u8], kept: impl Fn(u64) -> bool) -> Bytes {
+    let (count, rest) = split(tree);
+    let items = rest[..count].iter().map(|item| item.get());
+    build_tree(items.filter(|item| kept(item & u64::from(u32::MAX))).collect())
+}
+
+fn split(tree: &[u8]) -> (usize, &[U64]) {
+    let (count, rest) =
+        <[U64]>::ref_from_bytes(tree).ok().and_then(<[_]>::split_first).expect("a checked tree");
+    (count.get() as usize, rest)
+}
+
 /// The segment offsets of the records that have a key with this hash, oldest first.
 pub(crate) fn search(tree: &[u8], hash: u32) -> impl Iterator<Item = u64> {
-    let (count, mut rest) =
-        <[U64]>::ref_from_bytes(tree).ok().and_then(<[_]>::split_first).expect("a checked tree");
-    let (mut levels, mut count) = (Vec::new(), count.get() as usize);
+    let (mut count, mut rest) = split(tree);
+    let mut levels = Vec::new();
     while !rest.is_empty() {
         levels.push(rest.split_off(..count).expect("a checked tree"));
         count = count.div_ceil(NODE_ITEMS);

@@ -6,6 +6,7 @@ pub(crate) mod index;
 pub(crate) mod keys;
 pub(crate) mod sealed;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use directory::Directory;
@@ -48,6 +49,8 @@ impl Target {
 
 #[derive(Default)]
 pub(crate) struct Queue {
+    /// The **floor**: messages before it are gone, or about to be.
+    pub min_offset: u64,
     pub next_offset: u64,
     /// The entries that are in no index yet, committed or not.
     pub recent: Vec<Entry>,
@@ -78,6 +81,20 @@ impl Queue {
         self.recent.get(self.committed(commit).len()).map_or(self.next_offset, |entry| entry.offset.get())
     }
 
+    /// It never goes down.
+    pub fn raise_floor(&mut self, offset: u64) {
+        self.min_offset = self.min_offset.max(offset.min(self.next_offset));
+        self.directory.drop_before(self.min_offset);
+        if self.is_spent() {
+            self.directory = Directory::default();
+        }
+    }
+
+    /// Whether all its messages are in indexes, and below its floor.
+    pub fn is_spent(&self) -> bool {
+        self.min_offset == self.next_offset && self.recent.is_empty()
+    }
+
     /// Forgets the entries before `end`, which an index now holds.
     pub fn drop_before(&mut self, end: Position) {
         self.recent.drain(..self.recent.partition_point(|entry| entry.position < end));
@@ -100,6 +117,8 @@ pub(crate) struct Contents {
 #[derive(Default)]
 pub(crate) struct Queues {
     pub by_key: FxHashMap<QueueKey, Queue>,
+    /// Those that have had a message here.
+    pub topics: BTreeSet<u32>,
     /// Of the open segment.
     pub contents: Contents,
 }
@@ -112,6 +131,10 @@ impl Queues {
         std::mem::replace(&mut self.contents, next)
     }
 
+    pub fn floor(&self, key: QueueKey) -> u64 {
+        self.by_key.get(&key).map_or(0, |queue| queue.min_offset)
+    }
+
     /// Adds the entry that `make` builds from the queue's next offset. `segment` is the open one.
     #[inline]
     pub fn push(&mut self, key: QueueKey, segment: Position, make: impl FnOnce(u64) -> Entry) {
@@ -120,6 +143,9 @@ impl Queues {
         assert!(entry.offset >= queue.next_offset, "one offset names one message");
         if queue.recent.last().is_none_or(|last| last.position < segment) {
             self.contents.queues.push(key);
+            if queue.next_offset == 0 {
+                self.topics.insert(key.topic);
+            }
             queue.directory.push(segment, &entry);
         }
         queue.next_offset = entry.offset.get() + 1;
@@ -160,7 +186,7 @@ impl Queues {
 
     /// Copies one queue's entries in `segment` into the index that is being built, and counts them.
     pub fn add_run(&self, key: QueueKey, segment: &Range<Position>, index: &mut IndexBuilder) -> usize {
-        let recent = &self.by_key[&key].recent;
+        let recent = self.by_key.get(&key).map_or(&[][..], |queue| &queue.recent);
         let place = |position| recent.partition_point(|entry| entry.position < position);
         let run = &recent[place(segment.start)..place(segment.end)];
         index.add_run(key, run);

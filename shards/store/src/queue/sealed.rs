@@ -2,33 +2,29 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::io::ErrorKind;
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use zerocopy::little_endian::{I64, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::index::{IndexBuilder, Run, Section};
 use super::{Contents, Queues, Target, keys};
 use crate::cache::Cache;
-use crate::disk::Access;
 use crate::file::{Folder, Kind};
-use crate::log::format::Record;
-use crate::log::scan::Scanner;
+use crate::log::segment::SegmentFile;
 use crate::wait::Slices;
 use crate::{Disk, Position, QueueKey, StoreError};
 
 /// Weighing a small section at this keeps the count of mappings far below the kernel's limit.
 const MAPPING_WEIGHT_MIN: usize = 64 << 10;
 
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct SegmentInfo {
-    pub start: U64,
-    /// When its newest message was stored.
-    pub newest_ms: I64,
+    pub start: Position,
+    /// When its newest message was stored; 0 if it never had one.
+    pub newest_ms: i64,
+    /// [`Sealed::logged`] when it began.
+    pub logged_before: u64,
 }
 
 pub(crate) struct Sealed<D> {
@@ -37,6 +33,12 @@ pub(crate) struct Sealed<D> {
     pub segments: RefCell<VecDeque<SegmentInfo>>,
     /// Segments that start before this have their indexes.
     pub indexed_end: Cell<Position>,
+    /// The bytes of all segments that have ever rolled. Positions run ahead of it, since segments may end early.
+    pub logged: Cell<u64>,
+    /// Retention has touched no segment that starts at or after this.
+    pub retired_end: Cell<Position>,
+    /// Grows whenever an index is replaced or removed. Runs and entries belong together only if it stood still.
+    pub revision: Cell<u64>,
     sections: RefCell<Cache<(Position, Section), Bytes>>,
     /// Readers of one segment tend to miss together; the first loads for all.
     loading: async_lock::Mutex<()>,
@@ -48,18 +50,21 @@ impl<D: Disk> Sealed<D> {
             folder,
             segments: RefCell::default(),
             indexed_end: Cell::new(0),
+            logged: Cell::new(0),
+            retired_end: Cell::new(0),
+            revision: Cell::new(0),
             sections: RefCell::new(Cache::new(cache_bytes)),
             loading: ().into(),
         }
     }
 
     /// Builds and writes the index of `segment`, whose entries are in `queues`.
-    pub async fn write_index(
+    async fn write_index(
         &self,
         segment: &Range<Position>,
         contents: &Contents,
         queues: &RefCell<Queues>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<[Bytes; Section::ALL.len()], StoreError> {
         let (mut queue_keys, key_items) = (contents.queues.clone(), contents.keys.clone());
         let sort = move || {
             queue_keys.sort_unstable();
@@ -74,10 +79,22 @@ impl<D: Disk> Sealed<D> {
         }
         let sections = index.finish(key_tree);
         self.folder.write_sections(Kind::Index, segment.start, &sections).await?;
+        Ok(sections)
+    }
+
+    /// Writes the index of a segment that has just rolled, and turns readers to it.
+    pub async fn seal(
+        &self,
+        segment: &Range<Position>,
+        contents: &Contents,
+        queues: &RefCell<Queues>,
+    ) -> Result<(), StoreError> {
+        let sections = self.write_index(segment, contents, queues).await?;
         // Consumers just behind the head need it next, and should not go to the disk for it.
         for (section, bytes) in [Section::Runs, Section::Entries].into_iter().zip(sections) {
             self.remember(segment.start, section, bytes);
         }
+        self.indexed_end.set(segment.end);
         Ok(())
     }
 
@@ -127,7 +144,9 @@ impl<D: Disk> Sealed<D> {
         mut among: Range<Position>,
     ) -> Result<Option<(Position, Run)>, StoreError> {
         while let Some(segment) = self.segment_from(among.start).filter(|&segment| segment < among.end) {
-            if let Some(run) = Run::find(&self.section(segment, Section::Runs).await?, queue) {
+            if let Some(run) =
+                self.section(segment, Section::Runs).await?.and_then(|runs| Run::find(&runs, queue))
+            {
                 return Ok(Some((segment, run)));
             }
             among.start = segment + 1;
@@ -136,50 +155,86 @@ impl<D: Disk> Sealed<D> {
     }
 
     fn segment_from(&self, position: Position) -> Option<Position> {
+        self.info_from(position).map(|info| info.start)
+    }
+
+    /// The first segment that starts at or after `position`.
+    pub fn info_from(&self, position: Position) -> Option<SegmentInfo> {
         let segments = self.segments.borrow();
-        segments
-            .get(segments.partition_point(|segment| segment.start < position))
-            .map(|segment| segment.start.get())
+        segments.get(segments.partition_point(|segment| segment.start < position)).copied()
     }
 
     pub fn segment_before(&self, position: Position) -> Option<Position> {
         let segments = self.segments.borrow();
         let index = segments.partition_point(|segment| segment.start < position).checked_sub(1)?;
-        Some(segments[index].start.get())
+        Some(segments[index].start)
     }
 
-    /// When the newest message of a segment that has rolled was stored.
-    pub fn newest_ms(&self, segment: Position) -> Option<i64> {
-        let segments = self.segments.borrow();
-        let index = segments.binary_search_by_key(&segment, |info| info.start.get()).ok()?;
-        Some(segments[index].newest_ms.get())
+    /// `None` unless the segment has rolled, and is still there.
+    pub fn info(&self, segment: Position) -> Option<SegmentInfo> {
+        self.info_from(segment).filter(|info| info.start == segment)
     }
 
-    /// An index that is lost or damaged is rebuilt from its segment.
-    pub async fn section(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
+    /// `None` if retention has dropped the segment. An index that is lost or damaged is rebuilt from its segment.
+    pub async fn section(&self, segment: Position, section: Section) -> Result<Option<Bytes>, StoreError> {
         let cached = || self.sections.borrow_mut().get(&(segment, section));
         if let Some(bytes) = cached() {
-            return Ok(bytes);
+            return Ok(Some(bytes));
         }
         let _loading = self.loading.lock().await;
-        if let Some(bytes) = cached() {
-            return Ok(bytes);
+        if self.info(segment).is_none() {
+            return Ok(None);
         }
+        if let Some(bytes) = cached() {
+            return Ok(Some(bytes));
+        }
+        let bytes = self.load(segment, section).await?;
+        self.remember(segment, section, bytes.clone());
+        Ok(Some(bytes))
+    }
+
+    /// For retention, whose one look at each index should not push the readers' out of the cache.
+    pub async fn section_uncached(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
+        match self.folder.map_section(Kind::Index, segment, section as usize).await {
+            Err(error) if error.is_lost_or_damaged() => {
+                let _loading = self.loading.lock().await;
+                self.load(segment, section).await
+            }
+            mapped => mapped,
+        }
+    }
+
+    /// Replaces or removes a segment's index through `change`, while no reader loads one.
+    pub async fn change_index(
+        &self,
+        segment: Position,
+        change: impl Future<Output = Result<(), StoreError>>,
+    ) -> Result<(), StoreError> {
+        let _loading = self.loading.lock().await;
+        let outcome = change.await;
+        self.forget(segment);
+        outcome
+    }
+
+    fn forget(&self, segment: Position) {
+        Section::ALL.iter().for_each(|&section| self.sections.borrow_mut().remove(&(segment, section)));
+        self.revision.update(|revision| revision + 1);
+    }
+
+    async fn load(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
         let map = || self.folder.map_section(Kind::Index, segment, section as usize);
-        let bytes = match map().await {
-            Err(error)
-                if matches!(error, StoreError::Damaged { .. })
-                    || error.io_kind() == Some(ErrorKind::NotFound) =>
-            {
+        match map().await {
+            Err(error) if error.is_lost_or_damaged() => {
                 let path = self.folder.disk.path(&Kind::Index.name(segment));
                 tracing::warn!("{} is missing or damaged; rebuilding it from the log", path.display());
-                self.rebuild_index(segment).await?;
-                map().await?
+                let rebuilt = self.rebuild_index(segment).await;
+                // The old index may have listed messages that a rewrite had already removed.
+                self.forget(segment);
+                rebuilt?;
+                map().await
             }
-            mapped => mapped?,
-        };
-        self.remember(segment, section, bytes.clone());
-        Ok(bytes)
+            mapped => mapped,
+        }
     }
 
     fn remember(&self, segment: Position, section: Section, bytes: Bytes) {
@@ -188,26 +243,13 @@ impl<D: Disk> Sealed<D> {
     }
 
     async fn rebuild_index(&self, segment: Position) -> Result<(), StoreError> {
-        let file = self.folder.open(&Kind::Segment.name(segment), Access::Read).await?;
-        let mut scanner = Scanner::new(&self.folder, &file, segment).await?;
-        let queues = RefCell::new(Queues::default());
-        loop {
-            let position = scanner.position;
-            let batch = scanner
-                .next()
-                .await?
-                .ok_or_else(|| self.folder.damaged_log(segment, position, "bad checksum"))?;
-            for (range, record) in batch.records {
-                if let Record::Message { queue, message } = record {
-                    let replayed = queues.borrow_mut().replay(queue, segment, range.clone(), message);
-                    replayed.map_err(|what| self.folder.damaged_log(segment, range.start, what))?;
-                }
-            }
-            if batch.header.is_last() {
-                break;
-            }
-        }
-        let contents = std::mem::take(&mut queues.borrow_mut().contents);
-        self.write_index(&scanner.segment, &contents, &queues).await
+        let mut queues = Queues::default();
+        let file = SegmentFile::open(&self.folder, segment).await?;
+        file.visit_messages(&self.folder, |queue, range, message| {
+            queues.replay(queue, segment, range, message)
+        })
+        .await?;
+        let contents = std::mem::take(&mut queues.contents);
+        self.write_index(&(segment..Position::MAX), &contents, &queues.into()).await.map(drop)
     }
 }

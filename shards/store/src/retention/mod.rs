@@ -1,0 +1,293 @@
+//! Retention. A round goes through the sealed segments, oldest first, and drops or rewrites those that are due.
+//! Rounds keep nothing that matters between them, so one may end anywhere.
+
+mod plan;
+mod policy;
+pub(crate) mod removal;
+pub(crate) mod rewrite;
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use futures_lite::FutureExt;
+use plan::{Outlook, Plan, Sweep};
+pub use policy::{Cleaned, Policy, Rule};
+use removal::{Action, Floor};
+use rustc_hash::FxHashMap;
+
+use crate::file::{Folder, Kind};
+use crate::queue::index::{Run, Section};
+use crate::queue::sealed::SegmentInfo;
+use crate::store::CHECKPOINT_RETRY;
+use crate::wait::Slices;
+use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+
+/// What one round spares the next.
+#[derive(Default)]
+pub(crate) struct Retention {
+    rules_version: u64,
+    outlooks: FxHashMap<Position, Outlook>,
+    /// No file of a dropped segment is left.
+    is_tidy: bool,
+}
+
+/// What one round did.
+#[derive(Debug, Default)]
+pub struct Round {
+    pub cleaned: Cleaned,
+    /// Work is waiting for a snapshot. Another round can do it after [`Store::checkpoints_saved`].
+    pub is_waiting: bool,
+    /// The first failure. The segment that it concerns stays, and the others went on.
+    pub error: Option<StoreError>,
+}
+
+impl<D: Disk, M: Machine> Store<D, M> {
+    /// One round. [`Store::run`] must be running, and the future must not be dropped before it ends.
+    /// Messages that the broker-wide rules remove go to `archive` first.
+    pub async fn clean(&self, policy: &Policy<'_>, archive: Option<D>) -> Round {
+        let memory = &mut *self.retention.lock().await;
+        let archive = archive.map(|disk| Folder::new(disk, self.derived.folder.store));
+        if std::mem::replace(&mut memory.rules_version, policy.rules_version) != policy.rules_version {
+            memory.outlooks.clear();
+        }
+        let mut round = Round::default();
+        if let Err(error) = self.run_round(memory, policy, archive.as_ref(), &mut round).await {
+            round.error.get_or_insert(error);
+        }
+        memory.is_tidy &= round.error.is_none();
+        round
+    }
+
+    /// Ends when every segment that has rolled has its index and snapshot.
+    pub async fn checkpoints_saved(&self) {
+        while !self.derived.pending.borrow().is_empty() {
+            self.derived.checkpoint_saved.listen().await;
+        }
+    }
+
+    async fn run_round(
+        &self,
+        memory: &mut Retention,
+        policy: &Policy<'_>,
+        archive: Option<&Folder<D>>,
+        round: &mut Round,
+    ) -> Result<(), StoreError> {
+        let (derived, sealed) = (&self.derived, &self.derived.sealed);
+        if !memory.is_tidy {
+            memory.is_tidy = self.tidy().await?;
+            round.is_waiting = !memory.is_tidy;
+        }
+        let (has_exceptions, deleted) = self.survey_topics(policy).await;
+        let (mut is_sweeping, mut is_aged, mut oldest_ms, mut next) = (true, true, i64::MIN, 0);
+        let (end, mut slices) = (sealed.indexed_end.get(), Slices::default());
+        while let Some(info) = sealed.info_from(next).filter(|info| info.start < end) {
+            is_aged &= info.newest_ms < policy.aged_before_ms || info.newest_ms == 0;
+            let sweep = Sweep {
+                aged: is_sweeping && is_aged,
+                forced: is_sweeping && info.start < policy.forced_before,
+            };
+            let outlook = match memory.outlooks.get(&info.start) {
+                Some(&outlook) => Ok(outlook),
+                None if has_exceptions || info.newest_ms == 0 || sweep.aged => {
+                    let outlook = self.rough_outlook(info, oldest_ms, policy).await;
+                    outlook.inspect(|&outlook| _ = memory.outlooks.insert(info.start, outlook))
+                }
+                None => Ok(Outlook::PLAIN),
+            };
+            let outcome = match outlook {
+                Ok(outlook) if outlook.is_due(policy, sweep) => {
+                    self.clean_segment(memory, info.start, policy, sweep, archive, round).await
+                }
+                other => other.map(drop),
+            };
+            if let Err(error) = outcome {
+                // Later segments would lift the floors past this one, whose messages may be owed to the archive.
+                let stops_sweep = is_sweeping && sweep != Sweep::default() && !error.is_lost_or_damaged();
+                round.error.get_or_insert(error);
+                if stops_sweep {
+                    is_sweeping = false;
+                    continue;
+                }
+            }
+            (oldest_ms, next) =
+                (if info.newest_ms == 0 { oldest_ms } else { info.newest_ms }, info.start + 1);
+            slices.spend(Slices::QUEUE_STEPS, &derived.folder.disk).await;
+        }
+
+        if has_exceptions {
+            round.is_waiting |= self.has_unsealed_work(policy).await;
+        }
+        if round.is_waiting {
+            self.bring_on_snapshot().await?;
+        }
+        let saw_everything = round.error.is_none() && !round.is_waiting && sealed.indexed_end.get() == end;
+        if saw_everything && !deleted.is_empty() {
+            self.forget(deleted)?;
+        }
+        Ok(())
+    }
+
+    /// Makes sure of the base, and finishes what a crash or a failure cut short. False if there is no snapshot to be the base.
+    async fn tidy(&self) -> Result<bool, StoreError> {
+        let (derived, sealed) = (&self.derived, &self.derived.sealed);
+        let end = sealed.retired_end.get();
+        if end == 0 {
+            return Ok(true);
+        }
+        if !self.cover(end).await? {
+            return Ok(false);
+        }
+        let names = derived.folder.list().await?;
+        let files = Kind::Segment.positions(&names).into_iter().chain(Kind::Index.positions(&names));
+        for segment in
+            BTreeSet::from_iter(files.filter(|&segment| segment < end && sealed.info(segment).is_none()))
+        {
+            self.remove_segment(segment).await?;
+        }
+        derived
+            .back_up_base()
+            .await
+            .or_else(|error| if error.is_no_space() { Ok(()) } else { Err(error) })?;
+        Ok(true)
+    }
+
+    async fn cover(&self, end: Position) -> Result<bool, StoreError> {
+        let end = end.max(self.derived.sealed.retired_end.get());
+        self.log.with_room(async || self.derived.cover(end).await).await
+    }
+
+    /// Whether any topic here has a rule of its own, and those that are deleted.
+    async fn survey_topics(&self, policy: &Policy<'_>) -> (bool, BTreeSet<u32>) {
+        let (mut has_exceptions, mut deleted, mut slices) = (false, BTreeSet::new(), Slices::default());
+        let topics = Vec::from_iter(self.derived.queues.borrow().topics.iter().copied());
+        for topic in topics {
+            let rule = (policy.rule)(topic);
+            has_exceptions |= rule != Rule::Default;
+            deleted.extend((rule == Rule::Deleted).then_some(topic));
+            slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
+        }
+        (has_exceptions, deleted)
+    }
+
+    /// From the runs alone, which are small. It may be due too early, as a run does not say when it begins.
+    async fn rough_outlook(
+        &self,
+        info: SegmentInfo,
+        oldest_ms: i64,
+        policy: &Policy<'_>,
+    ) -> Result<Outlook, StoreError> {
+        let (mut outlook, mut slices) = (Outlook::EMPTY, Slices::default());
+        for run in Run::all(&self.derived.sealed.section_uncached(info.start, Section::Runs).await?) {
+            outlook.add((policy.rule)(run.queue().topic), oldest_ms, run.last_stored_at_ms.get());
+            slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
+        }
+        Ok(outlook)
+    }
+
+    async fn clean_segment(
+        &self,
+        memory: &mut Retention,
+        segment: Position,
+        policy: &Policy<'_>,
+        sweep: Sweep,
+        archive: Option<&Folder<D>>,
+        round: &mut Round,
+    ) -> Result<(), StoreError> {
+        let (runs, entries) = self.runs_and_entries(segment).await?;
+        let (mut outlook, mut plan, mut slices) = (Outlook::EMPTY, Plan::default(), Slices::default());
+        for &run in Run::all(&runs) {
+            let (queue, entries) = (run.queue(), run.entries(&entries));
+            outlook.add(
+                (policy.rule)(queue.topic),
+                entries[0].stored_at_ms.get(),
+                run.last_stored_at_ms.get(),
+            );
+            plan.add(run, entries, self.derived.queues.borrow().floor(queue), policy, sweep);
+            slices.spend(4 * Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
+        }
+        memory.outlooks.insert(segment, outlook);
+        if !outlook.is_due(policy, sweep) || (plan.floors.is_empty() && plan.keeps_any()) {
+            return Ok(());
+        }
+        if !self.cover(segment + 1).await? {
+            // Only erasure is worth ending the open segment early, and a sweep waits for the next roll.
+            self.derived.hasten_snapshot();
+            round.is_waiting |= !plan.cuts.is_empty() && outlook.is_due(policy, Sweep::default());
+            return Ok(());
+        }
+
+        memory.outlooks.remove(&segment);
+        self.carry_out(segment, &plan, &entries, archive).await?;
+        round.cleaned += plan.cleaned;
+        *(if plan.keeps_any() {
+            &mut round.cleaned.segments_rewritten
+        } else {
+            &mut round.cleaned.segments_dropped
+        }) += 1;
+        Ok(())
+    }
+
+    async fn runs_and_entries(&self, segment: Position) -> Result<(Bytes, Bytes), StoreError> {
+        let sealed = &self.derived.sealed;
+        loop {
+            let revision = sealed.revision.get();
+            let runs = sealed.section_uncached(segment, Section::Runs).await?;
+            let entries = sealed.section_uncached(segment, Section::Entries).await?;
+            if sealed.revision.get() == revision {
+                return Ok((runs, entries));
+            }
+        }
+    }
+
+    /// Whether a segment that has no index yet holds a message that must be erased by now.
+    async fn has_unsealed_work(&self, policy: &Policy<'_>) -> bool {
+        let mut slices = Slices::default();
+        let mut keys = self.derived.queues.borrow().contents.queues.clone();
+        self.derived.pending.borrow().iter().for_each(|pending| keys.extend(&pending.contents.queues));
+        for key in keys {
+            let first =
+                self.derived.queues.borrow().by_key.get(&key).and_then(|queue| queue.recent.first().copied());
+            let expiry_ms =
+                first.map_or(i64::MAX, |first| (policy.rule)(key.topic).expiry_ms(first.stored_at_ms.get()));
+            if policy.erasure_ms(expiry_ms) <= policy.now_ms {
+                return true;
+            }
+            slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
+        }
+        false
+    }
+
+    /// Ends the open segment with a snapshot, unless earlier checkpoints are still on their way.
+    async fn bring_on_snapshot(&self) -> Result<(), StoreError> {
+        let derived = &self.derived;
+        if derived.is_starved.get() {
+            let wait = async {
+                self.checkpoints_saved().or(derived.folder.disk.sleep(2 * CHECKPOINT_RETRY)).await;
+                Ok(())
+            };
+            self.log.lend_reserve(wait).await?;
+        } else if derived.pending.borrow().is_empty() {
+            if !self.log.can_afford_roll() {
+                return Err(self.no_space());
+            }
+            derived.hasten_snapshot();
+            self.roll();
+        }
+        Ok(())
+    }
+
+    /// Frees the memory of the deleted topics that have no message left in any file.
+    fn forget(&self, mut topics: BTreeSet<u32>) -> Result<(), StoreError> {
+        for (key, queue) in &self.derived.queues.borrow().by_key {
+            if !queue.is_spent() {
+                topics.remove(&key.topic);
+            }
+        }
+        let floors =
+            Vec::from_iter(topics.into_iter().map(|topic| Floor::new(QueueKey { topic, queue: 0 }, 0)));
+        for floors in floors.chunks(self.floors_per_record()) {
+            self.append_removal(Action::Forget, 0, floors).map_err(|_| self.no_space())?;
+        }
+        Ok(())
+    }
+}

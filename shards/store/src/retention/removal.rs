@@ -1,0 +1,102 @@
+//! The record by which retention says what is gone. It is synced before any file is touched, so a start
+//! can tell a segment that was dropped from one that is lost.
+
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::checkpoint::Derived;
+use crate::log::format::{RECORD_HEADER_BYTES, removal_record};
+use crate::queue::Queues;
+use crate::{Disk, Machine, NoSpace, Options, Position, QueueKey, Store};
+
+const FLOORS_PER_RECORD_MAX: usize = 4096;
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Floor {
+    queue: U64,
+    min_offset: U64,
+}
+
+impl Floor {
+    pub fn new(queue: QueueKey, min_offset: u64) -> Self {
+        Self { queue: queue.to_bits().into(), min_offset: min_offset.into() }
+    }
+
+    fn queue(&self) -> QueueKey {
+        QueueKey::from_bits(self.queue.get())
+    }
+
+    pub fn apply(&self, queues: &mut Queues) {
+        if let Some(queue) = queues.by_key.get_mut(&self.queue()) {
+            queue.raise_floor(self.min_offset.get());
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, TryFromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(u8)]
+pub(crate) enum Action {
+    /// The floors rise, and the segment may be rewritten.
+    Trim = 1,
+    /// The floors rise, and the segment is no longer part of the log.
+    Drop = 2,
+    /// The topics of the floors are forgotten, with all their queues.
+    Forget = 3,
+}
+
+/// The floors follow.
+#[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Removal {
+    action: Action,
+    segment: U64,
+}
+
+impl<D: Disk, M: Machine> Derived<D, M> {
+    pub fn apply_removal(&self, record: &[u8]) -> Result<(), String> {
+        const MALFORMED: &str = "a malformed removal";
+        let (removal, floors) = Removal::try_ref_from_prefix(record).map_err(|_| MALFORMED)?;
+        let floors = <[Floor]>::ref_from_bytes(floors).map_err(|_| MALFORMED)?;
+        let (queues, segment) = (&mut *self.queues.borrow_mut(), removal.segment.get());
+        if removal.action == Action::Forget {
+            floors.iter().for_each(|floor| _ = queues.topics.remove(&floor.queue().topic));
+            // A queue that never had a message may have a reader waiting for one.
+            queues.by_key.retain(|key, queue| queue.next_offset == 0 || queues.topics.contains(&key.topic));
+            return Ok(());
+        }
+        floors.iter().for_each(|floor| floor.apply(queues));
+        self.sealed.retired_end.update(|end| end.max(segment + 1));
+        if removal.action == Action::Drop {
+            let mut segments = self.sealed.segments.borrow_mut();
+            if let Ok(index) = segments.binary_search_by_key(&segment, |info| info.start) {
+                segments.remove(index);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<D: Disk, M: Machine> Store<D, M> {
+    pub(super) fn floors_per_record(&self) -> usize {
+        let room = Options::append_bytes_max(self.options.segment_bytes)
+            - RECORD_HEADER_BYTES
+            - size_of::<Removal>();
+        (room / size_of::<Floor>()).min(FLOORS_PER_RECORD_MAX)
+    }
+
+    /// Logs and applies one record. Unlike other appends, it may spend the reserve on a new segment.
+    pub(super) fn append_removal(
+        &self,
+        action: Action,
+        segment: Position,
+        floors: &[Floor],
+    ) -> Result<Position, NoSpace> {
+        let payload = [Removal { action, segment: segment.into() }.as_bytes(), floors.as_bytes()].concat();
+        let mut record = removal_record(&payload);
+        if self.must_roll(record.len()) && !self.log.can_afford_roll() {
+            return Err(NoSpace);
+        }
+        Ok(self.append_record(&mut record, || self.derived.apply_removal(&payload)))
+    }
+}

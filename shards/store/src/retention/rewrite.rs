@@ -1,0 +1,188 @@
+//! Carries a plan out on one segment: archives what is to be archived, logs what goes, and only then
+//! drops the segment or swaps in a packed one. After a crash at any point, the next round does the rest.
+
+use bytes::Bytes;
+
+use super::plan::{Cut, Plan};
+use super::removal::Action;
+use crate::disk::{BLOCK_BYTES, DiskFile, block_end};
+use crate::error::IoContext;
+use crate::file::{Folder, Kind, SLICE_BYTES};
+use crate::log::format::Record;
+use crate::log::packed::Packer;
+use crate::log::segment::SegmentFile;
+use crate::log::window::Window;
+use crate::queue::index::{IndexBuilder, Section};
+use crate::queue::keys;
+use crate::wait::Slices;
+use crate::{Disk, Machine, Position, Store, StoreError};
+
+/// The position and length of each record to copy, in order.
+type Records = Vec<(Position, u32)>;
+
+/// A segment can be archived in several parts, each from another revision.
+pub(crate) fn archive_name(segment: Position, revision: u64) -> String {
+    format!("{segment:016x}-{revision}.log")
+}
+
+impl<D: Disk, M: Machine> Store<D, M> {
+    /// `entries` is the section that the plan's runs refer to.
+    pub(super) async fn carry_out(
+        &self,
+        segment: Position,
+        plan: &Plan,
+        entries: &Bytes,
+        archive: Option<&Folder<D>>,
+    ) -> Result<(), StoreError> {
+        let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
+        if let Some(archive) = archive {
+            self.archive(archive, segment, self.choose(plan, entries, |cut| cut.archived.clone()).await)
+                .await?;
+        }
+        if !plan.keeps_any() {
+            self.log_floors(Action::Drop, segment, plan).await?;
+            return self.remove_segment(segment).await;
+        }
+
+        self.log_floors(Action::Trim, segment, plan).await?;
+        let kept = self.choose(plan, entries, |cut| cut.kept.clone()).await;
+        let key_tree = sealed.section_uncached(segment, Section::Keys).await?;
+        let name = Kind::Segment.name(segment);
+        let swap = async || {
+            let source = SegmentFile::open(folder, segment).await?;
+            let bytes = BLOCK_BYTES + block_end(kept.iter().map(|&(_, length)| u64::from(length)).sum());
+            let write = async |file: &D::File| {
+                file.allocate(bytes).await.context("write", &folder.disk, &name)?;
+                self.copy(&source, &kept, folder, file, &name).await
+            };
+            let swapped = folder.publish(&name, write).await;
+            self.backlog.forget(segment);
+            swapped
+        };
+        self.log.with_room(swap).await?;
+
+        // Until this lands the old index serves: all that it lists in excess is below the floors.
+        let index = self.index_of_kept(segment, plan, entries, kept, key_tree).await;
+        let write =
+            async || sealed.change_index(segment, folder.write_sections(Kind::Index, segment, &index)).await;
+        self.log.with_room(write).await
+    }
+
+    /// Removes the files of a segment that is no longer part of the log.
+    pub(super) async fn remove_segment(&self, segment: Position) -> Result<(), StoreError> {
+        let folder = &self.derived.folder;
+        let remove = async {
+            folder.remove(&Kind::Index.name(segment)).await?;
+            folder.remove(&Kind::Segment.name(segment)).await?;
+            folder.sync().await
+        };
+        let removed = self.derived.sealed.change_index(segment, remove).await;
+        self.backlog.forget(segment);
+        removed
+    }
+
+    async fn log_floors(&self, action: Action, segment: Position, plan: &Plan) -> Result<(), StoreError> {
+        let mut floors = &plan.floors[..];
+        loop {
+            let these =
+                floors.split_off(..floors.len().min(self.floors_per_record())).expect("within the slice");
+            let action = if floors.is_empty() { action } else { Action::Trim };
+            let end = self.append_removal(action, segment, these).map_err(|_| self.no_space())?;
+            if floors.is_empty() {
+                self.log.sync_to(end).await;
+                self.committed(end).await;
+                return Ok(());
+            }
+            self.derived.folder.disk.yield_now().await;
+        }
+    }
+
+    pub(super) fn no_space(&self) -> StoreError {
+        let path = self.derived.folder.disk.path("");
+        StoreError::Io { action: "write to", path, cause: std::io::ErrorKind::StorageFull.into() }
+    }
+
+    async fn choose(
+        &self,
+        plan: &Plan,
+        entries: &Bytes,
+        part: impl Fn(&Cut) -> std::ops::Range<usize>,
+    ) -> Records {
+        let disk = &self.derived.folder.disk;
+        let (mut records, mut slices) =
+            (Records::with_capacity(plan.cuts.iter().map(|cut| part(cut).len()).sum()), Slices::default());
+        for cut in &plan.cuts {
+            let chosen = &cut.run.entries(entries)[part(cut)];
+            records.extend(chosen.iter().map(|entry| (entry.position.get(), entry.length.get())));
+            slices.spend(1 + chosen.len(), disk).await;
+        }
+        let sort = move || {
+            records.sort_unstable();
+            records
+        };
+        disk.offload(sort).await
+    }
+
+    async fn archive(
+        &self,
+        archive: &Folder<D>,
+        segment: Position,
+        mut records: Records,
+    ) -> Result<(), StoreError> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let source = SegmentFile::open(&self.derived.folder, segment).await?;
+        // If a crash kept the last rewrite from replacing the index, these are in the archive already.
+        records.retain(|&(position, _)| source.place_of(position).is_some());
+        if records.is_empty() {
+            return Ok(());
+        }
+        let name = archive_name(segment, source.revision);
+        archive.publish(&name, async |file| self.copy(&source, &records, archive, file, &name).await).await
+    }
+
+    /// Packs `records` into `file`, which is `name` in `target`. Each is checked on its way.
+    async fn copy(
+        &self,
+        source: &SegmentFile<D::File>,
+        records: &Records,
+        target: &Folder<D>,
+        file: &D::File,
+        name: &str,
+    ) -> Result<(), StoreError> {
+        let folder = &self.derived.folder;
+        let mut window = Window::new(folder, &source.file, source.start, SLICE_BYTES as u64);
+        let mut packer = Packer::new(target, file, source.start);
+        for &(position, length) in records {
+            let lost = || folder.damaged(&Kind::Segment.name(source.start), 0, "a message that is missing");
+            let start = source.place_of(position).ok_or_else(lost)?;
+            let place = start..start + u64::from(length);
+            window.load(place.clone()).await?;
+            let record = window.get(place);
+            if Record::decode(folder.store, position, record).is_none() {
+                return Err(folder.damaged_log(source.start, start, "bad checksum"));
+            }
+            packer.push(position, record).await.context("write", &target.disk, name)?;
+        }
+        packer.finish(source.revision + 1).await.context("write", &target.disk, name)
+    }
+
+    async fn index_of_kept(
+        &self,
+        segment: Position,
+        plan: &Plan,
+        entries: &Bytes,
+        kept: Records,
+        key_tree: Bytes,
+    ) -> [Bytes; Section::ALL.len()] {
+        let disk = &self.derived.folder.disk;
+        let (mut index, mut slices) = (IndexBuilder::new(plan.cuts.len(), kept.len()), Slices::default());
+        for cut in &plan.cuts {
+            index.add_run(cut.run.queue(), &cut.run.entries(entries)[cut.kept.clone()]);
+            slices.spend(1 + cut.kept.len(), disk).await;
+        }
+        let is_kept = move |offset| kept.binary_search_by_key(&(segment + offset), |record| record.0).is_ok();
+        index.finish(disk.offload(move || keys::filter_tree(&key_tree, is_kept)).await)
+    }
+}
