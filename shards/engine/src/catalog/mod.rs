@@ -10,7 +10,8 @@ mod tests;
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 pub use retention::{RESERVE_TIME, Retention};
 use rmq_wire::body::{
     DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig, TopicConfigSerializeWrapper,
@@ -94,11 +95,12 @@ pub struct Catalog {
     shard_loads: Vec<u32>,
     topics: ByName<Arc<Topic>>,
     topics_by_id: OrdMap<u32, Arc<Topic>>,
+    disabled_count: usize,
     groups: ByName<Arc<Group>>,
     /// The ids of groups that were deleted without their offsets.
     tombstones: ByName<u32>,
-    /// Of groups and tombstones.
-    group_ids: OrdSet<u32>,
+    /// `None` for a tombstone.
+    groups_by_id: OrdMap<u32, Option<Arc<Group>>>,
 }
 
 impl Catalog {
@@ -115,12 +117,37 @@ impl Catalog {
         self.topics.get(name).map(|topic| &**topic).filter(|topic| topic.origin != Origin::Disabled)
     }
 
+    /// In the order of their creation.
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
-        self.topics.values().map(|topic| &**topic).filter(|topic| topic.origin != Origin::Disabled)
+        self.topics_by_id.values().map(|topic| &**topic).filter(|topic| topic.origin != Origin::Disabled)
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.topics.len() - self.disabled_count
+    }
+
+    /// The names of the topics that were created, changed or deleted since `earlier`, at a cost that
+    /// follows their number. A topic that was made again is named twice.
+    pub fn topics_changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
+        earlier.topics_by_id.diff(&self.topics_by_id).map(|difference| {
+            let (DiffItem::Add(_, topic)
+            | DiffItem::Remove(_, topic)
+            | DiffItem::Update { new: (_, topic), .. }) = difference;
+            &*topic.config.topic_name
+        })
     }
 
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.get(name).map(|group| &**group)
+    }
+
+    /// In the order of their creation.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups_by_id.values().filter_map(Option::as_deref)
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
     }
 
     /// An id that this catalog has not given out yet may be a topic that a newer catalog has.
@@ -134,7 +161,7 @@ impl Catalog {
 
     /// Whether the group was deleted with its offsets.
     pub fn is_group_dropped(&self, group_id: u32) -> bool {
-        group_id < self.next_id && !self.group_ids.contains(&group_id)
+        group_id < self.next_id && !self.groups_by_id.contains_key(&group_id)
     }
 
     /// Changes when [`Self::retention_of`] does for a topic, or [`Self::is_group_dropped`] for a group.
@@ -159,7 +186,7 @@ impl Catalog {
         }
     }
 
-    fn data_version(&self) -> DataVersion {
+    pub fn data_version(&self) -> DataVersion {
         DataVersion { counter: self.version as i64, ..DataVersion::default() }
     }
 
@@ -171,7 +198,7 @@ impl Catalog {
             Change::Shards { count } => self.shard_loads.resize(count.into(), 0),
             Change::Topic(topic) => self.insert_topic(topic)?,
             Change::Group(group) => {
-                self.keep_group_id(group.id);
+                self.keep_group_id(group.id, Some(group.clone()));
                 self.tombstones.remove(&*group.config.group_name);
                 self.groups.insert(group.config.group_name.as_str().into(), group);
             }
@@ -188,6 +215,8 @@ impl Catalog {
         self.next_id = self.next_id.max(topic.id.saturating_add(1));
         self.topics_by_id.insert(topic.id, topic.clone());
         let old = self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
+        self.disabled_count += usize::from(topic.origin == Origin::Disabled);
+        self.disabled_count -= usize::from(old.as_ref().is_some_and(|old| old.origin == Origin::Disabled));
         if topic.retention() != old.as_ref().map_or(Retention::Default, |old| old.retention()) {
             self.retention_version += 1;
         }
@@ -206,18 +235,18 @@ impl Catalog {
         }
     }
 
-    fn keep_group_id(&mut self, id: u32) {
+    fn keep_group_id(&mut self, id: u32, group: Option<Arc<Group>>) {
         self.next_id = self.next_id.max(id.saturating_add(1));
-        self.group_ids.insert(id);
+        self.groups_by_id.insert(id, group);
     }
 
     fn remove_group(&mut self, name: &str, kept_id: Option<u32>) {
         let old_id = self.groups.remove(name).map(|group| group.id).or(self.tombstones.remove(name));
         if let Some(id) = kept_id {
-            self.keep_group_id(id);
+            self.keep_group_id(id, None);
             self.tombstones.insert(name.into(), id);
         } else if let Some(id) = old_id {
-            self.group_ids.remove(&id);
+            self.groups_by_id.remove(&id);
             self.retention_version += 1;
         }
     }

@@ -18,7 +18,7 @@ pub enum Retention {
 
 impl Retention {
     /// Reads a `reserve.time`: -1, hours as RocketMQ counts them, or a number with a unit.
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         if text == "-1" {
             return Some(Self::Default);
         }

@@ -82,7 +82,7 @@ impl Catalog {
         let old = self.group(&config.group_name);
         let id = match self.group_id(&config.group_name) {
             Some(id) => id,
-            None if self.group_ids.len() >= GROUPS_MAX => {
+            None if self.groups_by_id.len() >= GROUPS_MAX => {
                 let what = "groups, counting deleted ones whose offsets are kept";
                 return Err(CatalogError::Full { what, limit: GROUPS_MAX });
             }

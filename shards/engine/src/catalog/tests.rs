@@ -57,6 +57,7 @@ fn a_built_in_topic_follows_only_the_settings() {
 
     change(&mut catalog, |catalog| catalog.put_built_in(template(false)));
     assert_eq!((catalog.inherit_topic("t", "TBW102", 4), catalog.topics().count()), (None, 0));
+    assert_eq!(catalog.topic_count(), 0);
     assert_eq!(catalog.retention_of(id), Retention::Default);
     assert!(catalog.delete_topic("TBW102").is_err());
     change(&mut catalog, |catalog| catalog.put_built_in(template(true)));
@@ -140,4 +141,33 @@ fn counters_without_a_retention_version_still_read() {
     let mut catalog = Catalog::default();
     catalog.apply(br#"{"Counters":{"version":7,"next_id":3}}"#).unwrap();
     assert_eq!((catalog.version(), catalog.next_id), (7, 3));
+}
+
+#[test]
+fn the_changed_topics_are_exactly_those_that_differ() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut catalog = with_shards(2);
+    let names: Vec<String> = (0..1500).map(|number| format!("t{number}")).collect();
+    for round in 0..300 {
+        let earlier = catalog.clone();
+        for _ in 0..random.usize(..[3, 20, 200][round % 3]) {
+            let name = random.choice(&names).unwrap();
+            let decision = match random.u32(..4) {
+                0 => catalog.delete_topic(name),
+                queues => catalog.put_topic(TopicConfig::new(name, queues)),
+            };
+            if let Some(change) = decision.unwrap() {
+                catalog.apply(&change.encode()).unwrap();
+            }
+        }
+        let differing =
+            names.iter().map(String::as_str).filter(|name| catalog.topic(name) != earlier.topic(name));
+        let named = std::collections::BTreeSet::from_iter(catalog.topics_changed_since(&earlier));
+        assert_eq!(named, differing.collect(), "round {round}");
+        assert_eq!(catalog.topic_count(), catalog.topics().count());
+        for old in earlier.topics() {
+            let lives = catalog.topic(&old.config.topic_name).is_some_and(|topic| topic.id == old.id);
+            assert_eq!(catalog.retention_of(old.id) != Retention::Deleted, lives);
+        }
+    }
 }
