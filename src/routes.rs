@@ -1,6 +1,9 @@
 //! What name servers, embedded or external, need to know about the broker.
 
-use rmq_wire::body::{PERM_READ, PERM_WRITE, TopicConfig, TopicConfigSerializeWrapper};
+use std::sync::Arc;
+
+use rmq_broker::Catalog;
+use rmq_wire::body::{PERM_READ, PERM_WRITE, QueueData, TopicConfig};
 
 use crate::config::Config;
 
@@ -8,10 +11,7 @@ use crate::config::Config;
 pub trait Routes: Send + Sync {
     fn identity(&self) -> &Identity;
 
-    fn topic(&self, name: &str) -> Option<TopicConfig>;
-
-    /// Every topic, under a version that changes whenever one of them does.
-    fn topics(&self) -> TopicConfigSerializeWrapper;
+    fn catalog(&self) -> Arc<Catalog>;
 }
 
 #[derive(Clone, Debug)]
@@ -40,17 +40,29 @@ impl Identity {
         let unrestricted = self.permission & (PERM_READ | PERM_WRITE) == PERM_READ | PERM_WRITE;
         if unrestricted { topic.perm } else { topic.perm & self.permission }
     }
+
+    pub fn queue_data(&self, topic: &TopicConfig) -> QueueData {
+        QueueData {
+            broker_name: self.broker_name.clone(),
+            perm: self.route_permission(topic),
+            read_queue_nums: topic.read_queue_nums,
+            write_queue_nums: topic.write_queue_nums,
+            topic_sys_flag: topic.topic_sys_flag,
+        }
+    }
 }
 
 #[cfg(test)]
 pub mod fake {
-    use std::sync::{Arc, Mutex};
+    use std::sync::Mutex;
+
+    use rmq_engine::catalog::Change;
 
     use super::*;
 
     pub struct FakeRoutes {
         identity: Identity,
-        table: Mutex<TopicConfigSerializeWrapper>,
+        catalog: Mutex<Catalog>,
     }
 
     impl FakeRoutes {
@@ -62,13 +74,23 @@ pub mod fake {
                 address: "127.0.0.1:1".into(),
                 permission,
             };
-            Arc::new(Self { identity, table: Mutex::default() })
+            let routes = Self { identity, catalog: Mutex::default() };
+            routes.change(|catalog| catalog.grow_shards(1));
+            Arc::new(routes)
         }
 
         pub fn add(&self, name: &str) {
-            let mut table = self.table.lock().unwrap();
-            table.topic_config_table.insert(name.into(), TopicConfig::new(name, 4));
-            table.data_version.counter += 1;
+            self.change(|catalog| catalog.put_topic(TopicConfig::new(name, 4)).unwrap());
+        }
+
+        pub fn delete(&self, name: &str) {
+            self.change(|catalog| catalog.delete_topic(name).unwrap());
+        }
+
+        pub fn change(&self, decide: impl FnOnce(&Catalog) -> Option<Change>) {
+            let mut catalog = self.catalog.lock().unwrap();
+            let change = decide(&catalog).unwrap();
+            catalog.apply(&change.encode()).unwrap();
         }
     }
 
@@ -77,12 +99,8 @@ pub mod fake {
             &self.identity
         }
 
-        fn topic(&self, name: &str) -> Option<TopicConfig> {
-            self.table.lock().unwrap().topic_config_table.get(name).cloned()
-        }
-
-        fn topics(&self) -> TopicConfigSerializeWrapper {
-            self.table.lock().unwrap().clone()
+        fn catalog(&self) -> Arc<Catalog> {
+            Arc::new(self.catalog.lock().unwrap().clone())
         }
     }
 }

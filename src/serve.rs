@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use rmq_broker::{Broker, Flush, Limit};
+use rmq_broker::{Broker, Catalog, Flush, Limit};
 use rmq_gateway::Gateway;
-use rmq_wire::body::{TopicConfig, TopicConfigSerializeWrapper};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -177,11 +176,7 @@ impl Routes for BrokerRoutes {
         &self.identity
     }
 
-    fn topic(&self, name: &str) -> Option<TopicConfig> {
-        self.broker.catalog().topic(name).map(|topic| topic.config.clone())
-    }
-
-    fn topics(&self) -> TopicConfigSerializeWrapper {
-        self.broker.catalog().topic_table()
+    fn catalog(&self) -> Arc<Catalog> {
+        self.broker.catalog()
     }
 }

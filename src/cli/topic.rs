@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use rmq_client::Connection;
+use rmq_engine::catalog::{RESERVE_TIME, Retention};
 use rmq_wire::body::{ClusterInfo, TopicConfig, TopicRouteData};
 use rmq_wire::name;
 
@@ -25,6 +26,17 @@ pub enum Topic {
         /// Queues on each broker [default: 8]
         #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=1024))]
         queues: Option<u32>,
+        /// How long its messages are kept: hours, or a number with ms, s, m, h or d [default: as the broker's]
+        #[arg(long, value_name = "TIME", value_parser = parse_reserve_time)]
+        reserve_time: Option<String>,
+        /// Needed only if the name server knows several clusters
+        #[arg(long)]
+        cluster: Option<String>,
+    },
+    /// Delete a topic and all its messages from each broker of the cluster
+    Delete {
+        #[arg(value_parser = parse_topic)]
+        topic: String,
         /// Needed only if the name server knows several clusters
         #[arg(long)]
         cluster: Option<String>,
@@ -41,8 +53,13 @@ impl Topic {
     pub fn run(self, cluster: &mut Cluster) -> Result<()> {
         let info = cluster.ask(Connection::cluster_info)?;
         match self {
-            Self::Create { topic, queues, cluster: name } => {
-                create(cluster, &masters(&info, name.as_deref())?, &topic, queues)
+            Self::Create { topic, queues, reserve_time, cluster: name } => {
+                let masters = masters(&info, choose_cluster(&info, name.as_deref())?)?;
+                create(cluster, &masters, &topic, queues, reserve_time.as_deref())
+            }
+            Self::Delete { topic, cluster: name } => {
+                let name = choose_cluster(&info, name.as_deref())?;
+                delete(cluster, name, &masters(&info, name)?, &topic)
             }
             Self::List { all } => {
                 let topics = cluster.ask(Connection::topic_list)?;
@@ -55,15 +72,23 @@ impl Topic {
     }
 }
 
-/// Each master's name and address.
-fn masters<'a>(info: &'a ClusterInfo, wanted: Option<&str>) -> Result<Vec<(&'a str, &'a str)>> {
+fn parse_reserve_time(text: &str) -> Result<String, &'static str> {
+    let advice = "use a whole number of hours, or one with ms, s, m, h or d, such as 90m";
+    Retention::parse(text).map(|_| text.to_owned()).ok_or(advice)
+}
+
+fn choose_cluster<'a>(info: &'a ClusterInfo, wanted: Option<&'a str>) -> Result<&'a str> {
     let known: Vec<_> = info.cluster_addr_table.keys().map(String::as_str).collect();
-    let name = match (wanted, &known[..]) {
+    Ok(match (wanted, &known[..]) {
         (_, []) => bail!("the name server knows no broker; start one with `rmq-shard -n HOST:PORT`"),
         (Some(name), _) if known.contains(&name) => name,
         (None, [only]) => only,
         _ => bail!("choose a cluster with --cluster; the name server knows {}", known.join(", ")),
-    };
+    })
+}
+
+/// Each master's name and address.
+fn masters<'a>(info: &'a ClusterInfo, name: &str) -> Result<Vec<(&'a str, &'a str)>> {
     let brokers = info.broker_addr_table.values().filter(|broker| broker.cluster == name);
     let masters: Vec<_> =
         brokers.filter_map(|broker| Some((&*broker.broker_name, broker.master_address()?))).collect();
@@ -72,7 +97,13 @@ fn masters<'a>(info: &'a ClusterInfo, wanted: Option<&str>) -> Result<Vec<(&'a s
 }
 
 /// An existing topic is never changed: fewer queues would hide messages, and more would reorder keys.
-fn create(cluster: &mut Cluster, masters: &[(&str, &str)], topic: &str, queues: Option<u32>) -> Result<()> {
+fn create(
+    cluster: &mut Cluster,
+    masters: &[(&str, &str)],
+    topic: &str,
+    queues: Option<u32>,
+    reserve_time: Option<&str>,
+) -> Result<()> {
     let before = cluster.route(topic)?;
     for &(broker, address) in masters {
         if let Some(existing) = queue_count(before.as_ref(), broker) {
@@ -81,11 +112,21 @@ fn create(cluster: &mut Cluster, masters: &[(&str, &str)], topic: &str, queues: 
                 queues.is_none_or(|asked| asked == existing),
                 "{fact}; change it with mqadmin updateTopic"
             );
+            if let Some(asked) = reserve_time {
+                let config = cluster.broker(address)?.topic_config(topic)?.unwrap_or_default();
+                let found = config.attributes.get(RESERVE_TIME).map_or("-1", String::as_str);
+                ensure!(
+                    Retention::parse(found) == Retention::parse(asked),
+                    "{fact} and {RESERVE_TIME}={found}; change it with mqadmin updateTopic -a +{RESERVE_TIME}={asked}"
+                );
+            }
             print_line(&fact)?;
             continue;
         }
         let queues = queues.unwrap_or(DEFAULT_QUEUES);
-        let created = cluster.broker(address)?.create_topic(&TopicConfig::new(topic, queues));
+        let mut config = TopicConfig::new(topic, queues);
+        config.attributes.extend(reserve_time.map(|time| (RESERVE_TIME.to_owned(), time.to_owned())));
+        let created = cluster.broker(address)?.create_topic(&config);
         created.with_context(|| format!("{broker} did not create {topic}"))?;
         let start = Instant::now();
         while queue_count(cluster.route(topic)?.as_ref(), broker).is_none() {
@@ -100,8 +141,26 @@ fn create(cluster: &mut Cluster, masters: &[(&str, &str)], topic: &str, queues: 
     Ok(())
 }
 
+/// Every master is asked, since a route may lag behind its broker.
+fn delete(cluster: &mut Cluster, cluster_name: &str, masters: &[(&str, &str)], topic: &str) -> Result<()> {
+    let before = cluster.route(topic)?;
+    for &(broker, address) in masters {
+        cluster
+            .broker(address)?
+            .delete_topic(topic)
+            .with_context(|| format!("{broker} did not delete {topic}"))?;
+        print_line(&match queue_count(before.as_ref(), broker) {
+            Some(_) => format!("deleted {topic} on {broker}"),
+            None => format!("{topic} does not exist on {broker}"),
+        })?;
+    }
+    cluster.ask(|name_server| name_server.delete_route(topic, cluster_name))
+}
+
+/// A broker that has deleted the topic may stay in its route, with no queues.
 fn queue_count(route: Option<&TopicRouteData>, broker: &str) -> Option<u32> {
-    route?.queue_datas.iter().find(|data| data.broker_name == broker).map(|data| data.write_queue_nums)
+    let data = route?.queue_datas.iter().find(|data| data.broker_name == broker)?;
+    data.has_queues().then_some(data.write_queue_nums)
 }
 
 fn count_queues(count: u32) -> String {

@@ -1,6 +1,6 @@
 //! The name server's answer to each request.
 
-use rmq_wire::body::{self, BrokerData, ClusterInfo, QueueData, TopicList, TopicRouteData};
+use rmq_wire::body::{self, BrokerData, ClusterInfo, TopicList, TopicRouteData};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
 
@@ -49,6 +49,8 @@ fn answer(frame: &Frame, routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
             topic_list: vec![identity.cluster_name.clone(), identity.broker_name.clone()],
             broker_addr: Some(identity.address.clone()),
         })),
+        // A route goes with its topic. Upstream forgets it until the broker next registers, which here is at once.
+        request::DELETE_TOPIC_IN_NAMESRV => Ok(frame.required("topic").map(|_| Vec::new())?),
         code => Err(Refusal {
             code: response::REQUEST_CODE_NOT_SUPPORTED,
             remark: format!(
@@ -62,19 +64,14 @@ fn answer(frame: &Frame, routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
 
 fn route(frame: &Frame, routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
     let (identity, name) = (routes.identity(), frame.required("topic")?);
-    let topic = routes.topic(name).ok_or_else(|| Refusal {
+    let catalog = routes.catalog();
+    let topic = catalog.topic(name).ok_or_else(|| Refusal {
         code: response::TOPIC_NOT_EXIST,
         remark: format!("the topic {name:?} has no route; create it with `rmq-shard topic create`"),
     })?;
     let route = TopicRouteData {
         broker_datas: vec![broker_data(identity)],
-        queue_datas: vec![QueueData {
-            broker_name: identity.broker_name.clone(),
-            perm: identity.route_permission(&topic),
-            read_queue_nums: topic.read_queue_nums,
-            write_queue_nums: topic.write_queue_nums,
-            topic_sys_flag: topic.topic_sys_flag,
-        }],
+        queue_datas: vec![identity.queue_data(&topic.config)],
         ..TopicRouteData::default()
     };
     let standard =
@@ -83,7 +80,9 @@ fn route(frame: &Frame, routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
 }
 
 fn all_topics(routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
-    let topic_list = routes.topics().topic_config_table.into_keys().collect();
+    let mut topic_list: Vec<_> =
+        routes.catalog().topics().map(|topic| topic.config.topic_name.clone()).collect();
+    topic_list.sort_unstable();
     let body = body::encode(&TopicList { topic_list, broker_addr: None });
     if body.len() > BODY_BYTES_MAX {
         let remark = "the list of topics is longer than the 16 MiB that a client accepts".into();

@@ -1,26 +1,24 @@
 //! Keeps the broker registered with external name servers.
 
 mod requests;
+mod session;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rmq_client::{Request, successful};
-use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FrameWriter};
-use tokio::net::TcpStream;
+use rmq_engine::catalog::{Catalog, Topic};
+use session::{Configs, Session};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::link::Link;
 use crate::routes::Routes;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const CALL_TIMEOUT: Duration = Duration::from_secs(24);
 /// A name server also forgets a broker whose connection closes, so the stop need not wait long.
 const UNREGISTER_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_FIRST: Duration = Duration::from_millis(100);
@@ -33,8 +31,8 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// Registers now, every `period`, and whenever `topics_changed` is signalled. It must be called
-    /// inside a tokio runtime, and returns at once.
+    /// Registers all topics now and every `period`, and those that changed whenever `topics_changed`
+    /// is signalled. It must be called inside a tokio runtime, and returns at once.
     pub fn start(
         addresses: &[String],
         period: Duration,
@@ -49,8 +47,10 @@ impl Registration {
                 period,
                 routes: routes.clone(),
                 topics_changed: topics_changed.clone(),
-                link: None,
-                last_opaque: 0,
+                session: None,
+                told: routes.catalog(),
+                told_version: routes.catalog().version(),
+                deleted: BTreeSet::new(),
             };
             tasks.spawn(registrar.run(stopped.clone()));
         }
@@ -69,8 +69,14 @@ struct Registrar {
     period: Duration,
     routes: Arc<dyn Routes>,
     topics_changed: watch::Receiver<()>,
-    link: Option<Link>,
-    last_opaque: i32,
+    session: Option<Session>,
+    /// The catalog that the name server has been told, or is being told.
+    told: Arc<Catalog>,
+    /// The catalog's version when a topic last changed. While it stands, a name server keeps what an
+    /// operator has changed there, as with `mqadmin wipeWritePerm`.
+    told_version: u64,
+    /// Topics whose routes are still to be withdrawn. They outlast a broken connection.
+    deleted: BTreeSet<String>,
 }
 
 impl Registrar {
@@ -79,9 +85,9 @@ impl Registrar {
             never = self.keep_registered() => match never {},
             _ = stopped.changed() => {}
         }
-        if self.link.is_some() {
-            let request = requests::unregister(self.routes.identity());
-            if let Err(cause) = self.call(&request, UNREGISTER_TIMEOUT).await {
+        if let Some(session) = &mut self.session {
+            let unregistered = timeout(UNREGISTER_TIMEOUT, session.unregister()).await;
+            if let Err(cause) = unregistered.context("no answer").flatten() {
                 tracing::warn!(
                     "cannot unregister from the name server {}: {:?}",
                     self.address,
@@ -104,7 +110,7 @@ impl Registrar {
                 }
                 Err(cause) => Err(cause),
             };
-            self.link = None;
+            self.session = None;
             if retry == RETRY_FIRST {
                 tracing::warn!(
                     "not registered with the name server {}: {:?}; retrying. Start that name server, or pass \
@@ -119,54 +125,65 @@ impl Registrar {
     }
 
     async fn connect(&mut self) -> Result<()> {
-        let stream =
-            timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await.context("no answer")??;
-        self.link = Some(Link::new(stream, FRAME_BYTES_MAX)?);
-        self.register(true).await
+        self.session = Some(Session::open(&self.address, self.routes.identity().clone()).await?);
+        self.register(Scope::All).await
     }
 
     async fn renew(&mut self) -> Result<Infallible> {
+        let mut due = Instant::now() + self.period;
         loop {
-            let link = self.link.as_mut().context("not connected")?;
-            // Reading notices at once that the name server went away, and with it our routes.
-            let closed = async {
-                loop {
-                    if let Err(cause) = link.read().await {
-                        return cause;
-                    }
-                }
+            let session = self.session.as_mut().context("not connected")?;
+            let scope = tokio::select! {
+                biased;
+                // Noticed at once, since our routes went with the connection.
+                cause = session.closed() => return Err(cause.into()),
+                () = sleep_until(due) => Scope::All,
+                Ok(()) = self.topics_changed.changed() => Scope::Changed,
             };
-            tokio::select! {
-                cause = closed => return Err(cause.into()),
-                () = sleep(self.period) => {}
-                Ok(()) = self.topics_changed.changed() => {}
+            self.register(scope).await?;
+            if scope == Scope::All {
+                due = Instant::now() + self.period;
             }
-            self.register(false).await?;
         }
     }
 
-    async fn register(&mut self, first: bool) -> Result<()> {
+    async fn register(&mut self, scope: Scope) -> Result<()> {
         self.topics_changed.mark_unchanged();
-        for request in requests::register(self.routes.identity(), self.routes.topics(), first) {
-            self.call(&request, CALL_TIMEOUT).await?;
+        let earlier = std::mem::replace(&mut self.told, self.routes.catalog());
+        let changed: BTreeSet<&str> = self.told.topics_changed_since(&earlier).collect();
+        for &name in &changed {
+            self.told_version = self.told.version();
+            match self.told.topic(name) {
+                Some(_) => self.deleted.remove(name),
+                None => self.deleted.insert(name.to_owned()),
+            };
         }
+        let session = self.session.as_mut().context("not connected")?;
+        let (catalog, deleted) = (&self.told, &self.deleted);
+        match scope {
+            Scope::All => session.register(configs(catalog.topics(), deleted), self.told_version).await?,
+            Scope::Changed => {
+                let topics =
+                    configs(changed.iter().filter_map(|name| catalog.topic(name)), deleted).collect();
+                session.update(topics, self.told_version).await?;
+            }
+        }
+        session.delete_unserved_routes(&self.deleted).await?;
+        self.deleted.clear();
         Ok(())
     }
+}
 
-    async fn call(&mut self, request: &Request, patience: Duration) -> Result<()> {
-        let link = self.link.as_mut().context("not connected")?;
-        let opaque = self.last_opaque.wrapping_add(1);
-        self.last_opaque = opaque;
-        request.write(FrameWriter::request(&mut link.output, Encoding::Json, request.code, opaque));
-        let exchange = async {
-            link.flush().await?;
-            loop {
-                let frame = link.read().await?;
-                if frame.is_response() && frame.opaque == opaque {
-                    return anyhow::Ok(successful(frame)?);
-                }
-            }
-        };
-        timeout(patience, exchange).await.context("no answer")?.map(drop)
-    }
+fn configs<'a>(
+    topics: impl Iterator<Item = &'a Topic> + Send + 'a,
+    deleted: &'a BTreeSet<String>,
+) -> Configs<'a> {
+    let withdrawn = deleted.iter().map(|name| requests::withdrawn(name));
+    Box::new(topics.map(|topic| topic.config.clone()).chain(withdrawn))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    All,
+    Changed,
 }

@@ -9,6 +9,7 @@ mod config;
 mod crash;
 mod damage;
 mod lifecycle;
+mod many_topics;
 mod protocol;
 mod registration;
 mod remoting;

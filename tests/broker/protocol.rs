@@ -1,6 +1,8 @@
 //! The rules of Remoting that clients rely on, request by request.
 
+mod deletion;
 mod groups;
+mod listing;
 mod lookups;
 mod offsets;
 mod pulls;

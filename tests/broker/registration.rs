@@ -4,15 +4,17 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use rmq_client::{Connection, NewMessage};
-use rmq_wire::body::{self, RegisterBrokerBody, TopicConfigSerializeWrapper};
-use rmq_wire::code::request::{REGISTER_BROKER, UNREGISTER_BROKER};
+use rmq_wire::body::{
+    self, RegisterBrokerBody, SubscriptionGroupConfig, TopicConfigSerializeWrapper, TopicRouteData,
+};
+use rmq_wire::code::request::{REGISTER_BROKER, REGISTER_TOPIC_IN_NAMESRV, UNREGISTER_BROKER};
 use rmq_wire::frame::{Frame, FrameWriter};
 
 use crate::support::broker::{BROKER_NAME, Broker, CLUSTER_NAME};
 use crate::support::ports::Ports;
 use crate::support::{PATIENCE, wait_for, wait_until};
 
-fn accept(listener: &TcpListener) -> TcpStream {
+pub fn accept(listener: &TcpListener) -> TcpStream {
     listener.set_nonblocking(true).unwrap();
     let (stream, _) = wait_for("the broker to connect", || listener.accept().ok());
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -20,7 +22,7 @@ fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 /// Reads one request and grants it.
-fn grant(stream: &mut TcpStream) -> Frame<'static> {
+pub fn grant(stream: &mut TcpStream) -> Frame<'static> {
     let mut bytes = vec![0; 4];
     stream.read_exact(&mut bytes).unwrap();
     bytes.resize(4 + u32::from_be_bytes(bytes[..].try_into().unwrap()) as usize, 0);
@@ -32,7 +34,7 @@ fn grant(stream: &mut TcpStream) -> Frame<'static> {
     request
 }
 
-fn topics(request: &Frame) -> TopicConfigSerializeWrapper {
+pub fn topics(request: &Frame) -> TopicConfigSerializeWrapper {
     assert_eq!(request.code, REGISTER_BROKER);
     assert_eq!(request.number("bodyCrc32"), Ok(crc32fast::hash(&request.body) & 0x7FFF_FFFF));
     body::decode::<RegisterBrokerBody>(&request.body).unwrap().topic_config_serialize_wrapper
@@ -57,11 +59,11 @@ fn the_broker_registers_at_start_and_on_a_new_topic_and_unregisters_at_the_stop(
     // Half the period: only the change itself can cause the next registration.
     stream.set_read_timeout(Some(PATIENCE / 2)).unwrap();
     let mut producer = Connection::connect(&broker.address().to_string(), PATIENCE).unwrap();
+    producer.create_group(&SubscriptionGroupConfig::new("unregistered")).unwrap();
     producer.send(&NewMessage::new("orders", 0, b"x")).unwrap();
-    let mut registrations = std::iter::repeat_with(|| topics(&grant(&mut stream)));
-    let after = registrations.find(|all| all.topic_config_table.contains_key("orders")).unwrap();
-    assert_eq!(after.topic_config_table["orders"].write_queue_nums, 4);
-    assert_ne!(after.data_version, before.data_version);
+    let update = grant(&mut stream);
+    assert_eq!((update.code, update.field("topic")), (REGISTER_TOPIC_IN_NAMESRV, Some("orders")));
+    assert_eq!(body::decode::<TopicRouteData>(&update.body).unwrap().queue_datas[0].write_queue_nums, 4);
 
     broker.terminate();
     let last = std::iter::repeat_with(|| grant(&mut stream))

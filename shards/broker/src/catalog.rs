@@ -66,11 +66,38 @@ impl Core {
 
     /// Creates or updates a topic. Its attributes are edits, as `+key` or `-key`.
     pub async fn put_topic(self: &Rc<Self>, config: TopicConfig) -> Result<(), BrokerError> {
-        self.change_catalog(|catalog| catalog.put_topic(config)).await
+        self.change_catalog(|catalog| catalog.put_topic(config)).await.map(drop)
     }
 
     pub async fn put_group(self: &Rc<Self>, config: SubscriptionGroupConfig) -> Result<(), BrokerError> {
-        self.change_catalog(|catalog| catalog.put_group(config)).await
+        self.change_catalog(|catalog| catalog.put_group(config)).await.map(drop)
+    }
+
+    /// Says whether there was such a topic.
+    pub async fn delete_topic(self: &Rc<Self>, topic: &str) -> Result<bool, BrokerError> {
+        let topic = topic.to_owned();
+        self.change_catalog(move |catalog| catalog.delete_topic(&topic)).await
+    }
+
+    /// Says whether there was anything to delete. The group's retry topic stays, as in RocketMQ.
+    pub async fn delete_group(
+        self: &Rc<Self>,
+        group: &str,
+        clean_offsets: bool,
+    ) -> Result<bool, BrokerError> {
+        let group = group.to_owned();
+        self.change_catalog(move |catalog| catalog.delete_group(&group, clean_offsets)).await
+    }
+
+    /// Ends when the committed catalog meets `condition`.
+    pub async fn await_catalog(&self, condition: impl Fn(&Catalog) -> bool) {
+        loop {
+            let changed = self.shared.catalog_changed.listen();
+            if condition(&self.catalog()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     /// Creates a topic that a send did not find, if `template` allows it or it is a group's retry topic.
@@ -92,7 +119,7 @@ impl Core {
         if self.catalog().topic(&config.topic_name).is_some() {
             return Ok(());
         }
-        self.change_catalog(|catalog| catalog.ensure_topic(config)).await
+        self.change_catalog(|catalog| catalog.ensure_topic(config)).await.map(drop)
     }
 
     /// Creates a group on its first use, if the settings allow that.
@@ -105,24 +132,27 @@ impl Core {
         if !self.settings().auto_create_groups {
             return Err(BrokerError::NoGroup(group));
         }
-        self.change_catalog(move |catalog| catalog.ensure_group(&group)).await
+        self.change_catalog(move |catalog| catalog.ensure_group(&group)).await.map(drop)
     }
 
     pub(crate) fn catalog_writer(&self) -> &CatalogWriter {
         self.catalog_writer.get().expect("the home core of a started broker")
     }
 
+    /// Says whether anything changed.
     async fn change_catalog(
         self: &Rc<Self>,
         decide: impl FnOnce(&Catalog) -> Result<Option<Change>, CatalogError> + Send + 'static,
-    ) -> Result<(), BrokerError> {
+    ) -> Result<bool, BrokerError> {
         self.call(HOME, |home| async move {
-            home.catalog_writer().append(decide)?;
+            let mut changed = false;
+            home.catalog_writer()
+                .append(|catalog| decide(catalog).inspect(|change| changed = change.is_some()))?;
             // A task of its own, so that the change is published even if the caller goes away.
             glommio::spawn_local(async move { home.catalog_writer().publish(&home.shared).await })
                 .detach()
                 .await;
-            Ok(())
+            Ok(changed)
         })
         .await
     }

@@ -54,6 +54,17 @@ impl Connection {
         self.call_ok(&request).map(drop)
     }
 
+    /// Deletes a topic and its messages on a broker. It is no error if there is none.
+    pub fn delete_topic(&mut self, topic: &str) -> Result<()> {
+        self.call_ok(&Request::new(request::DELETE_TOPIC_IN_BROKER).field("topic", topic)).map(drop)
+    }
+
+    /// Makes a name server forget the routes to a topic in one cluster.
+    pub fn delete_route(&mut self, topic: &str, cluster: &str) -> Result<()> {
+        let request = Request::new(request::DELETE_TOPIC_IN_NAMESRV);
+        self.call_ok(&request.field("topic", topic).field("clusterName", cluster)).map(drop)
+    }
+
     pub fn topic_config(&mut self, topic: &str) -> Result<Option<TopicConfig>> {
         let request = Request::new(request::GET_TOPIC_CONFIG).field("topic", topic);
         absent_on(response::TOPIC_NOT_EXIST, self.call_json(&request))

@@ -35,6 +35,9 @@ pub(crate) struct Site {
     /// Pulls that wait for a message.
     pub parked: Rc<Pool>,
     pub lookups: async_lock::Mutex<()>,
+    pub snapshots: remoting::Snapshots,
+    /// Raised when a topic may have been deleted.
+    retention_changed: Signal,
     /// For warnings about single clients.
     pub warnings: Throttle,
     connections: RefCell<FxHashMap<*const Connection, Rc<Connection>>>,
@@ -55,6 +58,8 @@ impl Site {
             replies: traffic(),
             parked: Pool::new(share, share / 2),
             lookups: ().into(),
+            snapshots: remoting::Snapshots::default(),
+            retention_changed: Signal::default(),
             warnings: Throttle::default(),
             connections: RefCell::default(),
             connections_changed: Signal::default(),
@@ -68,7 +73,8 @@ impl Site {
                 glommio::spawn_local(self.clone().converse(socket, seat)).detach();
             }
         };
-        accept.or(self.close_idle()).or(self.close_stalled()).await;
+        let watch = self.watch_retention().or(self.snapshots.expire());
+        accept.or(self.close_idle()).or(self.close_stalled()).or(watch).await;
 
         let drained = async {
             while !self.connections.borrow().is_empty() {
@@ -77,6 +83,27 @@ impl Site {
             }
         };
         drained.or(sleep(STOP_TIMEOUT)).await;
+    }
+
+    /// Ends when the topic that has this name now is deleted, or at once if none has.
+    pub async fn topic_deleted(&self, name: &str) {
+        let id = || self.core.catalog().topic(name).map(|topic| topic.id);
+        let first = id();
+        while first.is_some() {
+            self.retention_changed.listen().await;
+            if id() != first {
+                return;
+            }
+        }
+    }
+
+    /// One listener for the whole core, so that a parked pull touches nothing that other cores do.
+    async fn watch_retention(&self) {
+        loop {
+            let seen = self.core.catalog().retention_version();
+            self.retention_changed.raise();
+            self.core.await_catalog(|catalog| catalog.retention_version() != seen).await;
+        }
     }
 
     async fn converse(self: Rc<Self>, socket: TcpStream, _seat: Seat) {

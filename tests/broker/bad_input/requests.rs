@@ -52,7 +52,9 @@ fn bad_names_are_refused_and_create_nothing(shards: usize) {
         assert_refused(&mut connection, &create_topic(name, 1), "topic");
         assert_refused(&mut connection, &pull(0, 0).with("topic", name), "topic");
         assert_refused(&mut connection, &commit(0, 0).with("topic", name), "topic");
+        assert_refused(&mut connection, &delete_topic(name), "topic");
         assert_refused(&mut connection, &create_group(name), "group");
+        assert_refused(&mut connection, &delete_group(name, true), "group");
         assert_refused(&mut connection, &pull(0, 0).with("consumerGroup", name), "group");
         assert_refused(&mut connection, &commit(0, 0).with("consumerGroup", name), "group");
         assert_refused(&mut connection, &locks(LOCK_BATCH_MQ, name, "me", &[0]), "group");

@@ -59,6 +59,7 @@ fn keys_find_messages_across_shards_segments_and_restarts(shards: usize) {
         }
     };
     check(&mut connection);
+    connection.call(&query("all").with("indexType", "T")).expect(REQUEST_CODE_NOT_SUPPORTED);
     broker.kill();
     broker.start();
     check(&mut connect(&broker));

@@ -1,5 +1,6 @@
 //! A blocking Remoting connection that, unlike a real client, sends whatever it is told to.
 
+pub mod listing;
 pub mod requests;
 
 use std::collections::VecDeque;
@@ -166,6 +167,17 @@ impl Connection {
     #[track_caller]
     pub fn ok(&mut self, request: &Request) -> Reply {
         self.call(request).expect(0)
+    }
+
+    /// Makes calls that must succeed, many at a time.
+    pub fn all_ok(&mut self, requests: impl Iterator<Item = Request>) {
+        let mut requests = requests.peekable();
+        while requests.peek().is_some() {
+            let count = requests.by_ref().take(500).map(|request| self.post(&request)).count();
+            for _ in 0..count {
+                self.try_receive(|frame| frame.is_response()).expect("a reply").expect(0);
+            }
+        }
     }
 
     /// The next request from the server.

@@ -90,6 +90,14 @@ pub fn create_group(group: &str) -> Request {
     Request::new(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).body(json!({ "groupName": group }).to_string())
 }
 
+pub fn delete_topic(topic: &str) -> Request {
+    Request::new(DELETE_TOPIC_IN_BROKER).with("topic", topic)
+}
+
+pub fn delete_group(group: &str, clean_offsets: bool) -> Request {
+    Request::new(DELETE_SUBSCRIPTIONGROUP).with("groupName", group).with("cleanOffset", clean_offsets)
+}
+
 pub fn route(topic: &str) -> Request {
     Request::new(GET_ROUTEINFO_BY_TOPIC).with("topic", topic)
 }

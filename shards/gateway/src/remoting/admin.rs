@@ -1,4 +1,4 @@
-//! Topics and groups: requests 17, 21, 351, 200, 201 and 352.
+//! Topics and groups: requests 17, 351 and 215; 200, 352 and 207.
 
 use rmq_broker::BrokerError;
 use rmq_wire::body::{self, TopicConfig, TopicFilterType};
@@ -35,8 +35,12 @@ pub(super) fn topic(session: Session, request: &Request) -> Outcome {
     Reply::json(&session.core.topic_config(request.required("topic")?)?)
 }
 
-pub(super) fn topics(session: Session) -> Outcome {
-    Reply::json(&session.core.catalog().topic_table())
+pub(super) async fn delete_topic(session: Session<'_>, request: &Request) -> Outcome {
+    let topic = request.required("topic")?;
+    if session.core.delete_topic(topic).await? {
+        tracing::info!("deleted the topic {topic} at the request of {}", session.connection.peer);
+    }
+    Ok(Reply::Done)
 }
 
 pub(super) async fn put_group(session: Session<'_>, request: &Request) -> Outcome {
@@ -53,6 +57,14 @@ pub(super) async fn group(session: Session<'_>, request: &Request) -> Outcome {
     )
 }
 
-pub(super) fn groups(session: Session) -> Outcome {
-    Reply::json(&session.core.catalog().group_table())
+pub(super) async fn delete_group(session: Session<'_>, request: &Request) -> Outcome {
+    let group = request.required("groupName")?;
+    // RocketMQ 4.9 and 5 give the flag different names.
+    let clean_offsets =
+        ["cleanOffset", "removeOffset"].iter().any(|flag| request.boolean(flag) == Some(true));
+    if session.core.delete_group(group, clean_offsets).await? {
+        let offsets = if clean_offsets { "and its offsets" } else { "but not its offsets" };
+        tracing::info!("deleted the group {group} {offsets} at the request of {}", session.connection.peer);
+    }
+    Ok(Reply::Done)
 }

@@ -11,6 +11,7 @@ use super::{Request, Session};
 /// RocketMQ's own cap, and the count that it uses for a unique key.
 const COUNT_MAX: usize = 64;
 const UNIQUE_KEY_COUNT: usize = 32;
+const TAG_INDEX: &str = "T";
 
 pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
     let (topic, key) = (request.required("topic")?, request.required("key")?);
@@ -19,6 +20,10 @@ pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
             response::INVALID_PARAMETER,
             format!("a key has at most {PROPERTIES_BYTES_MAX} bytes"),
         ));
+    }
+    if request.field("indexType") == Some(TAG_INDEX) {
+        let remark = "a look-up by tag is not supported; look up by key, or consume with a tag filter";
+        return Err(Refusal::new(response::REQUEST_CODE_NOT_SUPPORTED, remark));
     }
     let stored_ms = request.number("beginTimestamp")?..=request.number("endTimestamp")?;
     let count_max = match request.boolean("_UNIQUE_KEY_QUERY") {
@@ -53,8 +58,8 @@ pub(super) async fn by_position(session: Session<'_>, request: &Request) -> Outc
     })
 }
 
-/// The size of what will be found is unknown, so a core serves one look-up at a time, to a client with room for a large reply.
-async fn take_turn<'a>(Session { connection, .. }: Session<'a>) -> MutexGuard<'a, ()> {
+/// The size of what will be found is unknown, so a core serves one look-up or listing at a time, to a client with room for a large reply.
+pub(super) async fn take_turn<'a>(Session { connection, .. }: Session<'a>) -> MutexGuard<'a, ()> {
     loop {
         connection.replies.room_for(BODY_BYTES_MAX).await;
         let turn = connection.site.lookups.lock().await;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod clients;
+mod listing;
 mod lookup;
 mod offsets;
 mod pull;
@@ -14,6 +15,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use listing::Snapshots;
 use reply::{Asker, Outcome, Refusal, Reply};
 use rmq_broker::{Client, ConnectionId, Core};
 use rmq_wire::code::{request, response};
@@ -85,10 +87,12 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
         request::GET_ALL_TOPIC_CONFIG | request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG if request.is_one_way() => {
             Ok(Reply::Done)
         }
-        request::GET_ALL_TOPIC_CONFIG => admin::topics(session),
+        request::GET_ALL_TOPIC_CONFIG => listing::topics(session, request).await,
+        request::DELETE_TOPIC_IN_BROKER => admin::delete_topic(session, request).await,
         request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => admin::put_group(session, request).await,
         request::GET_SUBSCRIPTIONGROUP_CONFIG => admin::group(session, request).await,
-        request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => admin::groups(session),
+        request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => listing::groups(session, request).await,
+        request::DELETE_SUBSCRIPTIONGROUP => admin::delete_group(session, request).await,
 
         code => Err(Refusal::new(
             response::REQUEST_CODE_NOT_SUPPORTED,

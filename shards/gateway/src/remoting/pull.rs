@@ -34,7 +34,7 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         let deadline = Instant::now() + wait.min(WAIT_MAX);
         park(session, request)?;
         loop {
-            let woken = await_message(session, &pull, deadline).await;
+            let woken = await_message(session, header.topic, &pull, deadline).await;
             // The subscription may have changed, and the old one must not skip what the new one wants.
             pull = resolve(session, &header, pull.offset).await?;
             pulled = read(session, &pull).await?;
@@ -99,9 +99,10 @@ fn park(session: Session, request: &Request) -> Result<(), Refusal> {
 }
 
 /// Says whether a message came in time.
-async fn await_message(session: Session<'_>, pull: &Pull, deadline: Instant) -> bool {
+async fn await_message(session: Session<'_>, topic: &str, pull: &Pull, deadline: Instant) -> bool {
     let given_up = async {
-        session.connection.finishing().or(rmq_clock::sleep_until(deadline)).await;
+        let deleted = session.connection.site.topic_deleted(topic);
+        session.connection.finishing().or(deleted).or(rmq_clock::sleep_until(deadline)).await;
         false
     };
     let arrived = async {

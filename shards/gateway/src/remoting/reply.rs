@@ -21,6 +21,10 @@ pub(super) enum Reply {
     /// One header field.
     Number(&'static str, i64),
     Body(Vec<u8>),
+    Table {
+        total: (&'static str, i64),
+        body: Vec<u8>,
+    },
     Query {
         newest: Stamp,
         messages: Vec<u8>,
@@ -159,6 +163,9 @@ impl Asker {
                 self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.number(name, value))
             }
             Ok(Reply::Body(body)) => self.respond(connection, response::SUCCESS, body, |frame| frame),
+            Ok(Reply::Table { total: (name, total), body }) => {
+                self.respond(connection, response::SUCCESS, body, |frame| frame.number(name, total))
+            }
             Ok(Reply::Query { newest, messages }) => {
                 self.respond(connection, response::SUCCESS, messages, |frame| {
                     frame

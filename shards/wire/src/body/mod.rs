@@ -52,6 +52,11 @@ pub fn encode<T: Serialize>(body: &T) -> Vec<u8> {
     serde_json::to_vec(body).expect("a body's map keys are strings or integers")
 }
 
+/// Adds part of a body, as standard JSON.
+pub fn encode_into<T: Serialize>(out: &mut Vec<u8>, part: &T) {
+    serde_json::to_writer(out, part).expect("a body's map keys are strings or integers");
+}
+
 /// Writes a body as fastjson does, with integer keys unquoted: `{0:"10.0.0.1:10911"}`.
 pub fn encode_with_bare_keys<T: Serialize>(body: &T) -> Vec<u8> {
     let mut serializer = serde_json::Serializer::with_formatter(Vec::new(), fastjson::BareKeys::default());

@@ -53,6 +53,12 @@ pub struct QueueData {
     pub write_queue_nums: u32,
 }
 
+impl QueueData {
+    pub fn has_queues(&self) -> bool {
+        self.read_queue_nums > 0 || self.write_queue_nums > 0
+    }
+}
+
 /// The reply to GET_BROKER_CLUSTER_INFO (106).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -1,0 +1,143 @@
+//! One connection to an external name server.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rmq_client::{Reply, Request, successful};
+use rmq_wire::body::{self, DataVersion, TopicConfig, TopicRouteData};
+use rmq_wire::code::response::SUCCESS;
+use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FrameWriter};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::requests;
+use crate::link::Link;
+use crate::routes::Identity;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(24);
+/// Requests about single topics that are sent before their replies are read.
+const WINDOW: usize = 128;
+/// RocketMQ 5.1.4's ordinal. A name server of that age may be set to take a broker's registration for its
+/// whole table (`deleteTopicWithBrokerRegistration`), so it is told of changes topic by topic.
+const SINGLE_TOPICS_SINCE: i32 = 441;
+
+/// Made as they are sent, so that a large table is never copied whole.
+pub type Configs<'a> = Box<dyn Iterator<Item = TopicConfig> + Send + 'a>;
+
+pub struct Session {
+    link: Link,
+    identity: Identity,
+    last_opaque: i32,
+    /// The name server's, once it has accepted a registration.
+    server_version: Option<i32>,
+}
+
+impl Session {
+    pub async fn open(address: &str, identity: Identity) -> Result<Self> {
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.context("no answer")??;
+        Ok(Self { link: Link::new(stream, FRAME_BYTES_MAX)?, identity, last_opaque: 0, server_version: None })
+    }
+
+    pub async fn closed(&mut self) -> io::Error {
+        loop {
+            if let Err(cause) = self.link.read().await {
+                return cause;
+            }
+        }
+    }
+
+    /// Registers the broker with these topics, in as many requests as they need.
+    pub async fn register(&mut self, topics: Configs<'_>, version: u64) -> Result<()> {
+        let mut topics = topics.peekable();
+        for index in 0.. {
+            let part: Vec<_> = topics.by_ref().take(requests::TOPICS_PER_REQUEST).collect();
+            let version = DataVersion { counter: version as i64, timestamp: index, state_version: 0 };
+            // Upstream takes a table of exactly one topic for an update, and refuses it from an unknown broker.
+            if self.server_version.is_none() && part.len() == 1 {
+                let greeting = DataVersion { timestamp: -1, ..version };
+                self.call(requests::register(&self.identity, Vec::new(), greeting)).await?;
+            }
+            let reply = self.call(requests::register(&self.identity, part, version)).await?;
+            self.server_version = Some(reply.version);
+            if topics.peek().is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Registers these topics, and leaves the others as they are.
+    pub async fn update(&mut self, topics: Vec<TopicConfig>, version: u64) -> Result<()> {
+        if topics.is_empty() || self.update_singly(&topics).await? {
+            return Ok(());
+        }
+        self.register(Box::new(topics.into_iter()), version).await
+    }
+
+    /// Says whether the name server took them all.
+    async fn update_singly(&mut self, topics: &[TopicConfig]) -> Result<bool> {
+        if self.server_version < Some(SINGLE_TOPICS_SINCE) {
+            return Ok(false);
+        }
+        for window in topics.chunks(WINDOW) {
+            let updates = window.iter().map(|topic| requests::register_topic(&self.identity, topic));
+            if self.call_all(updates.collect()).await?.iter().any(|reply| reply.code != SUCCESS) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Deletes those of the routes in which no broker has a queue. A refusal is let be: such a route leads nowhere.
+    pub async fn delete_unserved_routes(&mut self, topics: &BTreeSet<String>) -> Result<()> {
+        let is_unserved = |reply: &Reply| {
+            let route = body::decode::<TopicRouteData>(&reply.body);
+            reply.code == SUCCESS
+                && route.is_ok_and(|route| !route.queue_datas.iter().any(|data| data.has_queues()))
+        };
+        for window in Vec::from_iter(topics).chunks(WINDOW) {
+            let routes = self.call_all(window.iter().map(|topic| requests::route(topic)).collect()).await?;
+            let unserved = window.iter().zip(&routes).filter(|(_, reply)| is_unserved(reply));
+            self.call_all(unserved.map(|(topic, _)| requests::delete_route(&self.identity, topic)).collect())
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn unregister(&mut self) -> Result<()> {
+        self.call(requests::unregister(&self.identity)).await.map(drop)
+    }
+
+    async fn call(&mut self, request: Request) -> Result<Reply> {
+        Ok(successful(self.call_all(vec![request]).await?.remove(0))?)
+    }
+
+    /// Gives the replies in the order of the requests, which the name server may serve in any order.
+    async fn call_all(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>> {
+        let (first, mut replies) = (self.last_opaque.wrapping_add(1), vec![None; requests.len()]);
+        for request in requests {
+            self.last_opaque = self.last_opaque.wrapping_add(1);
+            request.write(FrameWriter::request(
+                &mut self.link.output,
+                Encoding::Json,
+                request.code,
+                self.last_opaque,
+            ));
+        }
+        let exchange = async {
+            self.link.flush().await?;
+            while replies.iter().any(Option::is_none) {
+                let frame = self.link.read().await?;
+                let place = replies.get_mut(frame.opaque.wrapping_sub(first) as usize);
+                if let Some(place) = place.filter(|_| frame.is_response()) {
+                    *place = Some(frame);
+                }
+            }
+            anyhow::Ok(replies.into_iter().flatten().collect())
+        };
+        timeout(CALL_TIMEOUT, exchange).await.context("no answer")?
+    }
+}
