@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
-use crate::compare;
 use crate::load::{BODY_BYTES_MIN, DrainPlan, SendPlan, Target};
+use crate::{compare, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -33,6 +33,8 @@ pub enum Command {
     Drain(DrainArgs),
     /// Run rmq-shard and Apache RocketMQ in turn on one core, and measure the disk
     Compare(compare::Options),
+    /// Measure the store: restarts, many queues, backlogs, retention and memory
+    Store(store::Options),
 }
 
 #[derive(Args)]
@@ -56,7 +58,13 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub fn target(&self) -> Target {
-        Target { address: self.address, topic: self.topic.clone(), queues: self.queues, pid: self.broker_pid }
+        Target {
+            address: self.address,
+            topic: self.topic.clone(),
+            topics: None,
+            queues: self.queues,
+            pid: self.broker_pid,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -28,6 +28,44 @@ fn cpu_ticks(stat: &str) -> Option<u64> {
 /// A line of the process's status file, such as `RssAnon`, in MiB.
 pub fn process_mib(pid: u32, key: &str) -> Result<f64> {
     mib_in(&format!("/proc/{pid}/status"), key).with_context(|| format!("no {key} for process {pid}"))
+}
+
+/// What the process has moved from and to the disk, past the page cache.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct Traffic {
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Traffic {
+    pub fn of(pid: u32) -> Result<Self> {
+        let count = |key| {
+            let value = value_in(&format!("/proc/{pid}/io"), key).and_then(|value| value.parse().ok());
+            value.with_context(|| format!("no {key} for process {pid}"))
+        };
+        Ok(Self { read_bytes: count("read_bytes")?, written_bytes: count("write_bytes")? })
+    }
+
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            read_bytes: self.read_bytes - before.read_bytes,
+            written_bytes: self.written_bytes - before.written_bytes,
+        }
+    }
+}
+
+/// Of every kind, sockets included.
+pub fn open_files(pid: u32) -> Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{pid}/fd")).with_context(|| format!("there is no process {pid}"))?.count())
+}
+
+/// From now on this thread gives its core at once to any other that wants it.
+pub fn give_way() -> Result<()> {
+    // SAFETY: the call only reads the parameters, which outlive it.
+    let status =
+        unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &libc::sched_param { sched_priority: 0 }) };
+    ensure!(status == 0, "cannot lower a thread's priority: {}", std::io::Error::last_os_error());
+    Ok(())
 }
 
 fn mib_in(path: &str, key: &str) -> Option<f64> {

@@ -2,12 +2,14 @@
 
 mod cli;
 mod compare;
+mod harness;
 mod interrupt;
 mod latency;
 mod load;
 mod machine;
 mod progress;
 mod report;
+mod store;
 
 use std::process::ExitCode;
 
@@ -48,6 +50,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("compare")?;
             compare::run(options)?.publish(&folder)
+        }
+        Command::Store(options) => {
+            interrupt::install()?;
+            let folder = folder("store")?;
+            store::run(options)?.publish(&folder)
         }
     }
 }

@@ -15,10 +15,11 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// The bar is full at `seconds` or at `count` messages, whichever comes first.
+    /// The bar is full at `seconds` or at `count` messages, whichever comes first. With no label there is none.
     pub fn new(label: &str, seconds: Option<f64>, count: Option<u64>) -> Self {
         let style = ProgressStyle::with_template("{prefix} {bar:24} {percent:>3}% {wide_msg}");
-        let bar = ProgressBar::new(STEPS).with_style(style.expect("the template is valid"));
+        let bar = if label.is_empty() { ProgressBar::hidden() } else { ProgressBar::new(STEPS) };
+        let bar = bar.with_style(style.expect("the template is valid"));
         Self { bar: bar.with_prefix(label.to_owned()), seconds, count, next_draw_ns: REDRAW_NS }
     }
 

@@ -1,11 +1,7 @@
 //! Runs rmq-shard and Apache RocketMQ in turn on the same core, and measures the disk under them.
 
-mod broker;
-mod disk;
 mod matrix;
 mod options;
-mod peer;
-mod process;
 mod summary;
 mod trial;
 mod verdict;
@@ -13,14 +9,15 @@ mod verdict;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use broker::Launch;
-use matrix::{Subject, Workload};
+use matrix::Subject;
 pub use options::Options;
-use peer::Peer;
-use process::{Scratch, cpu_set};
-use rustix::thread::sched_setaffinity;
 use trial::{Trial, WarmUp};
 
+use crate::harness::broker::Launch;
+use crate::harness::disk;
+use crate::harness::peer::Peer;
+use crate::harness::process::Scratch;
+use crate::harness::workload::Workload;
 use crate::interrupt;
 use crate::report::figure::{self, or_absent};
 use crate::report::{Measurement, Report, median, printable};
@@ -63,14 +60,14 @@ impl Results {
 /// A workload that fails is noted in the report, and the others still run.
 pub fn run(options: &Options) -> Result<Report> {
     let settings = options.resolve()?;
-    let peer = settings.runs_peer().then(|| Peer::fetch(&settings.peer_cache)).transpose()?;
+    let rig = &settings.rig;
+    let peer = settings.runs_peer().then(|| Peer::fetch(&rig.peer_cache, "--only ours")).transpose()?;
     let mut results = Results::default();
     if settings.measures_disk {
         eprintln!("{}", Workload::Disk.label().1);
-        sched_setaffinity(None, &cpu_set(&[settings.broker_core]))?;
-        results.disk = disk::measure(Scratch::create(&settings.data)?.path())?;
+        results.disk = rig.on_broker_core(|| disk::measure(Scratch::create(&rig.data)?.path()))?;
     }
-    sched_setaffinity(None, &cpu_set(&[settings.load_core]))?;
+    rig.move_to_load_core()?;
     for &(subject, ref workloads) in &settings.matrix {
         eprintln!("{}", subject.label().1);
         let mut trial = Trial::new(subject, &settings, peer.as_ref())?;

@@ -1,12 +1,11 @@
 //! What a comparison is asked to do.
 
-use std::path::PathBuf;
+use anyhow::{Result, ensure};
 
-use anyhow::{Context, Result, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity};
-
-use super::matrix::{Subject, Workload};
+use super::matrix::Subject;
 use crate::cli::{between, seconds};
+use crate::harness::rig::{Rig, RigOptions};
+use crate::harness::workload::Workload;
 
 const WARM_UP_SECONDS: f64 = 170.0;
 const RUNS: usize = 3;
@@ -32,21 +31,8 @@ pub struct Options {
     /// Load on the peer before it is measured [default: 170]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     warm_up: Option<f64>,
-    /// The brokers' core [default: the last one available]
-    #[arg(long, value_name = "CORE")]
-    broker_core: Option<usize>,
-    /// The load generator's core [default: the first other one]
-    #[arg(long, value_name = "CORE")]
-    load_core: Option<usize>,
-    /// A folder on the disk to measure; a subfolder is made and deleted [default: Cargo's target folder]
-    #[arg(long, value_name = "FOLDER")]
-    data: Option<PathBuf>,
-    /// The rmq-shard to run [default: the one beside rmq-bench]
-    #[arg(long, value_name = "FILE")]
-    broker_binary: Option<PathBuf>,
-    /// A further setting for rmq-shard; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    rig: RigOptions,
 }
 
 /// The options, checked and with every default filled in.
@@ -57,12 +43,7 @@ pub struct Settings {
     pub run_seconds: f64,
     pub warm_up_seconds: f64,
     pub drain_messages: u64,
-    pub broker_core: usize,
-    pub load_core: usize,
-    pub data: PathBuf,
-    pub peer_cache: PathBuf,
-    pub broker_binary: PathBuf,
-    pub overrides: Vec<String>,
+    pub rig: Rig,
 }
 
 impl Options {
@@ -78,15 +59,7 @@ impl Options {
         let measures_disk = is_wanted(&Workload::Disk);
         ensure!(measures_disk || !matrix.is_empty(), "no broker of --only runs any of these --workloads");
 
-        let own_binary = std::env::current_exe()?;
-        let target = own_binary.ancestors().nth(2).context("rmq-bench is not in a build folder")?;
-        let broker_binary =
-            self.broker_binary.clone().unwrap_or_else(|| own_binary.with_file_name("rmq-shard"));
-        ensure!(
-            broker_binary.is_file() || matrix.iter().all(|(subject, _)| subject.is_peer()),
-            "{broker_binary:?} is missing; run `cargo build --release`, or name it with --broker-binary"
-        );
-        let (broker_core, load_core) = self.cores()?;
+        let rig = self.rig.resolve(matrix.iter().any(|(subject, _)| !subject.is_peer()))?;
         Ok(Settings {
             matrix,
             measures_disk,
@@ -94,23 +67,8 @@ impl Options {
             run_seconds: self.duration.unwrap_or(if self.quick { 1.0 } else { RUN_SECONDS }),
             warm_up_seconds: self.warm_up.unwrap_or(if self.quick { 10.0 } else { WARM_UP_SECONDS }),
             drain_messages: if self.quick { 16_000 } else { 400_000 },
-            broker_core,
-            load_core,
-            data: std::path::absolute(self.data.as_deref().unwrap_or(target))?,
-            peer_cache: target.join("bench-peer"),
-            broker_binary: std::path::absolute(broker_binary)?,
-            overrides: self.set.clone(),
+            rig,
         })
-    }
-
-    fn cores(&self) -> Result<(usize, usize)> {
-        let allowed = sched_getaffinity(None)?;
-        let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-        let broker = self.broker_core.or(cores.iter().copied().rfind(|&core| Some(core) != self.load_core));
-        let load = self.load_core.or(cores.iter().copied().find(|&core| Some(core) != broker));
-        (broker.zip(load))
-            .filter(|(broker, load)| broker != load && cores.contains(broker) && cores.contains(load))
-            .with_context(|| format!("the broker and the load need two different cores out of {cores:?}"))
     }
 }
 

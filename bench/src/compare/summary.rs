@@ -2,14 +2,15 @@
 
 use serde_json::json;
 
-use super::disk::{self, Operation, Probe, Space};
-use super::matrix::{CONNECTIONS, IN_FLIGHT, QUEUES, Subject, TOPIC, Workload};
+use super::matrix::Subject;
 use super::options::Settings;
-use super::peer::{self, Peer};
 use super::{Results, verdict};
+use crate::harness::disk::{self, Operation, Probe, Space};
+use crate::harness::peer::{self, Peer};
+use crate::harness::workload::{CONNECTIONS, IN_FLIGHT, QUEUES, TOPIC, Workload};
 use crate::load::record_bytes;
-use crate::machine;
 use crate::report::figure::{self, or_absent};
+use crate::report::verdict::to_json;
 use crate::report::{Report, Table};
 
 pub fn report(mut results: Results, settings: &Settings, peer: Option<&Peer>) -> Report {
@@ -17,7 +18,7 @@ pub fn report(mut results: Results, settings: &Settings, peer: Option<&Peer>) ->
     results.measurements.sort_by_key(|measured| order(measured.workload));
     let verdicts = verdict::verdicts(&results);
     let details = [
-        ("targets", json!(verdicts)),
+        ("targets", to_json(&verdicts, "peer")),
         ("disk", json!(results.disk)),
         ("launches", json!(results.launches)),
         ("warm_ups", json!(results.warm_ups)),
@@ -140,12 +141,10 @@ fn limit_table(results: &Results) -> Table {
 }
 
 fn setup(results: &Results, settings: &Settings, peer: Option<&Peer>) -> Vec<(String, String)> {
-    let Settings { broker_core, load_core, runs, run_seconds, .. } = settings;
-    let file_system = settings.data.canonicalize().ok().and_then(|path| machine::file_system(&path));
-    let overrides: String = settings.overrides.iter().map(|setting| format!(", {setting}")).collect();
-    let mut rows = machine::describe();
+    let Settings { rig, runs, run_seconds, .. } = settings;
+    let (broker_core, load_core) = (rig.broker_core, rig.load_core);
+    let mut rows = rig.describe();
     let mut add = |item: &str, value: String| rows.push((item.into(), value));
-    add("File system", file_system.unwrap_or_else(|| "unknown".into()));
     add(
         "Cores",
         format!("broker on {broker_core}, load on {load_core}; a broker on 2 cores shares the load's"),
@@ -155,11 +154,8 @@ fn setup(results: &Results, settings: &Settings, peer: Option<&Peer>) -> Vec<(St
         format!("{QUEUES} queues, {CONNECTIONS} connections with {IN_FLIGHT} in flight, over loopback"),
     );
     add("Runs", format!("{runs} of {run_seconds} s; rates are medians, latencies are merged"));
-    add("rmq-shard", format!("default settings{overrides}; a fresh store for each run"));
-    if let Some(peer) = peer {
-        add("RocketMQ", format!("{}, {}", peer::VERSION, peer::BROKER_SETTINGS.join(", ")));
-        add("JVM", format!("{}, {}", peer.java_version, peer::JVM_FLAGS));
-    }
+    add("rmq-shard", format!("{}; a fresh store for each run", rig.ours.describe()));
+    peer.into_iter().flat_map(Peer::describe).for_each(|(item, value)| add(&item, value));
     for warm_up in &results.warm_ups {
         let rates: Vec<String> = warm_up.per_second.iter().map(|&rate| figure::number(rate)).collect();
         let text = format!("{:.0} s; 128 B sends a second by round: {}", warm_up.seconds, rates.join("; "));

@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
-use super::broker::{Broker, Launch};
-use super::matrix::{Subject, Workload, drain_plan};
+use super::matrix::Subject;
 use super::options::Settings;
-use super::peer::{NameServer, Peer};
+use crate::harness::broker::{Broker, Launch, Program, Recipe};
+use crate::harness::peer::{NameServer, Peer};
+use crate::harness::workload::{Workload, drain_plan};
 use crate::load::{self, Run, SendPlan, Target};
 use crate::report::{Measurement, figure};
 
@@ -42,7 +43,7 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub fn new(subject: Subject, settings: &'a Settings, peer: Option<&'a Peer>) -> Result<Self> {
         let peer = match peer.filter(|_| subject.is_peer()) {
-            Some(peer) => Some((peer, peer.start_name_server(settings)?)),
+            Some(peer) => Some((peer, peer.start_name_server(&settings.rig)?)),
             None => None,
         };
         Ok(Self { subject, settings, broker: None, peer, warm_up: None })
@@ -54,13 +55,10 @@ impl<'a> Trial<'a> {
 
     pub fn measure(&mut self, workload: Workload) -> Result<Measurement> {
         let runs: Result<Vec<Run>> = (0..self.settings.runs).map(|index| self.run(workload, index)).collect();
-        if runs.is_err()
-            && let Some(mut broker) = self.broker.take()
-        {
-            // If the broker died, its last words say more than the broken connection does.
-            std::thread::sleep(std::time::Duration::from_millis(300));
-            broker.server.ensure_running()?;
-        }
+        let runs = match self.broker.take_if(|_| runs.is_err()) {
+            Some(mut broker) => broker.explain(runs),
+            None => runs,
+        };
         Ok(Measurement::new(workload.label(), self.subject.label(), runs?))
     }
 
@@ -93,8 +91,18 @@ impl<'a> Trial<'a> {
 
     fn relaunch(&mut self) -> Result<&Broker> {
         (self.broker, self.warm_up) = (None, None);
-        let peer = self.peer.as_ref().map(|(peer, names)| (*peer, names));
-        Ok(self.broker.insert(Broker::launch(self.subject, self.settings, peer)?))
+        let rig = &self.settings.rig;
+        let program = match &self.peer {
+            Some((peer, names)) => Program::Peer(peer, names),
+            None => Program::Ours(rig.ours.clone()),
+        };
+        let cores = match self.subject {
+            Subject::OursTwoShards => vec![rig.broker_core; 2],
+            Subject::OursTwoCores => vec![rig.broker_core, rig.load_core],
+            _ => vec![rig.broker_core],
+        };
+        let recipe = Recipe { program, cores, flush_disk_type: self.subject.flush_disk_type() };
+        Ok(self.broker.insert(Broker::launch(rig, &recipe)?))
     }
 
     fn warm(&self, target: &Target) -> Result<WarmUp> {

@@ -3,13 +3,16 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Range;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
 use super::Target;
+use super::body::Bodies;
 use super::net::{SILENCE_MAX, connect};
 use super::reply::{OFFSET, Reply, frame_bytes};
-use super::request::write_request;
+use super::request::{SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
+use crate::interrupt;
 
 const CREATE_TOPIC: i32 = 17;
 const GET_MAX_OFFSET: i32 = 30;
@@ -35,8 +38,15 @@ impl Admin {
         self.call(GET_MAX_OFFSET, format_args!(r#""topic":"TBW102","queueId":"0""#)).map(drop)
     }
 
-    /// Creates the topic if it is missing. One that exists is left as it is.
-    pub fn ensure_topic(&mut self, target: &Target) -> Result<()> {
+    /// Creates the topics that are missing. One that exists is left as it is.
+    pub fn ensure_topics(&mut self, target: &Target) -> Result<()> {
+        (0..target.topic_count()).try_for_each(|number| {
+            interrupt::check()?;
+            self.ensure_topic(&target.part(number))
+        })
+    }
+
+    fn ensure_topic(&mut self, target: &Target) -> Result<()> {
         let Target { topic, queues, .. } = target;
         let reply = self.call(GET_TOPIC_CONFIG, format_args!(r#""topic":"{topic}","lo":"true""#))?;
         match reply.code {
@@ -51,34 +61,59 @@ impl Admin {
                 );
             }
             // A 4.x broker cannot be asked about one topic.
-            TOPIC_NOT_EXIST | NOT_SUPPORTED => {
-                let fields = format_args!(
-                    r#""topic":"{topic}","defaultTopic":"TBW102","readQueueNums":"{queues}","writeQueueNums":"{queues}","perm":"6","topicFilterType":"SINGLE_TAG","topicSysFlag":"0","order":"false""#
-                );
-                let reply = self.call(CREATE_TOPIC, fields)?;
-                ensure!(reply.code == 0, "the broker refused to create topic {topic}: {}", reply.refusal());
-            }
+            TOPIC_NOT_EXIST | NOT_SUPPORTED => self.put_topic(target, "")?,
             _ => anyhow::bail!("the broker refused to describe topic {topic}: {}", reply.refusal()),
         }
         Ok(())
     }
 
+    /// Creates or updates one topic. `attributes` are edits, such as `+reserve.time=1s`.
+    pub fn put_topic(&mut self, target: &Target, attributes: &str) -> Result<()> {
+        let Target { topic, queues, .. } = target;
+        let edits =
+            if attributes.is_empty() { String::new() } else { format!(r#","attributes":"{attributes}""#) };
+        let fields = format_args!(
+            r#""topic":"{topic}","defaultTopic":"TBW102","readQueueNums":"{queues}","writeQueueNums":"{queues}","perm":"6","topicFilterType":"SINGLE_TAG","topicSysFlag":"0","order":"false"{edits}"#
+        );
+        let reply = self.call(CREATE_TOPIC, fields)?;
+        ensure!(reply.code == 0, "the broker refused to create or change topic {topic}: {}", reply.refusal());
+        Ok(())
+    }
+
     /// The offsets that each queue holds.
     pub fn stored_ranges(&mut self, target: &Target) -> Result<Vec<Range<u64>>> {
-        let topic = &target.topic;
         let mut offset = |code, queue| {
+            let (topic, queue) = target.locate(queue);
+            let topic = target.topic_name(topic);
             let reply = self.call(code, format_args!(r#""topic":"{topic}","queueId":"{queue}""#))?;
             ensure!(reply.code == 0, "no offsets for queue {queue} of topic {topic}: {}", reply.refusal());
             reply.field(&OFFSET)
         };
         let range = |queue| Ok(offset(GET_MIN_OFFSET, queue)?..offset(GET_MAX_OFFSET, queue)?);
-        (0..target.queues).map(range).collect()
+        (0..target.all_queues()).map(range).collect()
+    }
+
+    /// Succeeds if the broker acknowledges a message to the first queue.
+    pub fn send_one(&mut self, target: &Target, body_bytes: usize) -> Result<()> {
+        let encoder = SendEncoder::new(target, Bodies { seed: fastrand::u64(..), size: body_bytes }, 1);
+        let born_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
+        let send = Send { topic: 0, queue: 0, opaque: SEND_OPAQUE_MIN, sequence: 0, start_ns: 0, born_ms };
+        self.frame.clear();
+        encoder.write(&mut self.frame, &send);
+        let reply = self.exchange(SEND)?;
+        ensure!(reply.code == 0, "the broker refused a send: {}", reply.refusal());
+        Ok(())
     }
 
     fn call(&mut self, code: i32, fields: std::fmt::Arguments) -> Result<Reply<'_>> {
-        let no_answer = || format!("no answer to request {code}; is this a broker's Remoting port?");
         self.frame.clear();
         write_request(&mut self.frame, code, 0, fields);
+        self.exchange(code)
+    }
+
+    /// Sends the request in `frame`, and reads the reply over it.
+    fn exchange(&mut self, code: i32) -> Result<Reply<'_>> {
+        let no_answer = || format!("no answer to request {code}; is this a broker's Remoting port?");
         self.stream.write_all(&self.frame).with_context(no_answer)?;
         let mut prefix = [0; 4];
         self.stream.read_exact(&mut prefix).with_context(no_answer)?;

@@ -62,7 +62,8 @@ impl Cursor {
 }
 
 pub struct Consumer {
-    topic: String,
+    target: Target,
+    topic_names: Vec<String>,
     connections: Vec<Connection>,
     first_token: usize,
     cursors: Vec<Cursor>,
@@ -75,14 +76,15 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn connect(target: &Target, reading: Reading, poller: &Poller, first_token: usize) -> Result<Self> {
-        let tokens = first_token..first_token + reading.connections.min(target.queues);
+        let tokens = first_token..first_token + reading.connections.min(target.all_queues());
         let open = |token| Connection::open(target.address, poller, token, INPUT_BYTES);
         let cursor = |range: Range<u64>| {
             let passes_left = if range.is_empty() { 0 } else { reading.passes };
             Cursor { next: range.start, range, passes_left, pulled_ns: 0 }
         };
         Ok(Self {
-            topic: target.topic.clone(),
+            target: target.clone(),
+            topic_names: (0..target.topic_count()).map(|number| target.topic_name(number)).collect(),
             connections: tokens.map(open).collect::<Result<_>>()?,
             first_token,
             cursors: reading.ranges.into_iter().map(cursor).collect(),
@@ -141,9 +143,11 @@ impl Consumer {
             return;
         }
         cursor.pulled_ns = now_ns;
+        let (topic, id) = self.target.locate(queue);
         let pull = Pull {
-            topic: &self.topic,
-            queue,
+            topic: &self.topic_names[topic],
+            queue: id,
+            opaque: queue as i32,
             offset: cursor.next,
             messages_max: self.messages_per_pull.min(cursor.range.end - cursor.next),
             hold_ms: if cursor.follows() { FOLLOW_HOLD_MS } else { RANGE_HOLD_MS },

@@ -1,5 +1,7 @@
 //! A run of pulls over messages that are already stored.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Result, ensure};
 
 use super::Target;
@@ -20,8 +22,13 @@ pub struct DrainPlan {
 }
 
 pub fn drain(target: &Target, plan: &DrainPlan, label: &str) -> Result<Run> {
+    drain_until(target, plan, label, &AtomicBool::new(false))
+}
+
+/// Ends early once `stop` is set.
+pub fn drain_until(target: &Target, plan: &DrainPlan, label: &str, stop: &AtomicBool) -> Result<Run> {
     let mut ranges = Admin::connect(target.address)?.stored_ranges(target)?;
-    let per_queue = plan.last.map_or(u64::MAX, |last| last.div_ceil(target.queues as u64));
+    let per_queue = plan.last.map_or(u64::MAX, |last| last.div_ceil(target.all_queues() as u64));
     for range in &mut ranges {
         range.start = range.start.max(range.end.saturating_sub(per_queue));
     }
@@ -34,7 +41,7 @@ pub fn drain(target: &Target, plan: &DrainPlan, label: &str) -> Result<Run> {
     let (mut poller, mut ready) = (Poller::new()?, Ready::new());
     let mut consumer = Consumer::connect(target, reading, &poller, 0)?;
     let mut progress = Progress::new(label, plan.seconds, plan.seconds.is_none().then_some(stored));
-    let (mut messages, mut body_bytes) = (0, 0);
+    let (mut messages, mut body_bytes, mut record_bytes) = (0, 0, 0);
 
     let (meter, clock) = (Meter::start(target.pid)?, Clock::start());
     consumer.start(&poller)?;
@@ -44,13 +51,20 @@ pub fn drain(target: &Target, plan: &DrainPlan, label: &str) -> Result<Run> {
             consumer.serve(token, &poller, clock, |_, record, _| {
                 messages += 1;
                 body_bytes += record.body.len() as u64;
+                record_bytes += record.size as u64;
             })?;
         }
         let now_ns = clock.now_ns();
         progress.update(now_ns, messages);
-        if now_ns >= stop_ns {
+        if now_ns >= stop_ns || stop.load(Ordering::Relaxed) {
             consumer.stop();
         }
     }
-    Ok(Run { messages, body_bytes, latency: consumer.latency, ..meter.stop()? })
+    Ok(Run {
+        messages,
+        body_bytes,
+        record_bytes: Some(record_bytes),
+        latency: consumer.latency,
+        ..meter.stop()?
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Target;
 use super::body::Bodies;
 use super::reply::Record;
 
@@ -12,22 +13,33 @@ struct Ack {
 }
 
 /// Takes 16 bytes a message.
-pub struct Ledger(Vec<Vec<Ack>>);
+pub struct Ledger {
+    /// By queue.
+    acks: Vec<Vec<Ack>>,
+    topics: usize,
+}
 
 impl Ledger {
-    pub fn new(queues: usize) -> Self {
-        Self(vec![Vec::new(); queues])
+    pub fn new(target: &Target) -> Self {
+        Self { acks: vec![Vec::new(); target.all_queues()], topics: target.topic_count() }
     }
 
-    pub fn record(&mut self, queue: usize, offset: u64, sequence: u64) {
-        self.0[queue].push(Ack { offset, sequence });
+    pub fn record(&mut self, topic: usize, id: usize, offset: u64, sequence: u64) {
+        self.acks[id * self.topics + topic].push(Ack { offset, sequence });
     }
 
     pub fn into_check(mut self, bodies: Bodies) -> Check {
-        self.0.iter_mut().for_each(|acks| acks.sort_unstable());
-        let acknowledged = self.0.iter().map(|acks| acks.len() as u64).sum();
+        self.acks.iter_mut().for_each(|acks| acks.sort_unstable());
+        let acknowledged = self.acks.iter().map(|acks| acks.len() as u64).sum();
         let outcome = ReadBack { intact: 0, altered: 0, missing: acknowledged };
-        Check { next: vec![0; self.0.len()], acks: self.0, bodies, scratch: Vec::new(), outcome }
+        Check {
+            next: vec![0; self.acks.len()],
+            acks: self.acks,
+            topics: self.topics,
+            bodies,
+            scratch: Vec::new(),
+            outcome,
+        }
     }
 }
 
@@ -43,6 +55,7 @@ pub struct ReadBack {
 
 pub struct Check {
     acks: Vec<Vec<Ack>>,
+    topics: usize,
     next: Vec<usize>,
     bodies: Bodies,
     scratch: Vec<u8>,
@@ -65,7 +78,9 @@ impl Check {
                 continue;
             }
             self.outcome.missing -= 1;
-            if record.queue == queue && self.bodies.matches(record.body, ack.sequence, &mut self.scratch) {
+            if record.queue == queue / self.topics
+                && self.bodies.matches(record.body, ack.sequence, &mut self.scratch)
+            {
                 self.outcome.intact += 1;
             } else {
                 self.outcome.altered += 1;

@@ -20,18 +20,53 @@ mod tests;
 use std::net::SocketAddr;
 
 pub use body::BODY_BYTES_MIN;
-pub use drain::{DrainPlan, drain};
+pub use drain::{DrainPlan, drain, drain_until};
 pub use request::record_bytes;
 pub use run::Run;
-pub use send::{SendPlan, send};
+pub use send::{End, SendPlan, send, send_until};
 
 /// Where the load goes.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Target {
     pub address: SocketAddr,
     pub topic: String,
+    /// Spreads the load over this many topics, each named `topic` and a number.
+    #[serde(skip)]
+    pub topics: Option<usize>,
+    /// In each topic.
     pub queues: usize,
     /// The broker's process, if it is on this machine and its CPU time is wanted.
     #[serde(skip)]
     pub pid: Option<u32>,
+}
+
+/// Of the number that ends a topic's name.
+const TOPIC_DIGITS: usize = 5;
+
+impl Target {
+    /// The queues of all topics are numbered together, and neighbours lie in different topics.
+    pub fn all_queues(&self) -> usize {
+        self.topic_count() * self.queues
+    }
+
+    /// One of the topics, alone.
+    pub fn part(&self, number: usize) -> Self {
+        Self { topic: self.topic_name(number), topics: None, ..self.clone() }
+    }
+
+    fn topic_count(&self) -> usize {
+        self.topics.unwrap_or(1)
+    }
+
+    fn topic_name(&self, number: usize) -> String {
+        match self.topics {
+            Some(_) => format!("{}{number:0TOPIC_DIGITS$}", self.topic),
+            None => self.topic.clone(),
+        }
+    }
+
+    /// A queue's topic number, and its id in that topic.
+    fn locate(&self, queue: usize) -> (usize, usize) {
+        (queue % self.topic_count(), queue / self.topic_count())
+    }
 }

@@ -22,6 +22,7 @@ const COUNTER_LIMIT: u64 = 1 << 14;
 #[derive(Clone, Copy)]
 struct InFlight {
     opaque: i32,
+    topic: usize,
     sequence: u64,
     start_ns: u64,
 }
@@ -66,7 +67,8 @@ impl Tally {
         if let Some(ledger) = &mut self.ledger {
             let (queue, offset) = (reply.field(&QUEUE_ID)? as usize, reply.field(&QUEUE_OFFSET)?);
             ensure!(queue < self.queues, "the broker stored a message in queue {queue}, which was not named");
-            (0..self.batch).for_each(|index| ledger.record(queue, offset + index, sent.sequence + index));
+            (0..self.batch)
+                .for_each(|index| ledger.record(sent.topic, queue, offset + index, sent.sequence + index));
         }
         Ok(())
     }
@@ -75,6 +77,7 @@ impl Tally {
 pub struct Producer {
     connections: Vec<Connection>,
     windows: Vec<Window>,
+    target: Target,
     encoder: SendEncoder,
     born_base_ms: u64,
     requests: u64,
@@ -93,7 +96,8 @@ impl Producer {
         Ok(Self {
             connections: (0..plan.connections).map(open).collect::<Result<_>>()?,
             windows: (0..plan.connections).map(window).collect(),
-            encoder: SendEncoder::new(&target.topic, target.queues, bodies, plan.batch),
+            target: target.clone(),
+            encoder: SendEncoder::new(target, bodies, plan.batch),
             born_base_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64,
             requests: 0,
             sent: 0,
@@ -102,7 +106,7 @@ impl Producer {
                 refused: 0,
                 refusals: BTreeMap::new(),
                 latency: Latency::new(),
-                ledger: plan.read_back.then(|| Ledger::new(target.queues)),
+                ledger: plan.read_back.then(|| Ledger::new(target)),
                 queues: target.queues,
                 batch: plan.batch as u64,
             },
@@ -118,10 +122,10 @@ impl Producer {
         let window = &mut self.windows[connection];
         let Some(slot) = window.free.pop() else { return false };
         let opaque = SEND_OPAQUE_MIN + ((self.requests % COUNTER_LIMIT) << SLOT_BITS) as i32 + slot as i32;
-        window.slots[slot] = Some(InFlight { opaque, sequence: self.sent, start_ns });
-        let queue = (self.requests % self.tally.queues as u64) as usize;
+        let (topic, queue) = self.target.locate(self.requests as usize % self.target.all_queues());
+        window.slots[slot] = Some(InFlight { opaque, topic, sequence: self.sent, start_ns });
         let born_ms = self.born_base_ms + start_ns / 1_000_000;
-        let send = Send { queue, opaque, sequence: self.sent, start_ns, born_ms };
+        let send = Send { topic, queue, opaque, sequence: self.sent, start_ns, born_ms };
         self.encoder.write(&mut self.connections[connection].output, &send);
         self.requests += 1;
         self.sent += self.tally.batch;

@@ -138,6 +138,8 @@ fn take_sized<'a, const LENGTH_BYTES: usize>(input: &mut &'a [u8]) -> Option<&'a
 pub struct Record<'a> {
     pub queue: usize,
     pub offset: u64,
+    /// Of the whole message, as the broker stores and serves it.
+    pub size: usize,
     pub body: &'a [u8],
 }
 
@@ -151,6 +153,7 @@ impl<'a> Record<'a> {
         Some(Self {
             queue: take_number::<4>(&mut &fixed[12..])? as usize,
             offset: take_number::<8>(&mut &fixed[20..])?,
+            size: record.len(),
             body: take_sized::<4>(&mut record.get(84 + 12 * ipv6_hosts..)?)?,
         })
     }

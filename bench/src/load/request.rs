@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use super::body::Bodies;
+use super::{TOPIC_DIGITS, Target};
 
+pub const SEND: i32 = 310;
 /// The lowest `opaque` of a send. All have ten digits, so a header's length never changes.
 pub const SEND_OPAQUE_MIN: i32 = 1_000_000_000;
 const GROUP: &str = "rmq-bench";
@@ -29,19 +31,20 @@ pub fn write_request(out: &mut Vec<u8>, code: i32, opaque: i32, fields: std::fmt
 pub struct Pull<'a> {
     pub topic: &'a str,
     pub queue: usize,
+    pub opaque: i32,
     pub offset: u64,
     pub messages_max: u64,
     pub hold_ms: u32,
 }
 
 impl Pull<'_> {
-    /// The queue is the `opaque`. The subscription rides along, so no heartbeat is needed.
+    /// The subscription rides along, so no heartbeat is needed.
     pub fn write(&self, out: &mut Vec<u8>) {
-        let Self { topic, queue, offset, messages_max, hold_ms } = self;
+        let Self { topic, queue, opaque, offset, messages_max, hold_ms } = self;
         let fields = format_args!(
             r#""queueId":"{queue}","maxMsgBytes":"262144","maxMsgNums":"{messages_max}","sysFlag":"6","suspendTimeoutMillis":"{hold_ms}","commitOffset":"0","subscription":"*","bname":"broker-a","topic":"{topic}","queueOffset":"{offset}","expressionType":"TAG","subVersion":"0","consumerGroup":"{GROUP}""#
         );
-        write_request(out, 11, *queue as i32, fields);
+        write_request(out, 11, *opaque, fields);
     }
 }
 
@@ -100,12 +103,16 @@ fn write_digits<const BASE: u64>(digits: &mut [u8], mut value: u64) {
 
 struct SendHeader {
     template: Template,
+    /// Where the number in the topic's name goes, if it has one.
+    topic_at: Option<usize>,
     timestamp_at: usize,
     opaque_at: usize,
 }
 
 /// What differs from one send request to the next.
 pub struct Send {
+    /// The topic's number, and the queue's id in it.
+    pub topic: usize,
     pub queue: usize,
     pub opaque: i32,
     /// Of the first message.
@@ -114,7 +121,7 @@ pub struct Send {
     pub born_ms: u64,
 }
 
-/// Writes send requests by copying a header that was encoded once per queue, and patching it.
+/// Writes send requests by copying a header that was encoded once per queue id, and patching it.
 pub struct SendEncoder {
     headers: Vec<SendHeader>,
     properties: Template,
@@ -123,14 +130,15 @@ pub struct SendEncoder {
 }
 
 impl SendEncoder {
-    pub fn new(topic: &str, queues: usize, bodies: Bodies, batch: usize) -> Self {
+    pub fn new(target: &Target, bodies: Bodies, batch: usize) -> Self {
+        let topic = target.topic_name(0);
         let own = message_properties(bodies.seed);
         let is_batch = batch > 1;
         let (code, properties, body_bytes) = if is_batch {
             let properties = format!("UNIQ_KEY\x01{}\x02WAIT\x01true\x02", unique_key(bodies.seed));
             (320, properties, batch * batch_entry_bytes(bodies.size, own.len()))
         } else {
-            (310, own.clone(), bodies.size)
+            (SEND, own.clone(), bodies.size)
         };
         let properties = serde_json::Value::String(properties);
         let header = |queue| {
@@ -144,9 +152,10 @@ impl SendEncoder {
             bytes[..4].copy_from_slice(&frame_bytes.to_be_bytes());
             let place = |key| after(&bytes, key).expect("written above");
             let (timestamp_at, opaque_at) = (place(r#""g":""#), place(r#""opaque":"#));
-            SendHeader { template: Template::new(bytes, bodies.seed), timestamp_at, opaque_at }
+            let topic_at = target.topics.map(|_| place(r#""b":""#) + target.topic.len());
+            SendHeader { template: Template::new(bytes, bodies.seed), topic_at, timestamp_at, opaque_at }
         };
-        let headers = (0..queues).map(header).collect();
+        let headers = (0..target.queues).map(header).collect();
         Self { headers, properties: Template::new(own.into_bytes(), bodies.seed), bodies, batch }
     }
 
@@ -156,6 +165,9 @@ impl SendEncoder {
         let copy = header.template.append(out, key);
         write_digits::<10>(&mut copy[header.timestamp_at..][..TIMESTAMP_DIGITS], send.born_ms);
         write_digits::<10>(&mut copy[header.opaque_at..][..10], send.opaque as u64);
+        if let Some(at) = header.topic_at {
+            write_digits::<10>(&mut copy[at..][..TOPIC_DIGITS], send.topic as u64);
+        }
         if self.batch == 1 {
             return self.write_body(out, send.sequence, send.start_ns);
         }
@@ -188,9 +200,17 @@ mod tests {
 
     #[test]
     fn a_patched_send_reads_like_the_java_clients() {
-        let encoder = SendEncoder::new("order-x", 16, Bodies { seed: 0xABCD_0000, size: 20 }, 1);
-        let send =
-            Send { queue: 12, opaque: 1_000_000_042, sequence: 255, start_ns: 0, born_ms: 1_700_000_000_123 };
+        let address = ([127, 0, 0, 1], 0).into();
+        let target = Target { address, topic: "order-x".into(), topics: None, queues: 16, pid: None };
+        let encoder = SendEncoder::new(&target, Bodies { seed: 0xABCD_0000, size: 20 }, 1);
+        let send = Send {
+            topic: 0,
+            queue: 12,
+            opaque: 1_000_000_042,
+            sequence: 255,
+            start_ns: 0,
+            born_ms: 1_700_000_000_123,
+        };
         let mut frame = Vec::new();
         encoder.write(&mut frame, &send);
         let header = concat!(

@@ -15,6 +15,8 @@ pub struct Run {
     /// Acknowledged, or drained.
     pub messages: u64,
     pub body_bytes: u64,
+    /// Of drained messages, with their headers and properties.
+    pub record_bytes: Option<u64>,
     pub seconds: f64,
     pub offered_per_second: Option<u64>,
     /// Scheduled messages that the broker left no room to send.

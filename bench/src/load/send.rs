@@ -1,12 +1,14 @@
 //! A run of sends, flat out or on a fixed schedule.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::Result;
 
 use super::Target;
 use super::admin::Admin;
 use super::body::Bodies;
 use super::consumer::{Consumer, Reading};
-use super::ledger::{Check, Ledger, ReadBack};
+use super::ledger::{Check, ReadBack};
 use super::net::{Clock, Poller, Ready};
 use super::producer::Producer;
 use super::run::{Meter, Run};
@@ -38,10 +40,38 @@ pub struct SendPlan {
     pub read_back: bool,
 }
 
+/// What else ends a run.
+pub enum End<'a> {
+    AsPlanned,
+    /// Once this is set, only what is already due is still sent.
+    Signal(&'a AtomicBool),
+    /// Once so many messages are answered, `cut` is called with sends in flight, and those are abandoned.
+    Cut {
+        answered: u64,
+        cut: &'a mut dyn FnMut(),
+    },
+}
+
+/// A run whose messages have not been read back yet.
+pub struct Sent {
+    run: Run,
+    check: Option<Check>,
+}
+
+impl Sent {
+    pub fn read_back(self, target: &Target) -> Result<Run> {
+        Ok(Run { read_back: self.check.map(|check| read_back(target, check)).transpose()?, ..self.run })
+    }
+}
+
 pub fn send(target: &Target, plan: &SendPlan, label: &str) -> Result<Run> {
+    send_until(target, plan, label, End::AsPlanned)?.read_back(target)
+}
+
+pub fn send_until(target: &Target, plan: &SendPlan, label: &str, mut end: End) -> Result<Sent> {
     let bodies = Bodies { seed: fastrand::u64(..), size: plan.body_bytes };
     let mut admin = Admin::connect(target.address)?;
-    admin.ensure_topic(target)?;
+    admin.ensure_topics(target)?;
     let poller = Poller::new()?;
     let follower = if plan.end_to_end {
         let ranges = admin.stored_ranges(target)?.iter().map(|stored| stored.end..u64::MAX).collect();
@@ -54,14 +84,16 @@ pub fn send(target: &Target, plan: &SendPlan, label: &str) -> Result<Run> {
 
     let meter = Meter::start(target.pid)?;
     let mut sender = Sender::new(plan, poller, producer, follower);
-    sender.send_all(label)?;
+    sender.send_all(label, &end)?;
     let times = meter.stop()?;
+    if let End::Cut { cut, .. } = &mut end {
+        cut();
+    }
     sender.await_delivery()?;
 
     let Sender { producer: Producer { tally, sent, .. }, follower, count, schedule, .. } = sender;
     let end_to_end = follower.map(|follower| follower.latency);
-    let check = |ledger: Ledger| read_back(target, ledger.into_check(bodies));
-    Ok(Run {
+    let run = Run {
         messages: tally.acknowledged,
         body_bytes: tally.acknowledged * plan.body_bytes as u64,
         offered_per_second: plan.rate,
@@ -70,9 +102,9 @@ pub fn send(target: &Target, plan: &SendPlan, label: &str) -> Result<Run> {
         latency: tally.latency,
         undelivered: end_to_end.as_ref().map_or(0, |seen| tally.acknowledged.saturating_sub(seen.count())),
         end_to_end,
-        read_back: tally.ledger.map(check).transpose()?,
         ..times
-    })
+    };
+    Ok(Sent { run, check: tally.ledger.map(|ledger| ledger.into_check(bodies)) })
 }
 
 fn reading(ranges: Vec<std::ops::Range<u64>>) -> Reading {
@@ -132,7 +164,7 @@ impl<'a> Sender<'a> {
         self.producer.sent < self.count && now_ns < self.stop_ns
     }
 
-    fn send_all(&mut self, label: &str) -> Result<()> {
+    fn send_all(&mut self, label: &str, end: &End) -> Result<()> {
         let mut progress = Progress::new(label, self.plan.seconds, self.plan.count);
         if let Some(follower) = &mut self.follower {
             follower.consumer.start(&self.poller)?;
@@ -141,6 +173,16 @@ impl<'a> Sender<'a> {
         loop {
             let sleep_ns = self.send_due()?;
             let now_ns = self.clock.now_ns();
+            match end {
+                End::Signal(stop) if stop.load(Ordering::Relaxed) => {
+                    let due = self.schedule.map_or(0, |schedule| schedule.count_before(now_ns));
+                    self.count = self.count.min(due);
+                }
+                End::Cut { answered, .. } if self.producer.sent - self.producer.unanswered() >= *answered => {
+                    return Ok(());
+                }
+                _ => {}
+            }
             if self.producer.unanswered() == 0 {
                 if !self.has_more(now_ns) {
                     return Ok(());

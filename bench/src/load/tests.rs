@@ -1,7 +1,9 @@
 //! Whole runs against a toy broker that can be told to misbehave.
 
+use std::collections::HashMap;
 use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -25,10 +27,21 @@ enum Fault {
 struct Toy {
     fault: Fault,
     queues: [Vec<Vec<u8>>; QUEUES],
+    /// The queues of the topics that are not being served just now.
+    topics: HashMap<String, [Vec<Vec<u8>>; QUEUES]>,
 }
 
 impl Toy {
     fn answer(&mut self, header: &Value, body: &[u8]) -> (i32, Value, Vec<u8>) {
+        let fields = &header["extFields"];
+        let topic = fields["topic"].as_str().or(fields["b"].as_str()).unwrap();
+        self.queues = self.topics.remove(topic).unwrap_or_default();
+        let answer = self.answer_in_topic(header, body);
+        self.topics.insert(topic.into(), std::mem::take(&mut self.queues));
+        answer
+    }
+
+    fn answer_in_topic(&mut self, header: &Value, body: &[u8]) -> (i32, Value, Vec<u8>) {
         let field = |key| header["extFields"][key].as_str().unwrap().parse::<usize>().unwrap();
         match header["code"].as_i64().unwrap() {
             351 => (17, json!({}), vec![]),
@@ -109,14 +122,14 @@ fn serve(stream: &TcpStream, toy: &Mutex<Toy>) -> std::io::Result<()> {
 fn toy(fault: Fault) -> Target {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    let toy = Arc::new(Mutex::new(Toy { fault, queues: Default::default() }));
+    let toy = Arc::new(Mutex::new(Toy { fault, queues: Default::default(), topics: HashMap::new() }));
     std::thread::spawn(move || {
         for stream in listener.incoming() {
             let toy = toy.clone();
             std::thread::spawn(move || serve(&stream?, &toy));
         }
     });
-    Target { address, topic: "T".into(), queues: QUEUES, pid: None }
+    Target { address, topic: "T".into(), topics: None, queues: QUEUES, pid: None }
 }
 
 /// 40 messages for each queue.
@@ -190,4 +203,36 @@ fn a_drain_reads_everything_or_only_the_newest() {
     let run = drain(&target, &all, "").unwrap();
     assert_eq!((run.messages, run.body_bytes), (120, 12_000));
     assert_eq!(drain(&target, &DrainPlan { last: Some(30), ..all }, "").unwrap().messages, 30);
+}
+
+#[test]
+fn a_load_over_several_topics_reaches_every_queue_equally_and_reads_back() {
+    let target = Target { topics: Some(20), ..toy(Fault::None) };
+    assert_eq!(send(&target, &plan(), "").unwrap().read_back.unwrap().intact, 120);
+    let mut admin = admin::Admin::connect(target.address).unwrap();
+    assert_eq!(admin.stored_ranges(&target).unwrap(), vec![0..2; 20 * QUEUES]);
+    assert_eq!(target.part(19).topic, "T00019");
+    assert_eq!(admin.stored_ranges(&target.part(19)).unwrap(), vec![0..2; QUEUES]);
+}
+
+#[test]
+fn a_cut_ends_an_endless_run_and_what_was_acknowledged_is_still_checked() {
+    let (target, mut cuts) = (toy(Fault::FlipABit), 0);
+    let end = End::Cut { answered: 100, cut: &mut || cuts += 1 };
+    let sent = send_until(&target, &SendPlan { count: None, connections: 1, ..plan() }, "", end).unwrap();
+    let run = sent.read_back(&target).unwrap();
+    assert_eq!((cuts, run.read_back.unwrap().altered), (1, 1));
+    assert!((100..108).contains(&run.messages), "{}", run.messages);
+}
+
+#[test]
+fn a_signal_ends_a_schedule_without_a_fault_and_ends_an_endless_drain() {
+    let (target, stop) = (toy(Fault::None), AtomicBool::new(true));
+    let hour = SendPlan { rate: Some(1), seconds: Some(3600.0), count: None, ..plan() };
+    let run = send_until(&target, &hour, "", End::Signal(&stop)).unwrap().read_back(&target).unwrap();
+    assert_eq!(run.faults(), Vec::<String>::new());
+    let endless =
+        DrainPlan { connections: 1, messages_per_pull: 1, last: None, seconds: Some(f64::INFINITY) };
+    let run = drain_until(&target, &endless, "", &stop).unwrap();
+    assert_eq!(run.record_bytes, Some(run.messages * 191));
 }

@@ -37,6 +37,10 @@ pub fn mebibytes(value: f64) -> String {
     format!("{} MiB", number(value))
 }
 
+pub fn megabytes_per_second(value: f64) -> String {
+    format!("{} MB/s", number(value))
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }

@@ -5,6 +5,7 @@ mod html;
 mod measurement;
 mod plot;
 mod table;
+pub mod verdict;
 
 use std::fs;
 use std::io::Write;

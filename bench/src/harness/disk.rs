@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use serde::Serialize;
 
-use super::matrix::{CONNECTIONS, IN_FLIGHT, TOPIC};
+use super::process::Scratch;
+use super::rig::Rig;
+use super::workload::{CONNECTIONS, IN_FLIGHT, TOPIC};
 use crate::interrupt;
 use crate::latency::Latency;
 use crate::load::record_bytes;
@@ -56,15 +58,56 @@ pub fn group_bytes(body_bytes: usize) -> usize {
     (GROUP_MESSAGES * record_bytes(TOPIC, body_bytes)).next_multiple_of(BLOCK_BYTES)
 }
 
+struct Memory(Vec<u8>);
+
+impl Memory {
+    fn random() -> Self {
+        let mut memory = vec![0; STREAM_BYTES + BLOCK_BYTES];
+        fastrand::fill(&mut memory);
+        Self(memory)
+    }
+
+    fn aligned(&mut self, bytes: usize) -> &mut [u8] {
+        let start = self.0.as_ptr().align_offset(BLOCK_BYTES);
+        &mut self.0[start..start + bytes]
+    }
+}
+
+/// A file that is written once, so that the disk's sequential read rate can be taken again and again.
+pub struct ReadProbe {
+    file: File,
+    written_bytes: u64,
+    memory: Memory,
+    _folder: Scratch,
+}
+
+impl ReadProbe {
+    pub fn create(rig: &Rig) -> Result<Self> {
+        let (folder, mut memory) = (Scratch::create(&rig.data)?, Memory::random());
+        let file = create(&folder.path().join("probe"), Operation::Write)?;
+        let writes = probe(&file, Operation::Write, Space::Fresh, memory.aligned(STREAM_BYTES), FILE_BYTES)?;
+        file.sync_all()?;
+        Ok(Self {
+            file,
+            written_bytes: writes.latency.count() * STREAM_BYTES as u64,
+            memory,
+            _folder: folder,
+        })
+    }
+
+    pub fn read(&mut self) -> Result<Probe> {
+        let buffer = self.memory.aligned(STREAM_BYTES);
+        probe(&self.file, Operation::Read, Space::Written, buffer, self.written_bytes)
+    }
+}
+
 pub fn measure(folder: &Path) -> Result<Vec<Probe>> {
-    let mut memory = vec![0; STREAM_BYTES + BLOCK_BYTES];
-    fastrand::fill(&mut memory);
-    let aligned = memory.as_ptr().align_offset(BLOCK_BYTES);
+    let mut memory = Memory::random();
     let synced =
         [BLOCK_BYTES, group_bytes(128), group_bytes(1024)].map(|bytes| (Operation::SyncedWrite, bytes));
     let mut probes = Vec::new();
     for (operation, bytes) in [(Operation::Write, STREAM_BYTES)].into_iter().chain(synced) {
-        let (path, buffer) = (folder.join("probe"), &mut memory[aligned..aligned + bytes]);
+        let (path, buffer) = (folder.join("probe"), memory.aligned(bytes));
         let file = create(&path, operation)?;
         let fresh = probe(&file, operation, Space::Fresh, buffer, FILE_BYTES)?;
         let written_bytes = fresh.latency.count() * bytes as u64;

@@ -51,6 +51,11 @@ impl Scratch {
     pub fn path(&self) -> &Path {
         &self.path
     }
+
+    /// Keeps the file system's tidying out of the next measurement.
+    pub fn settle(&self) {
+        let _ = rustix::fs::syncfs(&self.parent);
+    }
 }
 
 impl Drop for Scratch {
@@ -58,8 +63,7 @@ impl Drop for Scratch {
         if let Err(error) = fs::remove_dir_all(&self.path) {
             eprintln!("rmq-bench: cannot delete {:?}: {error}", self.path);
         }
-        // The file system's tidying must not land in the next measurement.
-        let _ = rustix::fs::syncfs(&self.parent);
+        self.settle();
     }
 }
 
@@ -92,15 +96,30 @@ impl Server {
         self.child.id()
     }
 
-    /// Asks every millisecond, and returns the time from the launch to the first reply.
+    /// Returns the time from the launch to the first reply.
     pub fn await_answer(&mut self, address: SocketAddr) -> Result<Duration> {
-        while Admin::connect(address).and_then(|mut admin| admin.ping()).is_err() {
+        self.await_success(address, Admin::ping)
+    }
+
+    /// Asks every millisecond, and returns the time from the launch until `ask` succeeded.
+    pub fn await_success(
+        &mut self,
+        address: SocketAddr,
+        ask: impl Fn(&mut Admin) -> Result<()>,
+    ) -> Result<Duration> {
+        while let Err(error) = Admin::connect(address).and_then(|mut admin| ask(&mut admin)) {
             interrupt::check()?;
             self.ensure_running()?;
-            ensure!(self.spawned.elapsed() < LAUNCH_MAX, "no answer on {address}: {}", self.last_words());
+            ensure!(self.spawned.elapsed() < LAUNCH_MAX, "{error:#}: {}", self.last_words());
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(self.spawned.elapsed())
+    }
+
+    /// Sends `SIGKILL`, and waits for the end.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 
     pub fn ensure_running(&mut self) -> Result<()> {
@@ -121,7 +140,6 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         // Its data is about to be deleted, so there is nothing to stop cleanly for.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }

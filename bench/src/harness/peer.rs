@@ -7,18 +7,18 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::options::Settings;
 use super::process::{Scratch, Server, free_port, loopback};
+use super::rig::Rig;
 
 pub const VERSION: &str = "5.5.0";
 const POM: &str = include_str!("../../peer/pom.xml");
 
 /// Those of upstream's `runbroker.sh`, with a smaller heap that is not touched in advance.
-pub const JVM_FLAGS: &str = "-Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m -XX:G1ReservePercent=25 \
+const JVM_FLAGS: &str = "-Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m -XX:G1ReservePercent=25 \
                              -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0";
 
 /// With its defaults the peer refuses sends as soon as they queue up.
-pub const BROKER_SETTINGS: [&str; 3] = [
+const BROKER_SETTINGS: [&str; 3] = [
     "brokerFastFailureEnable=false",
     "sendThreadPoolQueueCapacity=100000",
     "osPageCacheBusyTimeOutMills=60000",
@@ -26,7 +26,7 @@ pub const BROKER_SETTINGS: [&str; 3] = [
 
 pub struct Peer {
     libraries: PathBuf,
-    pub java_version: String,
+    java_version: String,
 }
 
 /// Runs on the load's core, and is not measured.
@@ -37,9 +37,11 @@ pub struct NameServer {
 }
 
 impl Peer {
-    pub fn fetch(cache: &Path) -> Result<Self> {
+    /// `without` is the option that would spare the user the peer.
+    pub fn fetch(cache: &Path, without: &str) -> Result<Self> {
         let java = Command::new("java").arg("-version").output();
-        let java = java.context("cannot run java; install a JDK, 17 or later, or use --only ours")?;
+        let java =
+            java.with_context(|| format!("cannot run java; install a JDK, 17 or later, or use {without}"))?;
         let java = String::from_utf8_lossy(&java.stderr);
         let java_version =
             java.lines().find(|line| line.contains(" version ")).unwrap_or("Java").replace('"', "");
@@ -61,19 +63,27 @@ impl Peer {
                 .current_dir(cache)
                 .stdout(std::io::stderr())
                 .status()
-                .context("cannot run mvn; install Maven, or use --only ours")?;
+                .with_context(|| format!("cannot run mvn; install Maven, or use {without}"))?;
             ensure!(status.success(), "Maven could not fetch Apache RocketMQ {VERSION}");
             fs::write(marker, POM)?;
         }
         Ok(Self { libraries, java_version })
     }
 
-    pub fn start_name_server(&self, settings: &Settings) -> Result<NameServer> {
-        let (scratch, port) = (Scratch::create(&settings.data)?, free_port()?);
+    /// Rows for a report's setup.
+    pub fn describe(&self) -> [(String, String); 2] {
+        [
+            ("RocketMQ".into(), format!("{VERSION}, {}", BROKER_SETTINGS.join(", "))),
+            ("JVM".into(), format!("{}, {JVM_FLAGS}", self.java_version)),
+        ]
+    }
+
+    pub fn start_name_server(&self, rig: &Rig) -> Result<NameServer> {
+        let (scratch, port) = (Scratch::create(&rig.data)?, free_port()?);
         let flags = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
         let properties = format!("listenPort={port}");
         let command = self.command("namesrv.NamesrvStartup", flags, scratch.path(), &properties)?;
-        let mut server = Server::spawn(command, &[settings.load_core], scratch.path().join("output.log"))?;
+        let mut server = Server::spawn(command, &[rig.load_core], scratch.path().join("output.log"))?;
         server.await_answer(loopback(port)).context("the peer's name server did not start")?;
         Ok(NameServer { _server: server, _scratch: scratch, address: loopback(port) })
     }

@@ -1,0 +1,146 @@
+//! A running broker on a store of its own, ours or the peer.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::peer::{NameServer, Peer};
+use super::process::{Scratch, Server, free_port, loopback};
+use super::rig::{Ours, Rig};
+use super::workload::{QUEUES, TOPIC};
+use crate::load::Target;
+use crate::load::admin::Admin;
+use crate::machine;
+
+/// How long after its first answer a broker counts as idle.
+const SETTLE: Duration = Duration::from_secs(2);
+const OUTPUT: &str = "output.log";
+
+/// How a broker is started.
+#[derive(Clone)]
+pub struct Recipe<'a> {
+    pub program: Program<'a>,
+    pub cores: Vec<usize>,
+    pub flush_disk_type: &'static str,
+}
+
+#[derive(Clone)]
+pub enum Program<'a> {
+    Ours(Ours),
+    Peer(&'a Peer, &'a NameServer),
+}
+
+impl Recipe<'_> {
+    fn spawn(&self, home: &Path, port: u16) -> Result<Server> {
+        let command = match &self.program {
+            Program::Peer(peer, names) => peer.broker_command(home, port, self.flush_disk_type, names)?,
+            Program::Ours(ours) => our_command(ours, home, port, self.flush_disk_type, &self.cores),
+        };
+        Server::spawn(command, &self.cores, home.join(OUTPUT))
+    }
+}
+
+/// Dropping it stops the process and then deletes the store.
+pub struct Broker {
+    pub server: Server,
+    pub home: Scratch,
+    pub target: Target,
+    first_answer: Duration,
+}
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Launch {
+    pub first_answer_us: f64,
+    pub idle_anonymous_mib: f64,
+    pub idle_resident_mib: f64,
+}
+
+pub struct StoreFile {
+    pub path: PathBuf,
+    pub length_bytes: u64,
+    pub allocated_bytes: u64,
+}
+
+impl Broker {
+    /// On an empty store.
+    pub fn launch(rig: &Rig, recipe: &Recipe) -> Result<Self> {
+        let (home, port) = (Scratch::create(&rig.data)?, free_port()?);
+        let mut server = recipe.spawn(home.path(), port)?;
+        let first_answer = server.await_answer(loopback(port))?;
+        let target = Target {
+            address: loopback(port),
+            topic: TOPIC.into(),
+            topics: None,
+            queues: QUEUES,
+            pid: Some(server.pid()),
+        };
+        Ok(Self { server, home, target, first_answer })
+    }
+
+    /// Kills the broker if it still runs, and starts it on the same store and port. Returns the time
+    /// from that launch until `ask` succeeded.
+    pub fn restart(&mut self, recipe: &Recipe, ask: impl Fn(&mut Admin) -> Result<()>) -> Result<Duration> {
+        self.server.kill();
+        self.server = recipe.spawn(self.home.path(), self.target.address.port())?;
+        self.target.pid = Some(self.server.pid());
+        self.first_answer = self.server.await_success(self.target.address, ask)?;
+        Ok(self.first_answer)
+    }
+
+    /// For a broker that has had no load since it started.
+    pub fn measure_launch(&self) -> Result<Launch> {
+        std::thread::sleep(SETTLE);
+        Ok(Launch {
+            first_answer_us: self.first_answer.as_secs_f64() * 1e6,
+            idle_anonymous_mib: machine::process_mib(self.server.pid(), "RssAnon")?,
+            idle_resident_mib: machine::process_mib(self.server.pid(), "VmRSS")?,
+        })
+    }
+
+    /// If the broker died, its last words say more than the broken connection does.
+    pub fn explain<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            std::thread::sleep(Duration::from_millis(300));
+            self.server.ensure_running()?;
+        }
+        outcome
+    }
+
+    /// A file that goes away during the walk is left out.
+    pub fn files(&self) -> Vec<StoreFile> {
+        let (mut files, mut folders) = (Vec::new(), vec![self.home.path().join("store")]);
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                match entry.metadata() {
+                    Ok(found) if found.is_dir() => folders.push(entry.path()),
+                    Ok(found) => files.push(StoreFile {
+                        path: entry.path(),
+                        length_bytes: found.len(),
+                        allocated_bytes: found.blocks() * 512,
+                    }),
+                    Err(_) => {}
+                }
+            }
+        }
+        files
+    }
+}
+
+fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, cores: &[usize]) -> Command {
+    let cores: Vec<String> = cores.iter().map(usize::to_string).collect();
+    let own = [
+        format!("storePathRootDir={}", folder.join("store").display()),
+        format!("listenPort={port}"),
+        format!("namesrvListenPort={}", port + 2),
+        format!("flushDiskType={flush}"),
+    ];
+    let mut command = Command::new(&ours.binary);
+    command.args(["--cores", &cores.join(",")]).current_dir(folder);
+    // These come last, so that no override can move the store or falsify a label.
+    command.args(ours.settings.iter().chain(&own).flat_map(|setting| ["--set", setting]));
+    command
+}

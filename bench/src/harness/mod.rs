@@ -1,0 +1,8 @@
+//! What it takes to run brokers side by side: processes, stores, the peer, workloads and the disk's own speed.
+
+pub mod broker;
+pub mod disk;
+pub mod peer;
+pub mod process;
+pub mod rig;
+pub mod workload;

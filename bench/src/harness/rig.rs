@@ -1,0 +1,102 @@
+//! Where brokers run: the cores, the disk, and which rmq-shard.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::process::cpu_set;
+use crate::machine;
+
+#[derive(clap::Args)]
+pub struct RigOptions {
+    /// The brokers' core [default: the last one available]
+    #[arg(long, value_name = "CORE")]
+    broker_core: Option<usize>,
+    /// The load generator's core [default: the first other one]
+    #[arg(long, value_name = "CORE")]
+    load_core: Option<usize>,
+    /// A folder on the disk to measure; a subfolder is made and deleted [default: Cargo's target folder]
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// The rmq-shard to run [default: the one beside rmq-bench]
+    #[arg(long, value_name = "FILE")]
+    broker_binary: Option<PathBuf>,
+    /// A further setting for rmq-shard; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+pub struct Rig {
+    pub broker_core: usize,
+    pub load_core: usize,
+    pub data: PathBuf,
+    pub peer_cache: PathBuf,
+    pub ours: Ours,
+}
+
+/// A build of rmq-shard, and its `--set` arguments.
+#[derive(Clone)]
+pub struct Ours {
+    pub binary: PathBuf,
+    pub settings: Vec<String>,
+}
+
+impl Ours {
+    pub fn describe(&self) -> String {
+        self.settings.iter().fold("default settings".into(), |text, setting| format!("{text}, {setting}"))
+    }
+}
+
+impl RigOptions {
+    pub fn resolve(&self, runs_ours: bool) -> Result<Rig> {
+        let own_binary = std::env::current_exe()?;
+        let target = own_binary.ancestors().nth(2).context("rmq-bench is not in a build folder")?;
+        let binary = self.broker_binary.clone().unwrap_or_else(|| own_binary.with_file_name("rmq-shard"));
+        ensure!(
+            binary.is_file() || !runs_ours,
+            "{binary:?} is missing; run `cargo build --release`, or name it with --broker-binary"
+        );
+        let (broker_core, load_core) = self.cores()?;
+        Ok(Rig {
+            broker_core,
+            load_core,
+            data: std::path::absolute(self.data.as_deref().unwrap_or(target))?,
+            peer_cache: target.join("bench-peer"),
+            ours: Ours { binary: std::path::absolute(binary)?, settings: self.set.clone() },
+        })
+    }
+
+    fn cores(&self) -> Result<(usize, usize)> {
+        let allowed = sched_getaffinity(None)?;
+        let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        let broker = self.broker_core.or(cores.iter().copied().rfind(|&core| Some(core) != self.load_core));
+        let load = self.load_core.or(cores.iter().copied().find(|&core| Some(core) != broker));
+        (broker.zip(load))
+            .filter(|(broker, load)| broker != load && cores.contains(broker) && cores.contains(load))
+            .with_context(|| format!("the broker and the load need two different cores out of {cores:?}"))
+    }
+}
+
+impl Rig {
+    /// Moves this thread, and those that it starts from now on.
+    pub fn move_to_load_core(&self) -> Result<()> {
+        Ok(sched_setaffinity(None, &cpu_set(&[self.load_core]))?)
+    }
+
+    /// Comes back to the load's core afterwards.
+    pub fn on_broker_core<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        sched_setaffinity(None, &cpu_set(&[self.broker_core]))?;
+        let outcome = work();
+        self.move_to_load_core()?;
+        outcome
+    }
+
+    /// The first rows of a report's setup.
+    pub fn describe(&self) -> Vec<(String, String)> {
+        let file_system = Path::canonicalize(&self.data).ok().and_then(|path| machine::file_system(&path));
+        let mut rows = machine::describe();
+        rows.push(("File system".into(), file_system.unwrap_or_else(|| "unknown".into())));
+        rows
+    }
+}

@@ -1,0 +1,122 @@
+//! Sends spread over 100,000 queues against 16, and what an idle queue costs.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use super::options::Settings;
+use super::{Findings, alternating, flat_out, messages_in, sound};
+use crate::harness::broker::{Broker, Launch, Recipe};
+use crate::harness::workload::{QUEUES, Workload};
+use crate::load::admin::Admin;
+use crate::load::{self, Run, SendPlan};
+use crate::machine;
+use crate::report::figure::{self, ABSENT};
+use crate::report::verdict::{Goal, Verdict};
+use crate::report::{Measurement, Table};
+
+const MANY: usize = 100_000;
+const SIDES: [(usize, (&str, &str)); 2] =
+    [(QUEUES, ("few-queues", "16 queues")), (MANY, ("many-queues", "100,000 queues"))];
+const LOADS: [(Workload, usize, (&str, &str)); 2] = [
+    (Workload::Send128, 128, ("queues-128", "128 B sends a second, 100,000 queues against 16")),
+    (Workload::Send1k, 1024, ("queues-1k", "1 KiB sends a second, 100,000 queues against 16")),
+];
+const ROUNDS: usize = 3;
+const ROUNDS_MAX: usize = 10;
+/// Five default segments. A run is rounded to whole passes over the queues.
+const RUN_BYTES: f64 = (320 << 20) as f64;
+/// Above this share of its core, the generator may be what is measured.
+const LOAD_CPU_MAX: f64 = 0.85;
+
+#[derive(Serialize)]
+struct Footprint {
+    queues: usize,
+    open_files: usize,
+    store_files: usize,
+    after_restart: Launch,
+}
+
+pub fn measure(settings: &Settings) -> Result<Findings> {
+    let (recipe, rounds) = (settings.recipe(&[])?, settings.runs_or(ROUNDS));
+    ensure!(rounds <= ROUNDS_MAX, "over {ROUNDS_MAX} rounds would take too much of the disk; lower --runs");
+    let mut brokers = [prepare(settings, &recipe, SIDES[0].0)?, prepare(settings, &recipe, SIDES[1].0)?];
+    // The stores are kept throughout, so further rounds are shorter ones.
+    let run_bytes = RUN_BYTES * (settings.scale * rounds as f64).min(ROUNDS as f64) / rounds as f64;
+    let mut findings = Findings::default();
+    for (workload, body_bytes, label) in LOADS {
+        let passes = messages_in(run_bytes, &brokers[0].target, body_bytes) as f64 / MANY as f64;
+        let plan = flat_out(body_bytes, (passes.round() as u64).max(1) * MANY as u64);
+        let mut runs: [Vec<Run>; 2] = Default::default();
+        for side in alternating(rounds) {
+            let run = load::send(&brokers[side].target, &plan, SIDES[side].1.1).and_then(sound);
+            runs[side].push(brokers[side].explain(run)?);
+        }
+        let [few, many] = [0, 1]
+            .map(|side| Measurement::new(workload.label(), SIDES[side].1, std::mem::take(&mut runs[side])));
+        let load_share = few.load_cpu_share.max(many.load_cpu_share);
+        ensure!(
+            load_share <= LOAD_CPU_MAX,
+            "the load generator took {} of its core, so it may have been the limit",
+            figure::percent(load_share)
+        );
+        let rates = [Some(many.per_second), Some(few.per_second)];
+        findings.verdicts.push(Verdict::new(label, rates, Goal::AtLeastPercent(70.0), figure::number));
+        findings.measurements.extend([few, many]);
+    }
+    let [few, many] = brokers.each_mut().map(|broker| footprint(broker, &recipe));
+    let (few, many) = (few?, many?);
+    let per_queue = |mib: fn(&Launch) -> f64| {
+        (mib(&many.after_restart) - mib(&few.after_restart)) * f64::from(1 << 20) / (MANY - QUEUES) as f64
+    };
+    let per_queue = [per_queue(|idle| idle.idle_anonymous_mib), per_queue(|idle| idle.idle_resident_mib)];
+    findings.table = Some(table([&few, &many], per_queue));
+    findings.details = json!({
+        "stores": [few, many],
+        "anonymous_bytes_per_queue": per_queue[0],
+        "resident_bytes_per_queue": per_queue[1],
+    });
+    Ok(findings)
+}
+
+/// Makes topics of 16 queues, and checks that each queue takes a message and gives it back.
+fn prepare(settings: &Settings, recipe: &Recipe, queues: usize) -> Result<Broker> {
+    let mut broker = Broker::launch(&settings.rig, recipe)?;
+    broker.target.topics = Some(queues / QUEUES);
+    let plan = SendPlan { read_back: true, ..flat_out(128, MANY as u64) };
+    let first = load::send(&broker.target, &plan, "a message for each queue").and_then(sound);
+    broker.explain(first)?;
+    Ok(broker)
+}
+
+fn footprint(broker: &mut Broker, recipe: &Recipe) -> Result<Footprint> {
+    let (open_files, store_files) = (machine::open_files(broker.server.pid())?, broker.files().len());
+    broker.restart(recipe, Admin::ping)?;
+    let after_restart = broker.measure_launch()?;
+    Ok(Footprint { queues: broker.target.all_queues(), open_files, store_files, after_restart })
+}
+
+fn table(footprints: [&Footprint; 2], per_queue: [f64; 2]) -> Table {
+    let row = |footprint: &Footprint| {
+        vec![
+            figure::count(footprint.queues as u64),
+            figure::count(footprint.open_files as u64),
+            figure::count(footprint.store_files as u64),
+            figure::time(footprint.after_restart.first_answer_us),
+            figure::mebibytes(footprint.after_restart.idle_anonymous_mib),
+            figure::mebibytes(footprint.after_restart.idle_resident_mib),
+        ]
+    };
+    let each = ["Each further queue", ABSENT, ABSENT, ABSENT].map(String::from);
+    let each = each.into_iter().chain(per_queue.map(|bytes| format!("{bytes:.0} B"))).collect();
+    Table {
+        title: "Idle queues".into(),
+        note:
+            "Both stores hold the same messages, in topics of 16 queues. Files are counted after the load, \
+               and memory after a restart."
+                .into(),
+        columns: vec!["Queues", "Open files", "Files in the store", "Restart", "Anonymous", "Resident"],
+        text_columns: 1,
+        rows: footprints.into_iter().map(row).chain([each]).collect(),
+    }
+}
