@@ -91,7 +91,8 @@ async fn stop(registration: Option<Registration>, gateway: Gateway, broker: &Bro
     }
     gateway.stop().await;
     broker.flush().await.context("cannot sync the log")?;
-    tracing::info!("stopped, with every message synced");
+    let kept = if broker.settings().in_memory { "and nothing is kept" } else { "with every message synced" };
+    tracing::info!("stopped, {kept}");
     Ok(())
 }
 
@@ -106,7 +107,12 @@ async fn relay_changes(broker: &Broker, changed: watch::Sender<()>) -> Infallibl
 }
 
 fn announce(config: &Config, broker: &Broker, listeners: &Listeners) {
+    announce_retention(config);
     match config.flush {
+        _ if config.in_memory => tracing::warn!(
+            "storeMsgTrue=false: NOTHING IS KEPT. Messages, topics and offsets live only in memory and are lost at any \
+             stop, and the oldest messages are dropped, read or not, when that memory is full"
+        ),
         config::Flush::Sync => {
             tracing::info!("SYNC_FLUSH: a send is acknowledged once it is synced, and survives power loss")
         }
@@ -129,8 +135,26 @@ fn announce(config: &Config, broker: &Broker, listeners: &Listeners) {
         config.advertised_address,
         broker.catalog().shard_count(),
         config.cores,
-        config.store_root.display(),
+        if config.in_memory { "memory".into() } else { config.store_root.to_string_lossy() },
     );
+}
+
+fn announce_retention(config: &Config) {
+    let retention = &config.retention;
+    tracing::info!(
+        "messages are kept for at least {} hours (fileReservedTime), unless their topic has its own reserve.time",
+        retention.age.as_secs() / 3600
+    );
+    if let Some(bytes) = retention.bytes_max {
+        tracing::warn!(
+            "logRetentionBytes: past {bytes} bytes the oldest messages are dropped, even if unexpired and unread"
+        );
+    }
+    if let Some(percent) = retention.force_percent {
+        tracing::warn!(
+            "cleanFileForciblyEnable: on a disk over {percent}% full the oldest messages are dropped, even if unexpired and unread"
+        );
+    }
 }
 
 fn broker_settings(config: &Config) -> rmq_broker::Settings {
@@ -150,7 +174,9 @@ fn broker_settings(config: &Config) -> rmq_broker::Settings {
         broker_topic: config.broker_topic,
         trace_topic: config.trace_topic.clone(),
         store_root: config.store_root.clone(),
-        commit_log_root: config.commit_log_root.clone(),
+        commit_log_roots: config.commit_log_roots.clone(),
+        in_memory: config.in_memory,
+        retention: config.retention.clone(),
         segment_bytes: config.segment_bytes,
         flush: match config.flush {
             config::Flush::Sync => Flush::Sync,

@@ -7,6 +7,7 @@ mod network;
 mod properties;
 mod report;
 mod resolve;
+mod retention;
 mod settings;
 mod sources;
 #[cfg(test)]
@@ -51,7 +52,10 @@ pub struct Config {
 
     pub store_root: PathBuf,
     /// Where the shards' logs live, if not under `store_root`.
-    pub commit_log_root: Option<PathBuf>,
+    pub commit_log_roots: Vec<PathBuf>,
+    /// `storeMsgTrue=false`.
+    pub in_memory: bool,
+    pub retention: rmq_broker::RetentionSettings,
     /// `mappedFileSizeCommitLog`: at least twice `message_bytes_max`, and not rounded to blocks.
     pub segment_bytes: u64,
     pub flush: Flush,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::machine::Machine;
 use super::settings::Settings;
 use super::value::{Kind, MIB, Value};
-use super::{Config, Flush, PullLimit, Sources, cores, network};
+use super::{Config, Flush, PullLimit, Sources, cores, network, retention};
 
 /// The result is meaningful only if `settings.problems` is empty afterwards.
 pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) -> Config {
@@ -19,8 +19,10 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let listen = network::listen(settings, sources.file.is_some());
     let (advertised_address, store_host) = network::advertised(settings, listen, machine);
     let name_server = network::name_server(settings, listen, sources.file.is_some());
-    let store_root = folder(settings, "storePathRootDir", machine).unwrap_or_default();
-    let commit_log_root = folder(settings, "storePathCommitLog", machine);
+    let store_root = folders(settings, "storePathRootDir", machine).pop().unwrap_or_default();
+    let commit_log_roots = folders(settings, "storePathCommitLog", machine);
+    let archive = folders(settings, "storePathArchive", machine).pop();
+    let retention = retention::resolve(settings, archive);
 
     let milliseconds = |name| Duration::from_millis(settings.integer(name));
     let pull_limit =
@@ -45,7 +47,9 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         trace_on: settings.bool("traceOn"),
         region_id: settings.text("regionId"),
         store_root,
-        commit_log_root,
+        commit_log_roots,
+        in_memory: !settings.bool("storeMsgTrue"),
+        retention,
         segment_bytes: settings.integer("mappedFileSizeCommitLog"),
         flush: if settings.text("flushDiskType") == "ASYNC_FLUSH" { Flush::Async } else { Flush::Sync },
         sync_flush_timeout: milliseconds("syncFlushTimeout"),
@@ -99,20 +103,23 @@ fn derive_sizes(settings: &mut Settings, machine: &Machine) {
     }
 }
 
-/// The key's folder, if it has one, with a leading `~` replaced by the home folder.
-fn folder(settings: &mut Settings, name: &'static str, machine: &Machine) -> Option<PathBuf> {
-    let path = PathBuf::from(settings.get(name)?.to_string());
-    let Ok(below_home) = path.strip_prefix("~") else {
-        return Some(path);
+/// The key's folders, with a leading `~` replaced by the home folder.
+fn folders(settings: &mut Settings, name: &'static str, machine: &Machine) -> Vec<PathBuf> {
+    let expand = |text| {
+        let path = PathBuf::from(text);
+        path.strip_prefix("~").map_or(Some(path.clone()), |below| Some(machine.home.as_ref()?.join(below)))
     };
-    let Some(home) = &machine.home else {
+    let Some(paths) = settings.text(name).split_terminator(',').map(expand).collect::<Option<Vec<_>>>()
+    else {
         settings.refuse(
             name,
             format_args!("is under ~, but this user has no home folder; pass --set {name}=PATH"),
         );
-        return None;
+        return Vec::new();
     };
-    let path = home.join(below_home);
-    settings.replace(name, Value::Text(path.display().to_string()));
-    Some(path)
+    if !paths.is_empty() {
+        let texts: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        settings.replace(name, Value::Text(texts.join(",")));
+    }
+    paths
 }

@@ -90,7 +90,12 @@ impl Settings {
 
     fn accept(&mut self, spelling: Spelling, Entry { origin, value: text, .. }: &Entry) {
         let Spelling { name, kind, key } = spelling;
-        if text.is_empty() && matches!(key.name, "brokerIP1" | "storePathCommitLog" | "namesrvAddr") {
+        if text.is_empty()
+            && matches!(
+                key.name,
+                "brokerIP1" | "storePathCommitLog" | "storePathArchive" | "logRetentionBytes" | "namesrvAddr"
+            )
+        {
             return;
         }
         let Some(value) = spelling.parse(text) else {

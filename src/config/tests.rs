@@ -49,7 +49,7 @@ fn without_a_file_the_broker_is_durable_and_on_loopback() {
     assert_eq!(config.advertised_address, "127.0.0.1:10911");
     assert_eq!(config.name_server, embedded("127.0.0.1:9876", true));
     assert_eq!((config.broker_name.as_str(), config.memory_budget_bytes), ("box", 2 << 30));
-    assert_eq!((config.store_root.as_path(), config.commit_log_root), (Path::new("/home/mq/store"), None));
+    assert_eq!((config.store_root.as_path(), config.commit_log_roots), (Path::new("/home/mq/store"), vec![]));
 }
 
 #[test]
@@ -128,7 +128,12 @@ fn every_bad_value_is_named_with_its_line_and_what_is_allowed() {
         ("traceOn=true # on", "traceOn is \"true # on\", but must be true or false (a comment needs"),
         ("maxMessageSize=16M", "maxMessageSize is \"16M\", but must be a size from 1 KiB to 15 MiB"),
         ("memoryBudget=99999999999G", "memoryBudget is \"99999999999G\", but must be a size from 64 MiB up"),
-        ("storePathCommitLog=/a,/b", "storePathCommitLog is \"/a,/b\", but must be the path of one folder"),
+        ("storePathRootDir=/a,/b", "storePathRootDir is \"/a,/b\", but must be the path of one folder"),
+        ("storePathCommitLog=,", "storePathCommitLog is \",\", but must be the path of a folder"),
+        (
+            "storeMsgTrue=false\nstorePathArchive=/a",
+            "storePathArchive is set, but storeMsgTrue=false keeps nothing",
+        ),
         ("storePathRootDir=", "storePathRootDir is \"\""),
         ("brokerName=a\\u001b[2J", "brokerName is \"a\\u{1b}[2J\""),
         ("brokerIP1=0.0.0.0", "brokerIP1 is \"0.0.0.0\""),
@@ -156,12 +161,12 @@ fn asking_for_safety_that_is_not_built_stops_the_start() {
 #[test]
 fn keys_that_do_nothing_are_listed_once() {
     let Loaded { warnings, notes, .. } = loaded(
-        "flushDiskTpye=a\nflushDiskTpye=b\nfileReservedTime=48\ndeleteWhen=04\nsendMessageThreadPoolNums=8",
+        "flushDiskTpye=a\nflushDiskTpye=b\nhaListenPort=48\nslaveTimeout=04\nsendMessageThreadPoolNums=8",
     );
     assert_eq!(warnings.len(), 2);
     assert_eq!(warnings[0].matches("flushDiskTpye").count(), 1);
     assert_has(&warnings[0], "broker.conf:1; nearest: flushDiskType");
-    assert_has(&warnings[1], "not built yet: deleteWhen, fileReservedTime");
+    assert_has(&warnings[1], "not built yet: haListenPort, slaveTimeout");
     assert_has(&notes[0], "sendMessageThreadPoolNums");
 }
 
@@ -198,4 +203,27 @@ fn the_samples_load_without_a_warning() {
         let sources = Sources { file: Some(sample.unwrap().path()), ..Sources::default() };
         assert_eq!(load_on(&machine(), &sources).unwrap().warnings, [""; 0], "{sources:?}");
     }
+}
+
+#[test]
+fn retention_keeps_upstreams_meanings_but_drops_nothing_unexpired_by_default() {
+    let defaults = loaded("").config.retention;
+    assert_eq!(
+        (defaults.age.as_secs(), &defaults.hours[..], defaults.period.as_secs()),
+        (72 * 3600, &[4][..], 10)
+    );
+    assert_eq!((defaults.bytes_max, defaults.force_percent, defaults.refuse_percent), (None, None, 100));
+
+    let file = "fileReservedTime=168 \ndeleteWhen=04;16\ncleanResourceInterval=500\ncleanFileForciblyEnable=true\n\
+                diskSpaceCleanForciblyRatio=5\nstorePathCommitLog=/a, ~/b";
+    let Loaded { config, warnings, .. } = loaded(file);
+    let set = config.retention;
+    assert_eq!((set.age.as_secs(), &set.hours[..], set.period.as_millis()), (168 * 3600, &[4, 16][..], 500));
+    assert_eq!(set.force_percent, Some(30));
+    assert_has(&warnings[0], "diskSpaceCleanForciblyRatio=5 is taken as 30");
+    assert_eq!(config.commit_log_roots, [Path::new("/a"), Path::new("/home/mq/b")]);
+    assert_eq!(
+        loaded("cleanResourceInterval=500\nlogFlushInterval=20").config.retention.period.as_millis(),
+        20
+    );
 }

@@ -21,6 +21,8 @@ pub enum Kind {
     OneOf(&'static [&'static str]),
     Name,
     Folder,
+    /// Separated by `,`.
+    Folders,
     Ip,
     Host,
     Addresses,
@@ -52,6 +54,12 @@ impl Kind {
                 .map(|&name| Value::Text(name.into())),
             Self::Name => text_if(is_plain(text) && text.len() <= NAME_BYTES_MAX),
             Self::Folder => text_if(is_plain(text) && !text.contains(',')),
+            Self::Folders => {
+                let folders: Vec<_> =
+                    text.split(',').map(str::trim).filter(|folder| !folder.is_empty()).collect();
+                let allowed = !folders.is_empty() && folders.iter().all(|folder| is_plain(folder));
+                allowed.then(|| Value::Text(folders.join(",")))
+            }
             Self::Ip => parse_ip(text).map(|ip| Value::Text(ip.to_string())),
             Self::Host => match parse_ip(text) {
                 Some(ip) => (!ip.is_unspecified()).then(|| Value::Text(ip.to_string())),
@@ -79,6 +87,7 @@ impl Kind {
             Self::OneOf(names) => format!("one of {}", names.join(", ")),
             Self::Name => format!("a name of 1 to {NAME_BYTES_MAX} bytes"),
             Self::Folder => "the path of one folder (a list with commas is not supported)".into(),
+            Self::Folders => "the path of a folder, or several separated by commas".into(),
             Self::Ip => "an IP address of this machine, such as 127.0.0.1, or 0.0.0.0 for all of them".into(),
             Self::Host => {
                 "the IP address or host name, without a port, at which clients reach the broker".into()

@@ -101,10 +101,10 @@ fn print_marks_our_defaults_and_starts_nothing() {
 
 #[test]
 fn keys_without_effect_are_each_logged_once() {
-    let file = "autoCreateTopicEnabled=false\nfileReservedTime=48\nsendMessageThreadPoolNums=64\n";
+    let file = "autoCreateTopicEnabled=false\nhaListenPort=48\nsendMessageThreadPoolNums=64\n";
     let log = with_file(Broker::new(1), file).started().log();
     assert_has(&log, "autoCreateTopicEnabled (broker.conf:1; nearest: autoCreateTopicEnable)");
-    for key in ["autoCreateTopicEnabled", "fileReservedTime", "sendMessageThreadPoolNums"] {
+    for key in ["autoCreateTopicEnabled", "haListenPort", "sendMessageThreadPoolNums"] {
         assert_eq!(log.matches(key).count(), 1, "{key} in:\n{log}");
     }
 }

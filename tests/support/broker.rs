@@ -33,6 +33,8 @@ pub struct Broker {
     cores: Vec<usize>,
     settings: BTreeMap<String, String>,
     args: Vec<OsString>,
+    /// A command that ends by executing the broker.
+    launcher: Vec<String>,
     ports: Ports,
     folder: TempDir,
 }
@@ -57,6 +59,7 @@ impl Broker {
             cores: cores_for(shards),
             settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
             args: Vec::new(),
+            launcher: Vec::new(),
             ports,
             folder,
         }
@@ -79,6 +82,11 @@ impl Broker {
         self
     }
 
+    pub fn launched_by(mut self, launcher: Vec<String>) -> Self {
+        self.launcher = launcher;
+        self
+    }
+
     /// Takes effect at the next start.
     pub fn use_cores(&mut self, count: usize) {
         self.cores = cores_for(count);
@@ -93,6 +101,16 @@ impl Broker {
     pub fn command(&self) -> Command {
         let cores: Vec<String> = self.cores.iter().map(usize::to_string).collect();
         let mut command = rmq_shard();
+        if let Some((program, args)) = self.launcher.split_first() {
+            let broker = std::mem::replace(&mut command, Command::new(program));
+            command.args(args).arg(broker.get_program());
+            for (name, value) in broker.get_envs() {
+                match value {
+                    Some(value) => command.env(name, value),
+                    None => command.env_remove(name),
+                };
+            }
+        }
         command.env("HOME", self.folder()).current_dir(self.folder()).args(["--cores", &cores.join(",")]);
         for (key, value) in &self.settings {
             command.args(["--set", &format!("{key}={value}")]);

@@ -3,8 +3,10 @@
 #![allow(dead_code, reason = "each test binary uses its own part of the harness")]
 
 pub mod broker;
+pub mod files;
 pub mod ports;
 pub mod process;
+pub mod volume;
 
 use std::time::{Duration, Instant};
 

@@ -12,8 +12,8 @@ use futures_lite::future::block_on;
 use futures_util::future::join_all;
 use rmq_engine::catalog::Catalog;
 use rmq_engine::membership::Membership;
-use rmq_store::disk::UringDisk;
-use rmq_store::{Epoch, LogId, Machine, Options, Root, Store, StoreError, StoreId};
+use rmq_store::disk::HostDisk;
+use rmq_store::{Epoch, LogId, Machine, Options, Store, StoreError, StoreId};
 
 use rmq_wire::name;
 
@@ -22,12 +22,13 @@ use crate::core::HOME;
 use crate::runtime::router::Job;
 use crate::runtime::{executor, mesh};
 use crate::shard::Shard;
-use crate::{Core, Settings, StartError};
+use crate::storage::Storage;
+use crate::{Core, Settings, StartError, cleanup};
 
 /// What all cores and the control thread see.
 pub(crate) struct Shared {
     pub settings: Settings,
-    pub root: Root,
+    pub storage: Storage,
     pub catalog: ArcSwap<Catalog>,
     pub catalog_changed: Event,
     pub membership: ArcSwap<Membership>,
@@ -46,15 +47,14 @@ impl Broker {
     /// Blocks until every shard has recovered.
     pub fn start(settings: Settings) -> Result<Self, StartError> {
         executor::probe_io_uring()?;
-        let root =
-            Root::claim(&settings.store_root, settings.commit_log_root.as_deref(), StoreId(random_id()))?;
+        let storage = Storage::claim(&settings, StoreId(random_id()))?;
         let cpus = settings.cores.clone();
         let ports = mesh::connect(cpus.len())
             .map_err(|error| StartError::Core { cpu: cpus[0], cause: error.to_string() })?;
         let (report_failure, failures) = async_channel::bounded(1);
         let shared = Arc::new(Shared {
             settings,
-            root,
+            storage,
             catalog: ArcSwap::default(),
             catalog_changed: Event::new(),
             membership: ArcSwap::default(),
@@ -152,8 +152,9 @@ async fn serve_core(core: Rc<Core>, commands: async_channel::Receiver<Job>) {
 
 /// On the home core: the catalog first, then all shards at once, and only then the catalog's record of new shards.
 async fn open(home: Rc<Core>) -> Result<(), StartError> {
-    let (settings, root) = (home.settings(), &home.shared.root);
-    let writer = CatalogWriter::open(&home, settings.catalog_options(root.id, !root.has_shards())).await?;
+    let (settings, storage) = (home.settings(), &home.shared.storage);
+    let writer =
+        CatalogWriter::open(&home, settings.catalog_options(storage.id(), !storage.has_shards())).await?;
     let epoch = Epoch { counter: writer.store.epoch().counter + 1, id: random_id() };
     writer.store.committed(writer.store.begin_epoch(epoch)).await;
     let known = writer.store.machine().0.shard_count();
@@ -164,12 +165,12 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
         let mut shards = Vec::new();
         for shard in (core.index()..shard_count).step_by(core_count) {
             let options = core.settings().shard_options(
-                core.shared.root.id,
+                core.shared.storage.id(),
                 LogId(shard as u8),
                 shard >= known,
                 shard_count,
             );
-            shards.push(Shard::open(&core, options, epoch).await?);
+            shards.push(Shard::open(&core, options, epoch, shard_count).await?);
         }
         assert!(core.shards.set(shards).is_ok());
         Ok::<_, StoreError>(())
@@ -188,18 +189,18 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
         writer.append(|catalog| catalog.ensure_group(group))?;
     }
     writer.publish(&home.shared).await;
+    cleanup::start(&home).await;
     Ok(())
 }
 
 /// Recovers a log, and runs its I/O on this core from now on.
 pub(crate) async fn open_store<M: Machine>(
     core: &Core,
+    disk: HostDisk,
     machine: M,
     options: Options,
-) -> Result<Rc<Store<UringDisk, M>>, StoreError> {
-    // This blocks, which is harmless before the broker serves.
-    let folder = core.shared.root.prepare_log_folder(options.log, options.create)?;
-    let store = Rc::new(Store::open(UringDisk::new(folder), machine, options).await?);
+) -> Result<Rc<Store<HostDisk, M>>, StoreError> {
+    let store = Rc::new(Store::open(disk, machine, options).await?);
     let (running, failures) = (store.clone(), core.shared.failures.clone());
     // The first failure stops the broker, so further ones need no room.
     glommio::spawn_local(async move { drop(failures.try_send(running.run().await)) }).detach();

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rmq_engine::catalog::{Catalog, CatalogError, Change};
-use rmq_store::disk::UringDisk;
+use rmq_store::disk::HostDisk;
 use rmq_store::{Machine, Options, Store, StoreError};
 use rmq_wire::body::{SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::name;
@@ -12,6 +12,7 @@ use rmq_wire::name;
 use crate::api::find_topic;
 use crate::broker::{Shared, open_store};
 use crate::core::HOME;
+use crate::settings::CATALOG_MEMORY_BYTES;
 use crate::{BrokerError, Core};
 
 #[derive(Default)]
@@ -28,12 +29,13 @@ impl Machine for CatalogMachine {
 }
 
 pub(crate) struct CatalogWriter {
-    pub store: Rc<Store<UringDisk, CatalogMachine>>,
+    pub store: Rc<Store<HostDisk, CatalogMachine>>,
 }
 
 impl CatalogWriter {
     pub async fn open(core: &Core, options: Options) -> Result<Self, StoreError> {
-        Ok(Self { store: open_store(core, CatalogMachine::default(), options).await? })
+        let disk = core.shared.storage.open(&options, CATALOG_MEMORY_BYTES)?;
+        Ok(Self { store: open_store(core, disk, CatalogMachine::default(), options).await? })
     }
 
     /// `decide` sees every earlier change, published or not.

@@ -34,6 +34,8 @@ pub enum BrokerError {
     RosterFull(#[from] RosterFull),
     #[error(transparent)]
     NoSpace(#[from] NoSpace),
+    #[error("the broker's disk {0}; free some space, and writes resume by themselves")]
+    DiskLimit(std::sync::Arc<str>),
     #[error(transparent)]
     StateFull(#[from] StateFull),
     #[error("the broker's disk has not finished a write for longer than syncFlushTimeout; try again later")]

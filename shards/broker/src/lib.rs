@@ -5,12 +5,14 @@
 mod api;
 mod broker;
 mod catalog;
+mod cleanup;
 mod core;
 mod error;
 mod members;
 mod runtime;
 mod settings;
 mod shard;
+mod storage;
 
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
 pub use api::offsets::Boundary;
@@ -21,6 +23,6 @@ pub use rmq_engine::catalog::{Catalog, CatalogError};
 pub use rmq_engine::filter::{Filter, FilterError};
 pub use rmq_engine::membership::{ConnectionId, Heartbeat, Subscription};
 pub use rmq_store::{Flush, Limit, Receipt, StoreError};
-pub use settings::Settings;
+pub use settings::{RetentionSettings, Settings};
 
 pub use crate::core::{Client, Core};

@@ -14,6 +14,9 @@ const CATALOG_CACHE_BYTES: usize = 256 << 10;
 const LOG_CACHE_BYTES_MAX: usize = 1 << 30;
 const BACKLOG_CACHE_BYTES_MAX: usize = 256 << 20;
 const INDEX_CACHE_BYTES_MAX: usize = 128 << 20;
+const MEMORY_SEGMENTS_MIN: u64 = 6;
+/// Room for the catalog at its limits. It takes only what it uses.
+pub(crate) const CATALOG_MEMORY_BYTES: u64 = 8 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -35,7 +38,11 @@ pub struct Settings {
     pub trace_topic: Option<String>,
 
     pub store_root: PathBuf,
-    pub commit_log_root: Option<PathBuf>,
+    /// Where the shards live, if not under `store_root`.
+    pub commit_log_roots: Vec<PathBuf>,
+    /// No file is touched, and nothing outlives the process.
+    pub in_memory: bool,
+    pub retention: RetentionSettings,
     /// At least 1 MiB, and twice `message_bytes_max`.
     pub segment_bytes: u64,
     pub flush: Flush,
@@ -48,6 +55,34 @@ pub struct Settings {
     pub pull_from_disk: Limit,
     pub notify_rebalance: bool,
     pub heartbeat_timeout: Duration,
+}
+
+/// Percentages are of a shard's file system.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RetentionSettings {
+    /// Between clean-ups.
+    pub period: Duration,
+    /// For topics that have no time of their own.
+    pub age: Duration,
+    /// The local hours in which `age` is enforced. Above `crowded_percent` it is at all hours.
+    pub hours: Vec<u8>,
+    pub crowded_percent: u8,
+    /// How long a message may stay on the disk past its topic's own time.
+    pub erase_delay: Duration,
+    pub archive: Option<PathBuf>,
+    /// Past either of these, the oldest segments go, expired or not. The bytes are of all sealed segments.
+    pub bytes_max: Option<u64>,
+    pub force_percent: Option<u8>,
+    /// Past either of these, sends are refused.
+    pub refuse_percent: u8,
+    pub free_bytes_min: u64,
+}
+
+/// One shard's part of a store in memory.
+pub(crate) struct MemoryStore {
+    pub capacity_bytes: u64,
+    /// What it keeps of sealed segments. The rest is room for those that fill while the oldest are dropped.
+    pub sealed_bytes: u64,
 }
 
 impl Settings {
@@ -84,7 +119,7 @@ impl Settings {
         shard_count: usize,
     ) -> Options {
         let share = self.memory_budget_bytes / shard_count;
-        Options {
+        let options = Options {
             store,
             log,
             create,
@@ -95,11 +130,37 @@ impl Settings {
             log_cache_bytes: (share / 3).min(LOG_CACHE_BYTES_MAX),
             index_cache_bytes: (share / 8).min(INDEX_CACHE_BYTES_MAX),
             backlog_cache_bytes: (share / 8).min(BACKLOG_CACHE_BYTES_MAX),
+        };
+        if !self.in_memory {
+            return options;
+        }
+        // The caches give their memory to the store itself.
+        Options {
+            flush: Flush::Async { interval: Duration::from_secs(1) },
+            log_cache_bytes: options.log_cache_bytes / 16,
+            index_cache_bytes: options.index_cache_bytes / 2,
+            backlog_cache_bytes: options.backlog_cache_bytes / 8,
+            ..options
+        }
+    }
+
+    pub(crate) fn memory_store(&self, shard_count: usize) -> MemoryStore {
+        let segment_bytes = self.shard_segment_bytes();
+        let capacity_bytes =
+            ((self.memory_budget_bytes / 2 / shard_count) as u64).max(MEMORY_SEGMENTS_MIN * segment_bytes);
+        MemoryStore {
+            capacity_bytes,
+            sealed_bytes: (capacity_bytes - 4 * segment_bytes).min(capacity_bytes / 4 * 3),
         }
     }
 
     fn shard_segment_bytes(&self) -> u64 {
-        self.segment_bytes.next_multiple_of(BLOCK_BYTES)
+        let in_memory = (self.memory_budget_bytes / 2 / self.cores.len() / 16)
+            .max(2 * self.message_bytes_max)
+            .max(1 << 20);
+        let bytes =
+            if self.in_memory { self.segment_bytes.min(in_memory as u64) } else { self.segment_bytes };
+        bytes.next_multiple_of(BLOCK_BYTES)
     }
 
     /// The most that one send may add to a log. Each message of a batch grows by its header.

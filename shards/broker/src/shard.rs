@@ -1,17 +1,23 @@
 //! One shard: a store, and the engine's state that lives in its log. Everything here runs on the owning core.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_lite::FutureExt;
 use rmq_clock::Throttle;
+use rmq_engine::catalog::{Catalog, Retention};
+use rmq_engine::laggards::Laggards;
 use rmq_engine::locks::{LEASE, LockOutcome};
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
-use rmq_store::disk::UringDisk;
-use rmq_store::{Drafts, Epoch, Machine, Options, Position, Store, StoreError};
+use rmq_store::disk::HostDisk;
+use rmq_store::{
+    Bounds, Drafts, Epoch, LogId, Machine, Options, Position, QueueKey, Rule, Store, StoreError,
+};
 
-use crate::broker::open_store;
+use crate::broker::{Shared, open_store};
+use crate::cleanup::Cleanup;
 use crate::{BrokerError, Core, Durability};
 
 #[derive(Default)]
@@ -28,7 +34,14 @@ impl Machine for ShardMachine {
 }
 
 pub(crate) struct Shard {
-    pub store: Rc<Store<UringDisk, ShardMachine>>,
+    pub store: Rc<Store<HostDisk, ShardMachine>>,
+    pub shared: Arc<Shared>,
+    pub log: LogId,
+    pub disk: HostDisk,
+    pub cleanup: Cleanup,
+    /// Why sends are refused, while the disk is past a limit.
+    pub refusal: RefCell<Option<BrokerError>>,
+    pub laggards: RefCell<Laggards>,
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
@@ -39,16 +52,29 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub async fn open(core: &Core, options: Options, epoch: Epoch) -> Result<Rc<Self>, StoreError> {
-        let store = open_store(core, ShardMachine::default(), options).await?;
+    pub async fn open(
+        core: &Core,
+        options: Options,
+        epoch: Epoch,
+        shard_count: usize,
+    ) -> Result<Rc<Self>, StoreError> {
+        let (shared, log) = (core.shared.clone(), options.log);
+        let disk = shared.storage.open(&options, shared.settings.memory_store(shard_count).capacity_bytes)?;
+        let store = open_store(core, disk.clone(), ShardMachine::default(), options).await?;
         if store.epoch().counter >= epoch.counter {
             // The catalog is older than this shard, so it may give the shard's topic ids to other topics.
-            return Err(StoreError::Stale { path: core.shared.root.log_folder(rmq_store::LogId::CATALOG) });
+            return Err(StoreError::Stale { path: shared.storage.log_folder(LogId::CATALOG) });
         }
         store.begin_epoch(epoch);
         store.machine_mut().0.locks.renew_all(Instant::now());
         let shard = Rc::new(Self {
             store,
+            shared,
+            log,
+            disk,
+            cleanup: Cleanup::default(),
+            refusal: RefCell::default(),
+            laggards: RefCell::default(),
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),
             expiring_locks: Cell::new(false),
@@ -63,6 +89,9 @@ impl Shard {
     pub fn append(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
         if !self.store.is_committed(self.overdue.get()) {
             return Err(BrokerError::DiskStalled);
+        }
+        if let Some(refusal) = &*self.refusal.borrow() {
+            return Err(refusal.clone());
         }
         Ok(self.store.append_messages(drafts, now_ms())?)
     }
@@ -109,6 +138,25 @@ impl Shard {
         self.log(record)
     }
 
+    /// The store time of the topic's oldest message that may be served now.
+    pub fn stored_from_ms(&self, topic: u32) -> i64 {
+        match rule_of(&self.shared.catalog.load(), topic) {
+            Rule::Default => i64::MIN,
+            rule => rule.stored_from_ms(now_ms()),
+        }
+    }
+
+    /// The queue's bounds, such that nothing between them, from `offset` on, is past its topic's own retention.
+    pub async fn bounds(&self, queue: QueueKey, offset: u64) -> Result<Bounds, BrokerError> {
+        let stored_from_ms = self.stored_from_ms(queue.topic);
+        if stored_from_ms > i64::MIN {
+            // Boxed, since every pull's future would otherwise carry it.
+            let hidden = Box::pin(self.store.hide_expired(queue, offset, stored_from_ms)).await;
+            hidden.map_err(|error| self.read_fault(error))?;
+        }
+        Ok(self.store.bounds(queue))
+    }
+
     /// Tells the operator where the fault is, and the client only that there is one.
     pub fn read_fault(&self, error: StoreError) -> BrokerError {
         if self.read_faults.allows() {
@@ -117,7 +165,7 @@ impl Shard {
         BrokerError::Unreadable
     }
 
-    fn log(&self, record: Option<ShardRecord>) -> Result<(), BrokerError> {
+    pub fn log(&self, record: Option<ShardRecord>) -> Result<(), BrokerError> {
         Ok(record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))?)
     }
 
@@ -140,6 +188,14 @@ impl Shard {
     }
 }
 
-fn now_ms() -> i64 {
+pub(crate) fn rule_of(catalog: &Catalog, topic: u32) -> Rule {
+    match catalog.retention_of(topic) {
+        Retention::Default => Rule::Default,
+        Retention::Own(time) => Rule::Own(time),
+        Retention::Deleted => Rule::Deleted,
+    }
+}
+
+pub(crate) fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

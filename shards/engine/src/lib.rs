@@ -5,6 +5,7 @@
 
 pub mod catalog;
 pub mod filter;
+pub mod laggards;
 pub mod locks;
 pub mod membership;
 pub mod shard_state;

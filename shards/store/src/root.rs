@@ -1,5 +1,6 @@
 //! The folder that holds a broker's logs: claiming it, and finding each log in it. These calls block.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ pub enum RootError {
         folder.display(), evidence.display()
     )]
     ApacheStore { folder: PathBuf, evidence: PathBuf },
+    #[error("{} and {} are the same shard; move the one that is not in use out of storePathCommitLog", .0.display(), .1.display())]
+    TwoCopies(PathBuf, PathBuf),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -25,27 +28,39 @@ pub enum RootError {
 pub struct Root {
     pub id: StoreId,
     catalog_folder: PathBuf,
-    shards_parent: PathBuf,
+    /// At least one.
+    shard_parents: Vec<PathBuf>,
+    /// The shards that had files when the store was claimed.
+    shard_folders: BTreeMap<LogId, PathBuf>,
     _locks: Vec<File>,
 }
 
 impl Root {
     /// Makes the folders if need be. The shards live in `shards_parent` if it is given. A new store takes `new_id`.
     pub fn claim(folder: &Path, shards_parent: Option<&Path>, new_id: StoreId) -> Result<Self, RootError> {
-        let shards_parent = shards_parent.unwrap_or(folder);
-        for folder in [folder, shards_parent] {
-            if let Some(evidence) = apache_store_file(folder) {
-                return Err(RootError::ApacheStore { folder: folder.into(), evidence });
-            }
+        Self::claim_spread(folder, &Vec::from_iter(shards_parent.map(PathBuf::from)), new_id)
+    }
+
+    /// The same for several disks. A shard is found on whichever has it, and new shards are dealt to them in turn.
+    pub fn claim_spread(
+        folder: &Path,
+        shard_parents: &[PathBuf],
+        new_id: StoreId,
+    ) -> Result<Self, RootError> {
+        let shard_parents = if shard_parents.is_empty() { &[folder.into()] } else { shard_parents };
+        let all = || shard_parents.iter().map(PathBuf::as_path).chain([folder]);
+        if let Some((folder, evidence)) = all().find_map(|folder| Some((folder, apache_store_file(folder)?)))
+        {
+            return Err(RootError::ApacheStore { folder: folder.into(), evidence });
         }
-        let mut folders = vec![make_folder(folder)?, make_folder(shards_parent)?];
-        folders.dedup();
-        let locks = folders.iter().map(|folder| lock(folder)).collect::<Result<_, _>>()?;
+        let distinct = all().map(make_folder).collect::<Result<BTreeSet<_>, _>>()?;
+        let locks = distinct.iter().map(|folder| lock(folder)).collect::<Result<_, _>>()?;
 
         let mut root = Self {
             id: new_id,
             catalog_folder: folder.join("catalog"),
-            shards_parent: shards_parent.into(),
+            shard_parents: shard_parents.into(),
+            shard_folders: find_shards(shard_parents)?,
             _locks: locks,
         };
         let catalog_files = files_in(&root.catalog_folder);
@@ -64,14 +79,15 @@ impl Root {
 
     /// Shards are made after the catalog, so where there is one, the catalog is not new.
     pub fn has_shards(&self) -> bool {
-        !files_in(&self.log_folder(LogId(0))).is_empty()
+        !self.shard_folders.is_empty()
     }
 
     pub fn log_folder(&self, log: LogId) -> PathBuf {
         if log == LogId::CATALOG {
             self.catalog_folder.clone()
         } else {
-            self.shards_parent.join(format!("shard-{:03}", log.0))
+            let parent = &self.shard_parents[usize::from(log.0) % self.shard_parents.len()];
+            self.shard_folders.get(&log).cloned().unwrap_or_else(|| parent.join(shard_name(log)))
         }
     }
 
@@ -83,6 +99,30 @@ impl Root {
         }
         if path.is_dir() { Ok(path) } else { Err(StoreError::Missing { path }) }
     }
+}
+
+/// Makes the folder in `archive` that takes one log's expired messages. Several stores can share an archive.
+pub fn prepare_archive_folder(archive: &Path, store: StoreId, log: LogId) -> Result<PathBuf, StoreError> {
+    make_folder(&archive.join(format!("{:016x}", store.0)).join(shard_name(log)))
+}
+
+fn shard_name(log: LogId) -> String {
+    format!("shard-{:03}", log.0)
+}
+
+fn find_shards(parents: &[PathBuf]) -> Result<BTreeMap<LogId, PathBuf>, RootError> {
+    let mut shards = BTreeMap::new();
+    for path in parents.iter().flat_map(|parent| files_in(parent)) {
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let log = name.strip_prefix("shard-").and_then(|number| number.parse().ok()).map(LogId);
+        if let Some(log) = log.filter(|&log| shard_name(log) == name && !files_in(&path).is_empty())
+            && let Some(other) = shards.insert(log, path.clone())
+            && other.canonicalize().ok() != path.canonicalize().ok()
+        {
+            return Err(RootError::TwoCopies(other, path));
+        }
+    }
+    Ok(shards)
 }
 
 /// Makes the folder and its parents durably, and gives its canonical path.

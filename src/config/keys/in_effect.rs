@@ -6,6 +6,8 @@ use crate::config::value::{GIB, KIB, MIB};
 
 const JAVA_INT_MAX: i64 = i32::MAX as i64;
 const POSITIVE: Kind = Integer(1, JAVA_INT_MAX);
+/// `config::retention` brings the value into range, as upstream does.
+const ANY: Kind = Integer(i64::MIN, i64::MAX);
 const PORT: Kind = Integer(1, 65535);
 /// The VIP port lies two below.
 const BROKER_PORT: Kind = Integer(3, 65535);
@@ -39,13 +41,27 @@ pub const KEYS: &[Key] = &[
     fixed("regionId", Name, "DefaultRegion"),
     // Storage
     fixed("storePathRootDir", Folder, "~/store"),
-    derived("storePathCommitLog", Folder),
+    derived("storePathCommitLog", Kind::Folders),
+    fixed("storeMsgTrue", Bool, "true").ours(),
     fixed("mappedFileSizeCommitLog", Bytes(MIB, 2 * GIB), "64MiB").upstream("1073741824"),
     fixed("flushDiskType", OneOf(&["SYNC_FLUSH", "ASYNC_FLUSH"]), "SYNC_FLUSH").upstream("ASYNC_FLUSH"),
     fixed("syncFlushTimeout", POSITIVE, "5000"),
     fixed("flushIntervalCommitLog", POSITIVE, "500"),
     derived("maxMessageSize", Bytes(KIB, FRAME_PAYLOAD_MAX)).upstream("4194304"),
     derived("memoryBudget", Bytes(64 * MIB, i64::MAX)).ours(),
+    // Retention and disk space
+    fixed("fileReservedTime", Integer(0, i64::MAX), "72"),
+    fixed("deleteWhen", Kind::Hours, "04"),
+    fixed("cleanResourceInterval", ANY, "10000"),
+    derived("logFlushInterval", ANY).ours(),
+    fixed("messageEraseDelay", Integer(0, i64::MAX), "300000").ours(),
+    derived("storePathArchive", Folder).ours(),
+    derived("logRetentionBytes", Bytes(MIB, i64::MAX)).ours(),
+    fixed("diskMaxUsedSpaceRatio", ANY, "75"),
+    fixed("cleanFileForciblyEnable", Bool, "false").upstream("true"),
+    fixed("diskSpaceCleanForciblyRatio", ANY, "85"),
+    fixed("diskSpaceWarningLevelRatio", ANY, "100").upstream("90"),
+    fixed("diskFreeBytesMin", Bytes(0, i64::MAX), "0").ours(),
     // Consumers and connections
     fixed("maxTransferBytesOnMessageInMemory", Bytes(1, FRAME_PAYLOAD_MAX), "262144"),
     fixed("maxTransferCountOnMessageInMemory", POSITIVE, "32"),

@@ -47,8 +47,6 @@ const SAFETY: &[Key] = &[
 
 const TYPED: &[(&str, Kind)] = &[
     ("defaultMessageRequestMode", OneOf(&["PULL", "POP"])),
-    ("deleteWhen", Kind::Hours),
-    ("fileReservedTime", Integer(0, i64::MAX)),
     ("haListenPort", Integer(0, 65535)),
     ("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"])),
     ("metricsPromExporterPort", Integer(0, 65535)),
@@ -56,25 +54,24 @@ const TYPED: &[(&str, Kind)] = &[
 
 const SWITCHES: &str = "
     allAckInSyncStateSet allowRecallWhenBrokerNotWriteable asyncLearner autoDeleteUnusedStats
-    autoMessageVersionOnTopicLen cleanFileForciblyEnable clearRetryTopicWhenDeleteTopic
-    coldCtrStrategyEnable coldDataFlowControlEnable coldDataScanEnable compatibleWithOldNameSrv
-    disableConsumeIfConsumerReadSlowly duplicationEnable enableAutoInSyncReplicas enableBatchPush
-    enableBroadcastOffsetStore enableCleanExpiredOffset enableCompaction enableConnectionMetrics
-    enableControllerInNamesrv enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq
-    enableLmqStats enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch
-    enableNetWorkFlowControl enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag
-    enablePopBatchAck enablePopMessageThreshold enablePopMetrics enablePropertyFilter enableRegisterProducer
-    enableRemoteEscape enableRemotingMetrics enableRequestMetrics enableRetryTopicV2
-    enableScheduleAsyncDeliver enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck
-    enableSlaveActingMaster enableSplitMetadata enableStatsMetrics enableTransactionMetrics
-    estimateAccumulation fetchControllerAddrByDnsLookup fetchNamesrvAddrByAddressServer
-    fetchNameSrvAddrByDnsLookup filterSupportRetry haFlowControlEnable initPopOffsetByCheckMsgInMem
-    isBrokerContainer isInBrokerContainer litePullMessageEnable lockInStrictMode messageIndexEnable
-    metricsInDelta migrateAuthFromV1Enabled offsetCheckInSlave popResponseReturnActualRetryTopic
-    readAheadCacheEnable readUnCommitted realTimeNotifyConsumerChange recallMessageEnable
-    recordGetMessageResult rejectPullConsumerEnable rejectTransactionMessage
-    retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline skipWhenCKRePutReachMaxTimes
-    slaveReadEnable storeMsgTrue storeReplyMessageEnable supportActingMaster syncFromLastFile
+    autoMessageVersionOnTopicLen clearRetryTopicWhenDeleteTopic coldCtrStrategyEnable
+    coldDataFlowControlEnable coldDataScanEnable compatibleWithOldNameSrv disableConsumeIfConsumerReadSlowly
+    duplicationEnable enableAutoInSyncReplicas enableBatchPush enableBroadcastOffsetStore
+    enableCleanExpiredOffset enableCompaction enableConnectionMetrics enableControllerInNamesrv
+    enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq enableLmqStats
+    enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch enableNetWorkFlowControl
+    enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag enablePopBatchAck
+    enablePopMessageThreshold enablePopMetrics enablePropertyFilter enableRegisterProducer enableRemoteEscape
+    enableRemotingMetrics enableRequestMetrics enableRetryTopicV2 enableScheduleAsyncDeliver
+    enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck enableSlaveActingMaster
+    enableSplitMetadata enableStatsMetrics enableTransactionMetrics estimateAccumulation
+    fetchControllerAddrByDnsLookup fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup
+    filterSupportRetry haFlowControlEnable initPopOffsetByCheckMsgInMem isBrokerContainer isInBrokerContainer
+    litePullMessageEnable lockInStrictMode messageIndexEnable metricsInDelta migrateAuthFromV1Enabled
+    offsetCheckInSlave popResponseReturnActualRetryTopic readAheadCacheEnable readUnCommitted
+    realTimeNotifyConsumerChange recallMessageEnable recordGetMessageResult rejectPullConsumerEnable
+    rejectTransactionMessage retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline
+    skipWhenCKRePutReachMaxTimes slaveReadEnable storeReplyMessageEnable supportActingMaster syncFromLastFile
     syncMasterFlushOffsetWhenStartup tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable
     tieredStoreGroupCommit timerEnableCheckMetrics timerEnableRetryUntilSuccess timerInterceptDelayLevel
     timerSkipUnknownError timerStopDequeue timerStopEnqueue timerWheelEnable tls.test.mode.enable
@@ -83,35 +80,34 @@ const SWITCHES: &str = "
 const NUMBERS: &str = "
     aclCacheExpiredSecond aclCacheMaxNum aclCacheRefreshSecond broadcastOffsetExpireMaxSecond
     broadcastOffsetExpireSecond brokerElectionPriority brokerHeartbeatInterval brokerNotActiveTimeoutMillis
-    cgColdReadThreshold checkSyncStateSetPeriod cleanOfflineBrokerInterval cleanResourceInterval
-    commitLogRollingInterval commitLogRollingMinimumSize compactionCqMappedFileSize compactionMappedFileSize
-    compactionScheduleInternal consumerFallbehindThreshold controllerHeartBeatTimeoutMills
-    defaultPopShareQueueNum defaultQueryMaxNum deleteFileBatchMax disappearTimeAfterStart
-    diskMaxUsedSpaceRatio diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio fetchNamesrvAddrInterval
-    filterDataCleanTimeSpan forwardTimeout globalColdReadThreshold haHousekeepingInterval haMaxGapNotInSync
-    haMaxTimeSlaveNotCatchup haSendHeartbeatInterval haTransferBatchSize loadBalancePollNameServerInterval
-    logFlushInterval maxBatchDeleteFilesNum maxChecksumRange maxFilterMessageSize maxHaTransferByteInSecond
-    maxLmqConsumeQueueNum maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize maxSlaveResendLength
-    maxStatsIdleTimeInMinutes maxTopicLength metricGrpcExporterIntervalInMills
-    metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills metricsOtelCardinalityLimit
-    popFromRetryProbability popInflightMessageThreshold popLongPollingForceNotifyInterval
-    popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize popReviveMaxAttemptTimes
-    popReviveMaxReturnSizePerRead pullBatchMaxMessageCount readAheadCacheExpireDuration
-    readAheadMessageCountThreshold readAheadMessageSizeThreshold replicasPerDiskPartition reviveAckWaitMs
-    reviveInterval reviveMaxSlow reviveQueueNum reviveScanTime sampleCountThreshold sampleSteps
-    scheduleAsyncDeliverMaxPendingLimit scheduleAsyncDeliverMaxResendNum2Blocked sendHeartbeatTimeoutMillis
-    shutdownWaitTimeSeconds slaveTimeout splitMetadataSize startAcceptSendRequestTimeStamp
-    statefulAuthenticationCacheExpiredSecond statefulAuthenticationCacheMaxNum
-    statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum subscriptionExpiredTimeout
-    syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod syncControllerMetadataPeriod
-    tieredStoreCommitLogMaxSize tieredStoreConsumeQueueMaxSize tieredStoreDeleteFileInterval
-    tieredStoreFileReservedTime tieredStoreGroupCommitCount tieredStoreGroupCommitSize
-    tieredStoreGroupCommitTimeout tieredStoreIndexFileMaxHashSlotNum tieredStoreIndexFileMaxIndexNum
-    tieredStoreMaxGroupCommitCount tieredStoreMaxPendingLimit timerColdDataCheckIntervalMs
-    timerCongestNumEachSlot timerFlushIntervalMs timerMaxDelaySec timerMetricSmallThreshold timerPrecisionMs
-    timerProgressLogIntervalMs timerRollWindowSlot transactionCheckInterval transactionCheckMax
-    transactionMetricFlushInterval transactionOpBatchInterval transactionOpMsgMaxSize transactionTimeOut
-    updateNameServerAddrPeriod userCacheExpiredSecond userCacheMaxNum userCacheRefreshSecond";
+    cgColdReadThreshold checkSyncStateSetPeriod cleanOfflineBrokerInterval commitLogRollingInterval
+    commitLogRollingMinimumSize compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
+    consumerFallbehindThreshold controllerHeartBeatTimeoutMills defaultPopShareQueueNum defaultQueryMaxNum
+    deleteFileBatchMax disappearTimeAfterStart fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout
+    globalColdReadThreshold haHousekeepingInterval haMaxGapNotInSync haMaxTimeSlaveNotCatchup
+    haSendHeartbeatInterval haTransferBatchSize loadBalancePollNameServerInterval maxBatchDeleteFilesNum
+    maxChecksumRange maxFilterMessageSize maxHaTransferByteInSecond maxLmqConsumeQueueNum maxMsgsNumBatch
+    maxOffsetMapSize maxPopPollingSize maxSlaveResendLength maxStatsIdleTimeInMinutes maxTopicLength
+    metricGrpcExporterIntervalInMills metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
+    metricsOtelCardinalityLimit popFromRetryProbability popInflightMessageThreshold
+    popLongPollingForceNotifyInterval popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize
+    popReviveMaxAttemptTimes popReviveMaxReturnSizePerRead pullBatchMaxMessageCount
+    readAheadCacheExpireDuration readAheadMessageCountThreshold readAheadMessageSizeThreshold
+    replicasPerDiskPartition reviveAckWaitMs reviveInterval reviveMaxSlow reviveQueueNum reviveScanTime
+    sampleCountThreshold sampleSteps scheduleAsyncDeliverMaxPendingLimit
+    scheduleAsyncDeliverMaxResendNum2Blocked sendHeartbeatTimeoutMillis shutdownWaitTimeSeconds slaveTimeout
+    splitMetadataSize startAcceptSendRequestTimeStamp statefulAuthenticationCacheExpiredSecond
+    statefulAuthenticationCacheMaxNum statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum
+    subscriptionExpiredTimeout syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod
+    syncControllerMetadataPeriod tieredStoreCommitLogMaxSize tieredStoreConsumeQueueMaxSize
+    tieredStoreDeleteFileInterval tieredStoreFileReservedTime tieredStoreGroupCommitCount
+    tieredStoreGroupCommitSize tieredStoreGroupCommitTimeout tieredStoreIndexFileMaxHashSlotNum
+    tieredStoreIndexFileMaxIndexNum tieredStoreMaxGroupCommitCount tieredStoreMaxPendingLimit
+    timerColdDataCheckIntervalMs timerCongestNumEachSlot timerFlushIntervalMs timerMaxDelaySec
+    timerMetricSmallThreshold timerPrecisionMs timerProgressLogIntervalMs timerRollWindowSlot
+    transactionCheckInterval transactionCheckMax transactionMetricFlushInterval transactionOpBatchInterval
+    transactionOpMsgMaxSize transactionTimeOut updateNameServerAddrPeriod userCacheExpiredSecond
+    userCacheMaxNum userCacheRefreshSecond";
 
 /// Some of these hold credentials.
 const TEXTS: &str = "

@@ -1,6 +1,7 @@
 //! Pulling.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use rmq_engine::catalog::Topic;
 use rmq_engine::filter::Filter;
@@ -147,7 +148,9 @@ impl Core {
             bytes_granted,
         };
         let (negative, filter) = (pull.offset < 0, pull.filter.clone());
-        self.call_shard(pull.consumer.queue.shard, move |shard| read(shard, request, negative, filter)).await
+        let key = pull.consumer.queue.for_group(pull.consumer.group);
+        self.call_shard(pull.consumer.queue.shard, move |shard| read(shard, key, request, negative, filter))
+            .await
     }
 
     /// Waits until the queue has a committed message at the pull's offset, wanted or not.
@@ -162,13 +165,23 @@ impl Core {
 
 async fn read(
     shard: Rc<Shard>,
-    request: ReadRequest,
+    key: GroupQueue,
+    mut request: ReadRequest,
     negative: bool,
     filter: Filter,
 ) -> Result<Pulled, BrokerError> {
-    let Bounds { min_offset, max_offset } = shard.store.bounds(request.queue);
+    let Bounds { min_offset, max_offset } = shard.bounds(request.queue, request.offset).await?;
     let empty =
         |status, next_offset| Pulled { status, messages: Vec::new(), next_offset, min_offset, max_offset };
+    if !negative
+        && request.offset < min_offset
+        && shard.laggards.borrow_mut().may_skip(key, request.offset, min_offset, Instant::now())
+    {
+        if min_offset == max_offset {
+            return Ok(empty(PullStatus::NoMatch, min_offset));
+        }
+        request.offset = min_offset;
+    }
     if negative || !(min_offset..=max_offset).contains(&request.offset) {
         return Ok(empty(PullStatus::OffsetMoved, request.offset.clamp(min_offset, max_offset)));
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
-use rmq_store::{KeyQuery, LogId};
+use rmq_store::{Found, KeyQuery, LogId};
 use rmq_wire::message::Stamp;
 
 use super::find_topic;
@@ -21,7 +21,11 @@ impl Core {
         };
         self.call_shard(shard, move |shard| async move {
             let found = shard.store.message_at(position).await.map_err(|error| shard.read_fault(error))?;
-            Ok(found.map(|found| found.message))
+            let is_live = |found: &Found| {
+                Stamp::read(&found.message)
+                    .is_some_and(|stamp| stamp.stored_at_ms >= shard.stored_from_ms(found.queue.topic))
+            };
+            Ok(found.filter(is_live).map(|found| found.message))
         })
         .await
     }
@@ -37,8 +41,10 @@ impl Core {
         let (topic, shards) = find_topic(&self.catalog(), topic)
             .map(|topic| (topic.id, BTreeSet::from_iter(topic.placement.iter().copied())))?;
         let searches = shards.into_iter().map(|shard| {
-            let query = KeyQuery { topic, key: key.to_owned(), stored_ms: stored_ms.clone(), count_max };
+            let mut query = KeyQuery { topic, key: key.to_owned(), stored_ms: stored_ms.clone(), count_max };
             self.call_shard(shard, move |shard| async move {
+                let (from, to) = query.stored_ms.into_inner();
+                query.stored_ms = from.max(shard.stored_from_ms(topic))..=to;
                 shard.store.find_by_key(&query).await.map_err(|error| shard.read_fault(error))
             })
         });

@@ -1,6 +1,5 @@
 //! A queue's offsets, and each group's place among them.
 
-use std::future::ready;
 use std::rc::Rc;
 
 use rmq_store::Bounds;
@@ -22,7 +21,11 @@ pub enum Boundary {
 
 impl Core {
     pub async fn bounds(self: &Rc<Self>, queue: Queue) -> Bounds {
-        self.call_shard(queue.shard, move |shard| ready(shard.store.bounds(queue.key))).await
+        // If the index cannot be read, the first offset may be too low, and a pull there meets the fault.
+        self.call_shard(queue.shard, move |shard| async move {
+            shard.bounds(queue.key, 0).await.unwrap_or_else(|_| shard.store.bounds(queue.key))
+        })
+        .await
     }
 
     pub async fn offset_at_time(
@@ -33,7 +36,7 @@ impl Core {
     ) -> Result<u64, BrokerError> {
         self.call_shard(queue.shard, move |shard| async move {
             // Taken first: a message that arrives during the search must not be skipped.
-            let Bounds { min_offset, max_offset } = shard.store.bounds(queue.key);
+            let Bounds { min_offset, max_offset } = shard.bounds(queue.key, 0).await?;
             let step_back = boundary == Boundary::Upper;
             let first =
                 shard.store.first_stored_from(queue.key, time_ms.saturating_add(step_back.into())).await;
@@ -47,7 +50,7 @@ impl Core {
     /// When the queue's oldest message was stored, if it has one.
     pub async fn earliest_store_time(self: &Rc<Self>, queue: Queue) -> Result<Option<i64>, BrokerError> {
         self.call_shard(queue.shard, move |shard| async move {
-            let first = shard.store.first_stored_from(queue.key, i64::MIN).await;
+            let first = shard.store.first_stored_from(queue.key, shard.stored_from_ms(queue.key.topic)).await;
             Ok(first.map_err(|error| shard.read_fault(error))?.map(|(_, stored_at_ms)| stored_at_ms))
         })
         .await
@@ -62,11 +65,14 @@ impl Core {
         young_from_start: bool,
     ) -> Option<u64> {
         let group = self.catalog().group(group).map(|group| group.id);
-        self.call_shard(queue.shard, move |shard| {
+        self.call_shard(queue.shard, move |shard| async move {
             let stored = group.and_then(|group| shard.store.machine().0.offset(queue.for_group(group)));
-            let young = shard.store.bounds(queue.key).min_offset == 0
-                && shard.store.bytes_since_first_message(queue.key) < YOUNG_QUEUE_LOG_BYTES;
-            ready(stored.or((young && young_from_start).then_some(0)))
+            if stored.is_some() || !young_from_start {
+                return stored;
+            }
+            let is_whole = shard.bounds(queue.key, 0).await.ok().is_none_or(|bounds| bounds.min_offset == 0);
+            (is_whole && shard.store.bytes_since_first_message(queue.key) < YOUNG_QUEUE_LOG_BYTES)
+                .then_some(0)
         })
         .await
     }

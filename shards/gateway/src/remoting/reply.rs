@@ -97,7 +97,7 @@ impl From<BrokerError> for Refusal {
             BrokerError::Filter(_) => response::SUBSCRIPTION_PARSE_FAILED,
             BrokerError::Forbidden(_) => response::NO_PERMISSION,
             BrokerError::IllegalMessage(_) => response::MESSAGE_ILLEGAL,
-            BrokerError::NoSpace(_) => response::SERVICE_NOT_AVAILABLE,
+            BrokerError::NoSpace(_) | BrokerError::DiskLimit(_) => response::SERVICE_NOT_AVAILABLE,
             BrokerError::DiskStalled => response::SYSTEM_BUSY,
         };
         Self::new(code, error)

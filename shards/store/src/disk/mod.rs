@@ -1,5 +1,7 @@
 //! All that the store asks of the machine, so that the same code runs on io_uring and in a simulation.
 
+mod host;
+mod memory;
 mod uring;
 
 use std::io;
@@ -8,7 +10,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use uring::UringDisk;
+pub use host::HostDisk;
+pub use memory::MemoryDisk;
+pub use uring::{UringDisk, offload};
 
 /// Every read and write starts and ends on a multiple of this. Power loss may tear a write
 /// between any two 512-byte sectors.

@@ -15,6 +15,17 @@ use super::{Access, Disk, DiskFile};
 /// Still about a quarter of a CPU that the core keeps busy.
 const HELPER_NICENESS: i32 = 5;
 
+/// Runs blocking work on the core's helper thread.
+pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let politely = || {
+        // The helper shares the core's CPU, and should use the time in which the core waits for I/O.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), HELPER_NICENESS);
+        work()
+    };
+    glommio::executor().spawn_blocking(politely).await
+}
+
+#[derive(Clone)]
 pub struct UringDisk {
     folder: PathBuf,
 }
@@ -23,6 +34,14 @@ impl UringDisk {
     /// The folder must exist.
     pub fn new(folder: PathBuf) -> Self {
         Self { folder }
+    }
+
+    pub(super) async fn sizes(&self) -> io::Result<Vec<(String, u64)>> {
+        let folder = self.folder.clone();
+        // A file may go between the listing and the look at it.
+        let size =
+            |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, entry.metadata().ok()?.len()));
+        offload(move || Ok(fs::read_dir(folder)?.flatten().filter_map(size).collect())).await
     }
 
     /// A killed process's direct writes can land after it is gone. They keep its file open, and so its
@@ -115,12 +134,7 @@ impl Disk for UringDisk {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let politely = || {
-            // The helper shares the core's CPU, and should use the time in which the core waits for I/O.
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), HELPER_NICENESS);
-            work()
-        };
-        glommio::executor().spawn_blocking(politely).await
+        offload(work).await
     }
 }
 

@@ -22,6 +22,9 @@ use crate::store::CHECKPOINT_RETRY;
 use crate::wait::Slices;
 use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
 
+/// A round ends once it has copied this much, so that its orders never grow stale.
+const ROUND_COPY_BYTES: u64 = 512 << 20;
+
 /// What one round spares the next.
 #[derive(Default)]
 pub(crate) struct Retention {
@@ -37,11 +40,52 @@ pub struct Round {
     pub cleaned: Cleaned,
     /// Work is waiting for a snapshot. Another round can do it after [`Store::checkpoints_saved`].
     pub is_waiting: bool,
+    /// It stopped early, and the next should follow at once.
+    pub has_more: bool,
+    pub bytes_copied: u64,
     /// The first failure. The segment that it concerns stays, and the others went on.
     pub error: Option<StoreError>,
 }
 
+/// What a sealed segment takes on the disk, with its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentSize {
+    pub start: Position,
+    /// The newest store time in it or before it.
+    pub newest_ms: i64,
+    pub bytes: u64,
+}
+
 impl<D: Disk, M: Machine> Store<D, M> {
+    /// Oldest first. `files` has the length of each file in the log's folder.
+    pub async fn segment_sizes(&self, files: Vec<(String, u64)>) -> Vec<SegmentSize> {
+        let sealed = &self.derived.sealed;
+        let mut segments = sealed.segments.borrow().clone();
+        segments.retain(|info| info.start < sealed.indexed_end.get());
+        let add_up = move || {
+            let (files, mut newest_ms) = (FxHashMap::from_iter(files), 0);
+            let size = |info: SegmentInfo| {
+                newest_ms = info.newest_ms.max(newest_ms);
+                let bytes = [Kind::Segment, Kind::Index]
+                    .iter()
+                    .filter_map(|kind| files.get(&kind.name(info.start)))
+                    .sum();
+                SegmentSize { start: info.start, newest_ms, bytes }
+            };
+            segments.into_iter().map(size).collect()
+        };
+        self.derived.folder.disk.offload(add_up).await
+    }
+
+    /// Whether sends are refused for lack of space.
+    pub fn is_out_of_space(&self) -> bool {
+        self.log.is_out_of_space()
+    }
+
+    /// Ends at the first attempt, after this call, to save a segment's index and snapshot.
+    pub fn segment_sealed(&self) -> impl Future<Output = ()> + use<D, M> {
+        self.derived.checkpoint_saved.listen()
+    }
     /// One round. [`Store::run`] must be running, and the future must not be dropped before it ends.
     /// Messages that the broker-wide rules remove go to `archive` first.
     pub async fn clean(&self, policy: &Policy<'_>, archive: Option<D>) -> Round {
@@ -81,6 +125,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let (mut is_sweeping, mut is_aged, mut oldest_ms, mut next) = (true, true, i64::MIN, 0);
         let (end, mut slices) = (sealed.indexed_end.get(), Slices::default());
         while let Some(info) = sealed.info_from(next).filter(|info| info.start < end) {
+            if round.bytes_copied >= ROUND_COPY_BYTES {
+                round.has_more = true;
+                return Ok(());
+            }
             is_aged &= info.newest_ms < policy.aged_before_ms || info.newest_ms == 0;
             let sweep = Sweep {
                 aged: is_sweeping && is_aged,
@@ -217,7 +265,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
 
         memory.outlooks.remove(&segment);
-        self.carry_out(segment, &plan, &entries, archive).await?;
+        round.bytes_copied += self.carry_out(segment, &plan, &entries, archive).await?;
         round.cleaned += plan.cleaned;
         *(if plan.keeps_any() {
             &mut round.cleaned.segments_rewritten

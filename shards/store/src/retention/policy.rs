@@ -57,6 +57,18 @@ pub struct Policy<'a> {
 }
 
 impl Policy<'_> {
+    /// Removes only segments that hold no message.
+    pub fn keeping_all() -> Self {
+        Self {
+            now_ms: 0,
+            rule: &|_| Rule::Default,
+            rules_version: 0,
+            aged_before_ms: i64::MIN,
+            forced_before: 0,
+            erase_delay: Duration::ZERO,
+        }
+    }
+
     /// When a message that expires at `expiry_ms` must be erased.
     pub(super) fn erasure_ms(&self, expiry_ms: i64) -> i64 {
         if expiry_ms == i64::MIN {

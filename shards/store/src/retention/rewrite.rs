@@ -20,37 +20,44 @@ use crate::{Disk, Machine, Position, Store, StoreError};
 /// The position and length of each record to copy, in order.
 type Records = Vec<(Position, u32)>;
 
+fn byte_count(records: &Records) -> u64 {
+    records.iter().map(|&(_, length)| u64::from(length)).sum()
+}
+
 /// A segment can be archived in several parts, each from another revision.
 pub(crate) fn archive_name(segment: Position, revision: u64) -> String {
     format!("{segment:016x}-{revision}.log")
 }
 
 impl<D: Disk, M: Machine> Store<D, M> {
-    /// `entries` is the section that the plan's runs refer to.
+    /// `entries` is the section that the plan's runs refer to. Gives the bytes that were copied.
     pub(super) async fn carry_out(
         &self,
         segment: Position,
         plan: &Plan,
         entries: &Bytes,
         archive: Option<&Folder<D>>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<u64, StoreError> {
         let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
+        let mut copied = 0;
         if let Some(archive) = archive {
-            self.archive(archive, segment, self.choose(plan, entries, |cut| cut.archived.clone()).await)
-                .await?;
+            let archived = self.choose(plan, entries, |cut| cut.archived.clone()).await;
+            copied += byte_count(&archived);
+            self.archive(archive, segment, archived).await?;
         }
         if !plan.keeps_any() {
             self.log_floors(Action::Drop, segment, plan).await?;
-            return self.remove_segment(segment).await;
+            return self.remove_segment(segment).await.map(|()| copied);
         }
 
         self.log_floors(Action::Trim, segment, plan).await?;
         let kept = self.choose(plan, entries, |cut| cut.kept.clone()).await;
+        let kept_bytes = byte_count(&kept);
         let key_tree = sealed.section_uncached(segment, Section::Keys).await?;
         let name = Kind::Segment.name(segment);
         let swap = async || {
             let source = SegmentFile::open(folder, segment).await?;
-            let bytes = BLOCK_BYTES + block_end(kept.iter().map(|&(_, length)| u64::from(length)).sum());
+            let bytes = BLOCK_BYTES + block_end(kept_bytes);
             let write = async |file: &D::File| {
                 file.allocate(bytes).await.context("write", &folder.disk, &name)?;
                 self.copy(&source, &kept, folder, file, &name).await
@@ -65,7 +72,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let index = self.index_of_kept(segment, plan, entries, kept, key_tree).await;
         let write =
             async || sealed.change_index(segment, folder.write_sections(Kind::Index, segment, &index)).await;
-        self.log.with_room(write).await
+        self.log.with_room(write).await.map(|()| copied + kept_bytes)
     }
 
     /// Removes the files of a segment that is no longer part of the log.
