@@ -128,12 +128,8 @@ fn every_bad_value_is_named_with_its_line_and_what_is_allowed() {
         ("traceOn=true # on", "traceOn is \"true # on\", but must be true or false (a comment needs"),
         ("maxMessageSize=16M", "maxMessageSize is \"16M\", but must be a size from 1 KiB to 15 MiB"),
         ("memoryBudget=99999999999G", "memoryBudget is \"99999999999G\", but must be a size from 64 MiB up"),
-        ("storePathRootDir=/a,/b", "storePathRootDir is \"/a,/b\", but must be the path of one folder"),
+        ("storePathArchive=/a,/b", "storePathArchive is \"/a,/b\", but must be the path of one folder"),
         ("storePathCommitLog=,", "storePathCommitLog is \",\", but must be the path of a folder"),
-        (
-            "storeMsgTrue=false\nstorePathArchive=/a",
-            "storePathArchive is set, but storeMsgTrue=false keeps nothing",
-        ),
         ("storePathRootDir=", "storePathRootDir is \"\""),
         ("brokerName=a\\u001b[2J", "brokerName is \"a\\u{1b}[2J\""),
         ("brokerIP1=0.0.0.0", "brokerIP1 is \"0.0.0.0\""),
@@ -222,6 +218,7 @@ fn retention_keeps_upstreams_meanings_but_drops_nothing_unexpired_by_default() {
     assert_eq!(set.force_percent, Some(30));
     assert_has(&warnings[0], "diskSpaceCleanForciblyRatio=5 is taken as 30");
     assert_eq!(config.commit_log_roots, [Path::new("/a"), Path::new("/home/mq/b")]);
+    assert_has(&refusal("storeMsgTrue=false\nstorePathArchive=/a"), "storeMsgTrue=false keeps nothing");
     assert_eq!(
         loaded("cleanResourceInterval=500\nlogFlushInterval=20").config.retention.period.as_millis(),
         20
