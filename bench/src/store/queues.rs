@@ -37,10 +37,20 @@ struct Footprint {
     after_restart: Launch,
 }
 
+/// Both stores at one stage. They hold the same messages, so the difference is that of the queues.
+#[derive(Serialize)]
+struct Idle {
+    after: &'static str,
+    stores: [Footprint; 2],
+    anonymous_bytes_per_queue: f64,
+    resident_bytes_per_queue: f64,
+}
+
 pub fn measure(settings: &Settings) -> Result<Findings> {
     let (recipe, rounds) = (settings.recipe(&[])?, settings.runs_or(ROUNDS));
     ensure!(rounds <= ROUNDS_MAX, "over {ROUNDS_MAX} rounds would take too much of the disk; lower --runs");
     let mut brokers = [prepare(settings, &recipe, SIDES[0].0)?, prepare(settings, &recipe, SIDES[1].0)?];
+    let young = Idle::measure("A message each", &mut brokers, &recipe)?;
     // The stores are kept throughout, so further rounds are shorter ones.
     let run_bytes = RUN_BYTES * (settings.scale * rounds as f64).min(ROUNDS as f64) / rounds as f64;
     let mut findings = Findings::default();
@@ -64,18 +74,9 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
         findings.verdicts.push(Verdict::new(label, rates, Goal::AtLeastPercent(70.0), figure::number));
         findings.measurements.extend([few, many]);
     }
-    let [few, many] = brokers.each_mut().map(|broker| footprint(broker, &recipe));
-    let (few, many) = (few?, many?);
-    let per_queue = |mib: fn(&Launch) -> f64| {
-        (mib(&many.after_restart) - mib(&few.after_restart)) * f64::from(1 << 20) / (MANY - QUEUES) as f64
-    };
-    let per_queue = [per_queue(|idle| idle.idle_anonymous_mib), per_queue(|idle| idle.idle_resident_mib)];
-    findings.table = Some(table([&few, &many], per_queue));
-    findings.details = json!({
-        "stores": [few, many],
-        "anonymous_bytes_per_queue": per_queue[0],
-        "resident_bytes_per_queue": per_queue[1],
-    });
+    let idle = [young, Idle::measure("All the runs", &mut brokers, &recipe)?];
+    findings.table = Some(table(&idle));
+    findings.details = json!(idle);
     Ok(findings)
 }
 
@@ -96,27 +97,59 @@ fn footprint(broker: &mut Broker, recipe: &Recipe) -> Result<Footprint> {
     Ok(Footprint { queues: broker.target.all_queues(), open_files, store_files, after_restart })
 }
 
-fn table(footprints: [&Footprint; 2], per_queue: [f64; 2]) -> Table {
-    let row = |footprint: &Footprint| {
-        vec![
-            figure::count(footprint.queues as u64),
-            figure::count(footprint.open_files as u64),
-            figure::count(footprint.store_files as u64),
-            figure::time(footprint.after_restart.first_answer_us),
-            figure::mebibytes(footprint.after_restart.idle_anonymous_mib),
-            figure::mebibytes(footprint.after_restart.idle_resident_mib),
+impl Idle {
+    fn measure(after: &'static str, [few, many]: &mut [Broker; 2], recipe: &Recipe) -> Result<Self> {
+        let stores = [footprint(few, recipe)?, footprint(many, recipe)?];
+        let per_queue = |mib: fn(&Launch) -> f64| {
+            let [few, many] = stores.each_ref().map(|store| mib(&store.after_restart));
+            (many - few) * f64::from(1 << 20) / (MANY - QUEUES) as f64
+        };
+        Ok(Self {
+            after,
+            anonymous_bytes_per_queue: per_queue(|idle| idle.idle_anonymous_mib),
+            resident_bytes_per_queue: per_queue(|idle| idle.idle_resident_mib),
+            stores,
+        })
+    }
+
+    fn rows(&self) -> [Vec<String>; 2] {
+        let row = |store: &Footprint, per_queue| {
+            vec![
+                self.after.into(),
+                figure::count(store.queues as u64),
+                figure::count(store.open_files as u64),
+                figure::count(store.store_files as u64),
+                figure::time(store.after_restart.first_answer_us),
+                figure::mebibytes(store.after_restart.idle_anonymous_mib),
+                figure::mebibytes(store.after_restart.idle_resident_mib),
+                per_queue,
+            ]
+        };
+        [
+            row(&self.stores[0], ABSENT.into()),
+            row(&self.stores[1], format!("{:.0} B", self.resident_bytes_per_queue)),
         ]
-    };
-    let each = ["Each further queue", ABSENT, ABSENT, ABSENT].map(String::from);
-    let each = each.into_iter().chain(per_queue.map(|bytes| format!("{bytes:.0} B"))).collect();
+    }
+}
+
+fn table(idle: &[Idle]) -> Table {
     Table {
         title: "Idle queues".into(),
         note:
-            "Both stores hold the same messages, in topics of 16 queues. Files are counted after the load, \
-               and memory after a restart."
+            "Both stores hold the same messages, in topics of 16 queues. Files are counted before a restart, \
+               and memory after it."
                 .into(),
-        columns: vec!["Queues", "Open files", "Files in the store", "Restart", "Anonymous", "Resident"],
+        columns: vec![
+            "After",
+            "Queues",
+            "Open files",
+            "Store's files",
+            "Restart",
+            "Anonymous",
+            "Resident",
+            "Per queue",
+        ],
         text_columns: 1,
-        rows: footprints.into_iter().map(row).chain([each]).collect(),
+        rows: idle.iter().flat_map(Idle::rows).collect(),
     }
 }
