@@ -10,7 +10,7 @@ use crate::drafts::Terms;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
 use crate::queue::index::Section;
 use crate::queue::keys;
-use crate::{Bounds, Disk, Machine, Position, QueueKey, Store, StoreError};
+use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
 
 /// No message is larger than the frame that brought it, with its header.
 const RECORD_BYTES_MAX: usize = rmq_wire::frame::FRAME_BYTES_MAX + (64 << 10);
@@ -143,9 +143,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
             return Ok(None);
         }
         let is_kept = |found: &Found| {
-            let Bounds { min_offset, max_offset } = self.bounds(found.queue);
-            Stamp::read(&found.message)
-                .is_some_and(|stamp| (min_offset..max_offset).contains(&stamp.queue_offset))
+            let queues = self.derived.queues.borrow();
+            let (queue, stamp) = (queues.by_key.get(&found.queue), Stamp::read(&found.message));
+            queue.zip(stamp).is_some_and(|(queue, stamp)| queue.keeps(stamp.queue_offset, position))
         };
         Ok(found?.filter(is_kept))
     }

@@ -147,10 +147,6 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// It gives nothing, and stays at the offset, if that is or falls below the queue's floor.
     pub async fn read(&self, request: ReadRequest, wanted: impl Fn(i32) -> bool) -> Result<Read, StoreError> {
         let mut selection = Selection { next_offset: request.offset, ..Selection::default() };
-        let is_gone = || {
-            let queues = self.derived.queues.borrow();
-            queues.by_key.get(&request.queue).is_none_or(|queue| request.offset < queue.min_offset)
-        };
         let nothing = || Ok(Read { next_offset: request.offset, ..Read::default() });
         loop {
             let target = Target::Offset(selection.next_offset);
@@ -160,6 +156,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
         }
 
+        let first_position = selection.entries.first().map_or(Position::MAX, Entry::start);
+        let is_gone = || {
+            let queues = self.derived.queues.borrow();
+            queues.by_key.get(&request.queue).is_none_or(|queue| !queue.keeps(request.offset, first_position))
+        };
         let mut read = Read {
             messages: Vec::with_capacity(selection.bytes),
             next_offset: selection.next_offset,

@@ -41,7 +41,6 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
 
     loop {
         let (start, name) = (resume.segment, Kind::Segment.name(resume.segment));
-        let later = &segments[segments.partition_point(|&segment| segment <= start)..];
         // A segment ends only once the next one exists.
         if segments.binary_search(&start).is_err() {
             return Err(missing(derived, start));
@@ -67,12 +66,7 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
             continue;
         }
 
-        // Only now is it known which segments retention has dropped.
-        let is_lost = |start: &Position| segments.binary_search(start).is_err();
-        if let Some(lost) = derived.sealed.segments.borrow().iter().map(|info| info.start).find(is_lost) {
-            return Err(missing(derived, lost));
-        }
-        let last_block = trim(derived, &mut scanner, &file, later, mark.position()).await?;
+        let last_block = trim(derived, &mut scanner, &file, &segments, mark.position()).await?;
         let end = LogEnd {
             segment: scanner.segment,
             position: scanner.position,
@@ -121,18 +115,19 @@ async fn replay<D: Disk, M: Machine>(
     Ok(false)
 }
 
-/// Erases what follows the scanner's last good batch, unless any of it had been synced.
+/// Erases what follows the scanner's last good batch, unless any of it had been synced, or a segment is lost.
 /// Gives the log's last, partial block.
 async fn trim<D: Disk, M>(
     derived: &Derived<D, M>,
     scanner: &mut Scanner<'_, D>,
     file: &D::File,
-    later_segments: &[Position],
+    segments: &[Position],
     mark: Position,
 ) -> Result<Vec<u8>, StoreError> {
     let folder = &derived.folder;
     let (segment, end) = (scanner.segment.start, scanner.position);
     let name = Kind::Segment.name(segment);
+    let later_segments = &segments[segments.partition_point(|&other| other <= segment)..];
     let last_block = scanner.last_block().await?;
     let remains = scanner.remains().await?;
     let mut synced = mark.max(remains.synced);
@@ -146,6 +141,11 @@ async fn trim<D: Disk, M>(
     }
     if synced > end {
         return Err(folder.damaged_log(segment, end, "a bad batch"));
+    }
+    // Only a replay that damage did not cut short knows which segments retention has dropped.
+    let is_lost = |start: &Position| segments.binary_search(start).is_err();
+    if let Some(lost) = derived.sealed.segments.borrow().iter().map(|info| info.start).find(is_lost) {
+        return Err(missing(derived, lost));
     }
 
     // Newest first, so that a crash in between leaves no hole among the segments.

@@ -213,7 +213,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Logs a record and applies it to the machine, which must accept it.
     pub fn append_state(&self, payload: &[u8]) -> Result<Position, NoSpace> {
         let mut record = state_record(payload);
-        if self.log.is_out_of_space() && self.must_roll(record.len()) {
+        // Retention logs what it removes, and if it had to roll for that, it would have no reserve left to rewrite in.
+        let kept_back = self.options.segment_bytes as usize / 16;
+        if self.log.is_out_of_space() && self.must_roll(record.len() + kept_back) {
             return Err(NoSpace);
         }
         Ok(self.append_record(&mut record, || self.derived.machine.borrow_mut().apply(payload)))

@@ -41,6 +41,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         }
     }
 
+    pub async fn has_base(&self) -> bool {
+        !self.saved.lock().await.bases.is_empty()
+    }
+
     /// Moves the base to `end` or beyond, if need be. False if no snapshot has got that far yet.
     pub async fn cover(&self, end: Position) -> Result<bool, StoreError> {
         let saved = &mut *self.saved.lock().await;

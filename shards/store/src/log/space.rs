@@ -150,6 +150,10 @@ impl<D: Disk> CommitLog<D> {
     }
 
     async fn spend_reserve(&self) -> Result<(), StoreError> {
+        #[cfg(test)]
+        if crate::sim::Bug::HoardReserve.is_planted() && self.space.is_lent.get() {
+            return Ok(());
+        }
         let _changing = self.space.changing.lock().await;
         if self.space.has_reserve.replace(false) {
             self.folder.remove(&Kind::Reserve.name(self.segment_bytes)).await?;

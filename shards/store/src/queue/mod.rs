@@ -90,6 +90,12 @@ impl Queue {
         }
     }
 
+    /// Whether the message is still one of its own. A queue that is forgotten starts again from offset 0.
+    pub fn keeps(&self, offset: u64, position: Position) -> bool {
+        let first_span = self.directory.candidates(Target::Offset(0)).next();
+        offset >= self.min_offset && first_span.is_some_and(|span| *span.start() <= position)
+    }
+
     /// Whether all its messages are in indexes, and below its floor.
     pub fn is_spent(&self) -> bool {
         self.min_offset == self.next_offset && self.recent.is_empty()

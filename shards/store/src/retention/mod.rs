@@ -16,6 +16,7 @@ use removal::{Action, Floor};
 use rustc_hash::FxHashMap;
 
 use crate::file::{Folder, Kind};
+use crate::log::segment::SegmentFile;
 use crate::queue::index::{Run, Section};
 use crate::queue::sealed::SegmentInfo;
 use crate::store::CHECKPOINT_RETRY;
@@ -86,6 +87,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     pub fn segment_sealed(&self) -> impl Future<Output = ()> + use<D, M> {
         self.derived.checkpoint_saved.listen()
     }
+
     /// One round. [`Store::run`] must be running, and the future must not be dropped before it ends.
     /// Messages that the broker-wide rules remove go to `archive` first.
     pub async fn clean(&self, policy: &Policy<'_>, archive: Option<D>) -> Round {
@@ -179,11 +181,15 @@ impl<D: Disk, M: Machine> Store<D, M> {
     async fn tidy(&self) -> Result<bool, StoreError> {
         let (derived, sealed) = (&self.derived, &self.derived.sealed);
         let end = sealed.retired_end.get();
-        if end == 0 {
+        if end == 0 && !derived.has_base().await {
             return Ok(true);
         }
         if !self.cover(end).await? {
             return Ok(false);
+        }
+        #[cfg(test)]
+        if crate::sim::Bug::LeaveOrphans.is_planted() {
+            return Ok(true);
         }
         let names = derived.folder.list().await?;
         let files = Kind::Segment.positions(&names).into_iter().chain(Kind::Index.positions(&names));
@@ -200,6 +206,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     async fn cover(&self, end: Position) -> Result<bool, StoreError> {
+        #[cfg(test)]
+        if crate::sim::Bug::OutrunBase.is_planted() {
+            return Ok(true);
+        }
         let end = end.max(self.derived.sealed.retired_end.get());
         self.log.with_room(async || self.derived.cover(end).await).await
     }
@@ -243,6 +253,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
     ) -> Result<(), StoreError> {
         let (runs, entries) = self.runs_and_entries(segment).await?;
         let (mut outlook, mut plan, mut slices) = (Outlook::EMPTY, Plan::default(), Slices::default());
+        // A crash can leave a rewritten segment with its old index. Damage here stops only what needs the file.
+        let map = match SegmentFile::open(&self.derived.folder, segment).await {
+            Err(error) if error.is_lost_or_damaged() => None,
+            file => file?.map,
+        };
         for &run in Run::all(&runs) {
             let (queue, entries) = (run.queue(), run.entries(&entries));
             outlook.add(
@@ -250,7 +265,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 entries[0].stored_at_ms.get(),
                 run.last_stored_at_ms.get(),
             );
-            plan.add(run, entries, self.derived.queues.borrow().floor(queue), policy, sweep);
+            let floor = self.derived.queues.borrow().floor(queue);
+            let absent = entries.partition_point(|entry| {
+                entry.offset < floor && map.as_ref().is_some_and(|map| map.locate(entry.start()).is_none())
+            });
+            plan.add(run, entries, absent, policy, sweep);
             slices.spend(4 * Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
         }
         memory.outlooks.insert(segment, outlook);
@@ -265,7 +284,15 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
 
         memory.outlooks.remove(&segment);
-        round.bytes_copied += self.carry_out(segment, &plan, &entries, archive).await?;
+        round.bytes_copied += self.give_up(segment, &plan, &entries, archive).await?;
+        match self.carry_out(segment, &plan, &entries).await {
+            Ok(copied) => round.bytes_copied += copied,
+            // Nothing is owed to the archive any more, so the sweep goes on: later segments may free room for this.
+            Err(error) => {
+                round.error.get_or_insert(error);
+                return Ok(());
+            }
+        }
         round.cleaned += plan.cleaned;
         *(if plan.keeps_any() {
             &mut round.cleaned.segments_rewritten
@@ -320,6 +347,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
             derived.hasten_snapshot();
             self.roll();
+            // The log's end is now past the new segment's header, and only a batch there lets it commit.
+            self.log.appender.borrow_mut().begin_append();
         }
         Ok(())
     }

@@ -62,16 +62,17 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// `floor` is the queue's as it stands.
-    pub fn add(&mut self, run: Run, entries: &[Entry], floor: u64, policy: &Policy, sweep: Sweep) {
+    /// The first `absent` entries have left the segment already. The queue's floor plays no part: it does not
+    /// say why it passed a message, so not whether that message is owed to the archive or barred from it.
+    pub fn add(&mut self, run: Run, entries: &[Entry], absent: usize, policy: &Policy, sweep: Sweep) {
         let rule = (policy.rule)(run.queue().topic);
         let erased =
             entries.partition_point(|entry| rule.expiry_ms(entry.stored_at_ms.get()) <= policy.now_ms);
-        let hidden = entries.partition_point(|entry| entry.offset < floor);
-        let expired = if sweep.aged && rule == Rule::Default { entries.len() } else { erased.max(hidden) };
+        let erased = erased.max(absent);
+        let expired = if sweep.aged && rule == Rule::Default { entries.len() } else { erased };
         let gone = if sweep.forced { entries.len() } else { expired };
 
-        self.cleaned.expired += expired as u64;
+        self.cleaned.expired += (expired - absent) as u64;
         self.cleaned.forced += (gone - expired) as u64;
         self.floors.extend(entries[..gone].last().map(|last| Floor::new(run.queue(), last.offset.get() + 1)));
         self.cuts.push(Cut { run, archived: erased..gone, kept: gone..entries.len() });

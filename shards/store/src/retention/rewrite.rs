@@ -30,27 +30,36 @@ pub(crate) fn archive_name(segment: Position, revision: u64) -> String {
 }
 
 impl<D: Disk, M: Machine> Store<D, M> {
-    /// `entries` is the section that the plan's runs refer to. Gives the bytes that were copied.
-    pub(super) async fn carry_out(
+    /// Archives and logs what goes. `entries` is the section that the plan's runs refer to.
+    /// Gives the bytes that were copied.
+    pub(super) async fn give_up(
         &self,
         segment: Position,
         plan: &Plan,
         entries: &Bytes,
         archive: Option<&Folder<D>>,
     ) -> Result<u64, StoreError> {
-        let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
         let mut copied = 0;
         if let Some(archive) = archive {
             let archived = self.choose(plan, entries, |cut| cut.archived.clone()).await;
             copied += byte_count(&archived);
             self.archive(archive, segment, archived).await?;
         }
-        if !plan.keeps_any() {
-            self.log_floors(Action::Drop, segment, plan).await?;
-            return self.remove_segment(segment).await.map(|()| copied);
-        }
+        self.log_floors(if plan.keeps_any() { Action::Trim } else { Action::Drop }, segment, plan).await?;
+        Ok(copied)
+    }
 
-        self.log_floors(Action::Trim, segment, plan).await?;
+    /// Takes off the disk what has been [given up](Self::give_up). Gives the bytes that were copied.
+    pub(super) async fn carry_out(
+        &self,
+        segment: Position,
+        plan: &Plan,
+        entries: &Bytes,
+    ) -> Result<u64, StoreError> {
+        let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
+        if !plan.keeps_any() {
+            return self.remove_segment(segment).await.map(|()| 0);
+        }
         let kept = self.choose(plan, entries, |cut| cut.kept.clone()).await;
         let kept_bytes = byte_count(&kept);
         let key_tree = sealed.section_uncached(segment, Section::Keys).await?;
@@ -72,7 +81,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let index = self.index_of_kept(segment, plan, entries, kept, key_tree).await;
         let write =
             async || sealed.change_index(segment, folder.write_sections(Kind::Index, segment, &index)).await;
-        self.log.with_room(write).await.map(|()| copied + kept_bytes)
+        self.log.with_room(write).await.map(|()| kept_bytes)
     }
 
     /// Removes the files of a segment that is no longer part of the log.
@@ -96,6 +105,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let action = if floors.is_empty() { action } else { Action::Trim };
             let end = self.append_removal(action, segment, these).map_err(|_| self.no_space())?;
             if floors.is_empty() {
+                #[cfg(test)]
+                if crate::sim::Bug::RemoveBeforeSync.is_planted() {
+                    return Ok(());
+                }
                 self.log.sync_to(end).await;
                 self.committed(end).await;
                 return Ok(());
@@ -134,18 +147,20 @@ impl<D: Disk, M: Machine> Store<D, M> {
         &self,
         archive: &Folder<D>,
         segment: Position,
-        mut records: Records,
+        records: Records,
     ) -> Result<(), StoreError> {
         if records.is_empty() {
             return Ok(());
         }
         let source = SegmentFile::open(&self.derived.folder, segment).await?;
-        // If a crash kept the last rewrite from replacing the index, these are in the archive already.
-        records.retain(|&(position, _)| source.place_of(position).is_some());
-        if records.is_empty() {
-            return Ok(());
-        }
         let name = archive_name(segment, source.revision);
+        #[cfg(test)]
+        if crate::sim::Bug::IgnoreArchiveFailure.is_planted() {
+            return archive
+                .publish(&name, async |file| self.copy(&source, &records, archive, file, &name).await)
+                .await
+                .or(Ok(()));
+        }
         archive.publish(&name, async |file| self.copy(&source, &records, archive, file, &name).await).await
     }
 
@@ -168,6 +183,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
             window.load(place.clone()).await?;
             let record = window.get(place);
             if Record::decode(folder.store, position, record).is_none() {
+                #[cfg(test)]
+                if crate::sim::Bug::SkipDamagedRecord.is_planted() {
+                    continue;
+                }
                 return Err(folder.damaged_log(source.start, start, "bad checksum"));
             }
             packer.push(position, record).await.context("write", &target.disk, name)?;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use super::media::{Inode, Media, NameChange};
+use super::media::{Inode, Media, NameChange, Ticket};
 use super::process::Run;
 use crate::StoreError;
 use crate::file::Kind;
@@ -13,26 +13,49 @@ pub fn harm_derived_files(run: &Run, media: &mut Media) {
     let world = &run.world;
     let odds = world.pick(&[1, 2, 8]);
     let extension = world.pick(&[".index", ".snapshot", ".mark", ""]);
-    for (name, inode) in media.visible.clone() {
-        if name.ends_with(".log") || !name.ends_with(extension) || !world.one_in(odds) {
+    for name in media.names() {
+        let is_derived = [".index", ".mark"].iter().any(|kind| name.ends_with(kind))
+            || (name.ends_with(".snapshot") && !run.base_harmed.get());
+        if !is_derived || !name.ends_with(extension) || !world.one_in(odds) {
             continue;
         }
-        let length = inode.borrow().visible.len();
-        world.trace(format_args!("{name} is harmed"));
         world.count("derived files harmed");
         run.derived_files_harmed.set(true);
         if name.ends_with(".mark") {
             run.model.borrow_mut().marked = 0;
         }
-        match world.below(4) {
-            _ if length == 0 => {}
-            0 => media.tamper(NameChange { unlink: Some(name), link: None }),
-            1 => inode.borrow_mut().cut(world.below(length)),
-            _ => {
-                // What matters in a block is mostly at its start.
-                let offset = world.below(length) / 4096 * 4096 + world.skewed(256) as usize;
-                flip_bit(run, &inode, offset.min(length - 1));
-            }
+        harm(run, media, name);
+    }
+}
+
+/// Harms the base, if a whole snapshot can take its place.
+pub fn harm_base(run: &Run, media: &mut Media) {
+    let names = media.names();
+    let newest = |kind: Kind| kind.positions(&names).pop();
+    if let (Some(base), Some(snapshot)) = (newest(Kind::Base), newest(Kind::Snapshot))
+        && snapshot >= base
+        && !media.visible[&Kind::Snapshot.name(snapshot)].borrow().is_harmed
+    {
+        run.world.count("bases harmed");
+        run.base_harmed.set(true);
+        media.sync_before(Ticket::MAX);
+        harm(run, media, Kind::Base.name(base));
+    }
+}
+
+fn harm(run: &Run, media: &mut Media, name: String) {
+    let (world, inode) = (&run.world, media.visible[&name].clone());
+    world.trace(format_args!("{name} is harmed"));
+    inode.borrow_mut().is_harmed = true;
+    let length = inode.borrow().visible.len();
+    match world.below(4) {
+        _ if length == 0 => {}
+        0 => media.tamper(NameChange { unlink: Some(name), link: None }),
+        1 => inode.borrow_mut().cut(world.below(length)),
+        _ => {
+            // What matters in a block is mostly at its start.
+            let offset = world.below(length) / 4096 * 4096 + world.skewed(256) as usize;
+            flip_bit(run, &inode, offset.min(length - 1));
         }
     }
 }
@@ -63,12 +86,18 @@ impl Wound {
         let start = append.checked_sub(1).map_or(end - 1, |before| model.log[before].end);
         let position = start + world.skewed(end - 1 - start);
 
-        let names: Vec<_> = media.visible.keys().cloned().collect();
-        let segments = Kind::Segment.positions(&names);
+        let segments = Kind::Segment.positions(&media.names());
         let segment = *segments.iter().rfind(|&&segment| segment <= position)?;
         let name = Kind::Segment.name(segment);
         let inode = media.visible[&name].clone();
-        let offset = if world.one_in(16) { world.below(64) } else { (position - segment) as usize };
+        let offset = if world.one_in(16) {
+            world.below(64)
+        } else if Kind::Packed.starts(&inode.borrow().visible) {
+            world.count("packed segments wounded");
+            world.below(inode.borrow().visible.len()) / 4096 * 4096 + world.skewed(4095) as usize
+        } else {
+            (position - segment) as usize
+        };
         // A segment takes its own batches with it, so its loss shows only by the mark or by a later segment.
         let has_witness = append < model.marked || segments.last() != Some(&segment);
         let flipped = if has_witness && world.one_in(8) {

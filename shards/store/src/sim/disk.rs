@@ -25,7 +25,10 @@ pub struct Device {
     pub latency: Duration,
     /// One operation in this many fails.
     pub failure_odds: Cell<Option<u64>>,
+    /// No file grows, whatever is removed.
     pub full: Cell<bool>,
+    /// The bytes that the disk's other users leave for this folder.
+    pub capacity: Cell<Option<usize>>,
     pub has_failed: Cell<bool>,
     pub has_refused_space: Cell<bool>,
     /// The process is ending, which is the one way to abandon a write.
@@ -45,16 +48,33 @@ impl Deref for SimDisk {
 
 impl SimDisk {
     pub fn new(world: Rc<World>, media: Rc<RefCell<Media>>) -> Self {
+        let latency = Duration::from_micros(world.pick(&[50, 1000, 20_000]));
+        Self::with_latency(world, media, latency)
+    }
+
+    /// Another disk of the same machine.
+    pub fn beside(&self, media: Rc<RefCell<Media>>) -> Self {
+        Self::with_latency(self.world.clone(), media, self.latency)
+    }
+
+    fn with_latency(world: Rc<World>, media: Rc<RefCell<Media>>, latency: Duration) -> Self {
         Self(Rc::new(Device {
-            latency: Duration::from_micros(world.pick(&[50, 1000, 20_000])),
+            latency,
             world,
             media,
             failure_odds: Cell::default(),
             full: Cell::default(),
+            capacity: Cell::default(),
             has_failed: Cell::default(),
             has_refused_space: Cell::default(),
             killed: Cell::default(),
         }))
+    }
+
+    pub fn end_faults(&self) {
+        self.failure_odds.set(None);
+        self.full.set(false);
+        self.capacity.set(None);
     }
 
     pub async fn delay(&self) {
@@ -85,12 +105,21 @@ impl SimDisk {
         Ok(())
     }
 
-    fn need_space(&self, needed: bool) -> io::Result<()> {
-        if needed && self.full.get() {
+    fn refuse_space_if(&self, is_short: bool) -> io::Result<()> {
+        if is_short {
             self.has_refused_space.set(true);
             return Err(io::Error::from_raw_os_error(libc::ENOSPC));
         }
         Ok(())
+    }
+
+    fn need_space(&self, bytes: usize) -> io::Result<()> {
+        let exceeds = |capacity| self.media.borrow().used_bytes() + bytes > capacity;
+        self.refuse_space_if(bytes > 0 && (self.full.get() || self.capacity.get().is_some_and(exceeds)))
+    }
+
+    fn need_space_for_name(&self) -> io::Result<()> {
+        self.refuse_space_if(self.full.get() && self.world.one_in(4))
     }
 
     fn find(&self, name: &str) -> io::Result<Inode> {
@@ -106,7 +135,7 @@ impl SimDisk {
             inode.borrow_mut().change(self.ticket(), Change::Truncate(0));
             return Ok(inode);
         }
-        self.need_space(self.world.one_in(4))?;
+        self.need_space_for_name()?;
         let inode = Inode::default();
         self.media.borrow_mut().change(NameChange { unlink: None, link: Some((name.into(), inode.clone())) });
         Ok(inode)
@@ -123,7 +152,7 @@ impl Disk for SimDisk {
     async fn list(&self) -> io::Result<Vec<String>> {
         self.perform("list", "", || {
             self.may_fail("failed reads")?;
-            let mut names: Vec<_> = self.media.borrow().visible.keys().cloned().collect();
+            let mut names = self.media.borrow().names();
             fastrand::Rng::with_seed(self.world.number(..)).shuffle(&mut names);
             Ok(names)
         })
@@ -134,6 +163,7 @@ impl Disk for SimDisk {
         self.perform("open", name, || {
             self.may_fail("failed reads")?;
             let inode = if access == Access::Create { self.create(name) } else { self.find(name) }?;
+            self.media.borrow_mut().open.push(inode.clone());
             Ok(SimFile { disk: self.clone(), name: name.into(), inode, access })
         })
         .await
@@ -142,7 +172,7 @@ impl Disk for SimDisk {
     async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         self.perform("rename", from, || {
             self.may_fail("failed name changes")?;
-            self.need_space(self.world.one_in(4))?;
+            self.need_space_for_name()?;
             let link = Some((to.into(), self.find(from)?));
             self.media.borrow_mut().change(NameChange { unlink: Some(from.into()), link });
             Ok(())
@@ -224,6 +254,15 @@ impl SimFile {
     }
 }
 
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let open = &mut self.disk.media.borrow_mut().open;
+            open.swap_remove(open.iter().position(|inode| Rc::ptr_eq(inode, &self.inode)).expect("a handle"));
+        }
+    }
+}
+
 /// A write, from its call to its answer.
 struct Flight<'a> {
     file: &'a SimFile,
@@ -287,7 +326,7 @@ impl DiskFile for SimFile {
         let (early, late): (Vec<_>, Vec<_>) =
             range.clone().step_by(SECTOR_BYTES).partition(|_| disk.world.number(..4) < early_in_4);
         let land = |offsets: Vec<usize>| {
-            disk.need_space(range.end > self.length())?;
+            disk.need_space(range.end.saturating_sub(self.length()))?;
             for offset in offsets {
                 let bytes = buffer[offset - range.start..][..SECTOR_BYTES].to_vec();
                 self.inode.borrow_mut().change(flight.ticket, Change::Sector { offset, bytes });
@@ -330,7 +369,7 @@ impl DiskFile for SimFile {
         self.assert_writable();
         let allocate = || {
             self.disk.may_fail("failed writes")?;
-            self.disk.need_space(length as usize > self.length())?;
+            self.disk.need_space((length as usize).saturating_sub(self.length()))?;
             self.inode.borrow_mut().change(self.disk.ticket(), Change::Allocate(length as usize));
             Ok(())
         };

@@ -17,6 +17,7 @@ const MARK_INTERVAL: Duration = Duration::from_secs(1);
 /// One process, from its start to its death when this is dropped.
 pub struct Life {
     pub disk: SimDisk,
+    pub archive: SimDisk,
     pub executor: Executor,
 }
 
@@ -37,14 +38,22 @@ impl Life {
 impl Drop for Life {
     fn drop(&mut self) {
         self.disk.killed.set(true);
+        self.archive.killed.set(true);
     }
 }
 
+/// Another user of the disk. It takes either all the room that comes free, or about what is free at one moment.
 pub async fn fill_and_free(disk: SimDisk, goes_on: Rc<Cell<bool>>) {
-    let mut full = disk.world.one_in(3);
+    let world = &disk.world;
+    let (mut full, is_greedy) = (world.one_in(3), world.one_in(2));
     while goes_on.get() {
-        disk.full.set(full);
-        disk.world.sleep(disk.latency * disk.world.number(1..100) as u32).await;
+        if is_greedy {
+            disk.full.set(full);
+        } else {
+            let capacity = disk.media.borrow().used_bytes() + world.skewed(256 << 10) as usize;
+            disk.capacity.set(full.then_some(capacity));
+        }
+        world.sleep(disk.latency * world.number(1..if is_greedy || !full { 100 } else { 400 }) as u32).await;
         full = !full;
     }
 }
@@ -61,8 +70,8 @@ pub fn settle(life: &mut Life, process: &Rc<Process>) {
     life.finish("no progress after the faults stopped", async move {
         let (world, disk) = (&process.world, &process.disk);
         world.trace(format_args!("the faults stop"));
-        disk.failure_odds.set(None);
-        disk.full.set(false);
+        disk.end_faults();
+        process.archive.end_faults();
         process.winding_down.set(true);
         let append = loop {
             match process.append_messages() {

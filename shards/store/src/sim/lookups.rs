@@ -1,5 +1,7 @@
 //! Clients that look single messages up, by position and by key.
 
+use std::collections::BTreeMap;
+
 use rmq_wire::message::Stamp;
 
 use super::model::Stored;
@@ -37,13 +39,14 @@ impl Process {
         Ok(())
     }
 
-    /// The message, its offset and its append.
+    /// The message, its offset and its append, if it is not below its floor.
     fn model_at(&self, position: Position) -> Option<(Found, u64, usize)> {
-        self.run.model.borrow().queues.iter().find_map(|(&queue, messages)| {
+        let found = self.run.model.borrow().queues.iter().find_map(|(&queue, messages)| {
             let offset = messages.binary_search_by_key(&position, |message| message.position).ok()?;
             let Stored { bytes, append, .. } = &messages[offset];
             Some((Found { queue, message: bytes.clone() }, offset as u64, *append))
-        })
+        });
+        found.filter(|(found, offset, _)| *offset >= self.floor(found.queue))
     }
 
     /// Asks for a key of the message at `near`, in a span of time around it.
@@ -61,7 +64,11 @@ impl Process {
                 model.promised,
             )
         };
-        let found = self.store.find_by_key(&query).await?;
+        let floors =
+            || BTreeMap::from_iter(self.run.all_queues().into_iter().map(|queue| (queue, self.floor(queue))));
+        let floors_before = floors();
+        let Some(found) = self.ask(queue.topic, self.store.find_by_key(&query)).await? else { return Ok(()) };
+        let floors = floors();
 
         let mut expected = Vec::new();
         for (&queue, messages) in
@@ -72,7 +79,9 @@ impl Process {
             {
                 let stamp = Stamp { queue_offset, position, stored_at_ms };
                 let matches = query.stored_ms.contains(&stored_at_ms) && keys.contains(&query.key);
-                if matches && (append < promised || found.contains(&stamp)) {
+                let is_owed = append < promised && queue_offset >= floors[&queue];
+                let is_allowed = queue_offset >= floors_before[&queue];
+                if matches && (is_owed || (is_allowed && found.contains(&stamp))) {
                     expected.push((stamp, queue));
                 }
             }

@@ -44,6 +44,7 @@ pub struct Contents {
     unsynced: Vec<(Ticket, Change)>,
     pub writes_in_flight: Vec<(Ticket, Range<usize>)>,
     pub was_mapped: bool,
+    pub is_harmed: bool,
 }
 
 pub type Inode = Rc<RefCell<Contents>>;
@@ -124,6 +125,8 @@ pub struct Media {
     durable: BTreeMap<String, Inode>,
     unsynced: Vec<(Ticket, NameChange)>,
     ticket: Ticket,
+    /// Once for each handle.
+    pub open: Vec<Inode>,
     /// Set by a power loss or a failed sync; whoever has allowed for the loss clears it.
     pub may_have_lost_unsynced: bool,
 }
@@ -132,6 +135,18 @@ impl Media {
     pub fn next_ticket(&mut self) -> Ticket {
         self.ticket += 1;
         self.ticket
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.visible.keys().cloned().collect()
+    }
+
+    /// A file takes room for as long as it has a name or a handle.
+    pub fn used_bytes(&self) -> usize {
+        let files = self.visible.values().chain(&self.open);
+        let lengths =
+            BTreeMap::from_iter(files.map(|inode| (Rc::as_ptr(inode), inode.borrow().visible.len())));
+        lengths.values().sum()
     }
 
     pub fn change(&mut self, change: NameChange) {

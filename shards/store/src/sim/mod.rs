@@ -1,17 +1,22 @@
 //! A deterministic simulation: the real store on a disk that crashes, fails, fills up and decays, watched
 //! by a model of what it has promised. One seed decides everything. See `docs/simulation.md`.
 
+mod audit;
+mod cleaner;
 mod damage;
 mod disk;
 mod executor;
+mod full_disk;
 mod life;
 mod lookups;
 mod media;
 mod model;
+mod orders;
 mod process;
 mod readers;
 mod regressions;
 mod scenario;
+mod tears;
 mod tests;
 mod writers;
 
@@ -30,6 +35,18 @@ pub(crate) enum Bug {
     TrimDamage,
     /// Readers see messages as soon as they are appended.
     ShowUncommitted,
+    /// Retention touches a segment before the record of it is synced.
+    RemoveBeforeSync,
+    /// Retention touches a segment that the base does not cover.
+    OutrunBase,
+    /// Retention goes on when the archive could not be written.
+    IgnoreArchiveFailure,
+    /// A rewrite leaves out a record that is damaged.
+    SkipDamagedRecord,
+    /// The files of a dropped segment stay if a crash interrupts their removal.
+    LeaveOrphans,
+    /// Retention never spends the reserve.
+    HoardReserve,
 }
 
 thread_local! {

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Epoch, Machine, Position, QueueKey};
+use super::orders::Orders;
+use crate::{Bounds, Epoch, Machine, Position, QueueKey};
 
 /// A small [`Machine`] whose state shows any record that is lost, repeated or out of order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,7 +53,10 @@ impl Machine for Ledger {
 pub struct Stored {
     /// As a pull must give it.
     pub bytes: Vec<u8>,
+    /// No other message of the run has it.
+    pub number: u32,
     pub position: Position,
+    pub segment: Position,
     pub stored_at_ms: i64,
     pub tag_hash: i32,
     pub keys: [String; 2],
@@ -61,9 +65,17 @@ pub struct Stored {
 }
 
 pub enum Content {
-    Group { queue: QueueKey, first_offset: u64 },
-    State { record: Vec<u8>, number: usize },
+    Group {
+        queue: QueueKey,
+        first_offset: u64,
+    },
+    State {
+        record: Vec<u8>,
+        number: usize,
+    },
     Epoch(Epoch),
+    /// Queues of deleted topics start again from nothing. It holds what they had.
+    Forget(BTreeMap<QueueKey, Vec<Stored>>),
 }
 
 pub struct Append {
@@ -76,7 +88,9 @@ pub struct Append {
 
 /// What a store says it holds after a start.
 pub struct Recovered {
-    pub max_offsets: BTreeMap<QueueKey, u64>,
+    pub bounds: BTreeMap<QueueKey, Bounds>,
+    /// Their offsets may have started again, so only positions tell which of their appends came back.
+    pub deleted_topics: Vec<u32>,
     pub ledger: Ledger,
     pub epoch: Epoch,
     pub end: Position,
@@ -94,6 +108,12 @@ pub struct Model {
     /// The mark file is known to record it as synced.
     pub marked: usize,
     state_count: usize,
+    /// All that retention has been told.
+    pub orders: Vec<Orders>,
+    /// The highest floors that this life has shown.
+    floors: BTreeMap<QueueKey, u64>,
+    /// An answer about a deleted topic may belong to either side of a change in this.
+    pub forget_count: usize,
 }
 
 impl Model {
@@ -121,8 +141,42 @@ impl Model {
         self.queues[&queue].partition_point(|message| message.append < self.promised) as u64
     }
 
-    pub fn newest_ms(&self) -> i64 {
-        self.queues.values().filter_map(|queue| queue.last()).map(|last| last.stored_at_ms).max().unwrap_or(0)
+    /// The messages of the queues, and those that were forgotten.
+    pub fn all_messages(&self) -> impl Iterator<Item = (QueueKey, &Stored)> {
+        let forgotten = self.log.iter().filter_map(|append| match &append.content {
+            Content::Forget(queues) => Some(queues),
+            _ => None,
+        });
+        let queues = forgotten.flatten().chain(&self.queues);
+        queues.flat_map(|(&queue, messages)| messages.iter().map(move |message| (queue, message)))
+    }
+
+    /// Whether any orders that were given while the message existed pass `test`.
+    pub fn was_ordered(&self, message: &Stored, test: impl Fn(&Orders) -> bool) -> bool {
+        self.orders.iter().rev().any(|orders| message.append < orders.appends_end && test(orders))
+    }
+
+    /// Checks a floor that the store shows.
+    pub fn note_floor(&mut self, queue: QueueKey, floor: u64) {
+        let before = self.floors.insert(queue, floor).unwrap_or(0);
+        assert!(floor >= before, "floor: that of {queue:?} fell from {before} to {floor}");
+        for offset in before..floor {
+            let is_allowed = self.queues[&queue].get(offset as usize).is_some_and(|message| {
+                self.was_ordered(message, |orders| {
+                    orders.erases(queue, message) || orders.sweeps(queue, message)
+                })
+            });
+            assert!(is_allowed, "lost: no policy let the floor of {queue:?} pass offset {offset}");
+        }
+    }
+
+    pub fn forget(&mut self, queues: &[QueueKey], end: Position) {
+        self.floors.retain(|queue, _| !queues.contains(queue));
+        self.forget_count += 1;
+        let emptied =
+            queues.iter().filter_map(|&queue| Some((queue, self.queues.insert(queue, Vec::new())?)));
+        let content = Content::Forget(emptied.collect());
+        self.append(content, end);
     }
 
     /// How many appends the disk itself records as synced, by the mark or by a later batch.
@@ -136,7 +190,10 @@ impl Model {
     pub fn recover(&mut self, found: &Recovered, may_have_lost_unsynced: bool) -> usize {
         let record_count = found.ledger.record_count();
         let survived = |append: &&Append| match &append.content {
-            Content::Group { queue, first_offset } => found.max_offsets[queue] > *first_offset,
+            Content::Group { queue, first_offset } if !found.deleted_topics.contains(&queue.topic) => {
+                found.bounds[queue].max_offset > *first_offset
+            }
+            Content::Group { .. } | Content::Forget(_) => append.end <= found.end,
             Content::State { number, .. } => record_count > *number,
             Content::Epoch(epoch) => found.epoch.counter >= epoch.counter,
         };
@@ -144,15 +201,31 @@ impl Model {
         let owed = if may_have_lost_unsynced { self.durable } else { self.promised };
         assert!(kept >= owed, "lost: {owed} appends were promised, and only {kept} came back");
 
-        let dropped = self.log.drain(kept..).count();
+        let dropped = self.log.len() - kept;
+        for append in self.log.drain(kept..).rev() {
+            if let Content::Forget(queues) = append.content {
+                self.queues.extend(queues);
+                self.floors.clear();
+            }
+        }
         for (key, messages) in &mut self.queues {
             messages.truncate(messages.partition_point(|message| message.append < kept));
-            assert_eq!(found.max_offsets[key], messages.len() as u64, "not a prefix: the end of {key:?}");
+            assert_eq!(
+                found.bounds[key].max_offset,
+                messages.len() as u64,
+                "not a prefix: the end of {key:?}"
+            );
+        }
+        self.orders.iter_mut().for_each(|orders| orders.appends_end = orders.appends_end.min(kept));
+        for (&queue, bounds) in &found.bounds {
+            // A floor may fall back, as long as the messages are there.
+            self.floors.entry(queue).and_modify(|floor| *floor = bounds.min_offset.min(*floor));
+            self.note_floor(queue, bounds.min_offset);
         }
         let (mut ledger, mut epoch) = (Ledger::default(), Epoch::default());
         for append in &self.log {
             match &append.content {
-                Content::Group { .. } => {}
+                Content::Group { .. } | Content::Forget(_) => {}
                 Content::State { record, .. } => ledger.apply(record).unwrap(),
                 Content::Epoch(begun) => epoch = *begun,
             }

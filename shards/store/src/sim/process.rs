@@ -1,19 +1,30 @@
 //! An open store, and what its clients need to check it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::disk::SimDisk;
 use super::executor::World;
 use super::model::{Ledger, Model};
-use crate::{Flush, Options, QueueKey, Store, StoreError};
+use crate::{Flush, Options, QueueKey, Rule, Store, StoreError};
+
+/// How many are in use at a time, at most.
+pub const TOPIC_COUNT: u32 = 3;
 
 /// What outlives the processes of one seed, apart from the disk.
 pub struct Run {
     pub world: Rc<World>,
     pub model: RefCell<Model>,
-    /// Each is sent to half as often as the one before, so the last are sparse.
-    pub queues: Vec<QueueKey>,
+    /// Each is sent to half as often as the one before, so the last are sparse. A new topic takes the place of
+    /// one that is deleted.
+    pub queues: RefCell<Vec<QueueKey>>,
+    /// By topic. The others have the default.
+    pub rules: RefCell<BTreeMap<u32, Rule>>,
+    pub rules_version: Cell<u64>,
+    /// One round in about this many changes a rule, or sweeps. Without it there are no rounds beside the clients.
+    pub cleaning_odds: Option<u64>,
+    pub has_archive: bool,
     /// Bodies are cut from this.
     pub noise: Vec<u8>,
     /// One message in this many is large enough to pad its batch.
@@ -22,14 +33,43 @@ pub struct Run {
     /// where the remains of a trimmed one begin.
     pub is_uniform: bool,
     pub sent_count: Cell<u32>,
+    /// The latest time that the clock has shown to an append.
+    pub newest_ms: Cell<i64>,
     pub epoch_count: Cell<u32>,
     /// An index may need space to be rebuilt.
     pub derived_files_harmed: Cell<bool>,
+    /// Until a round has made the base again, the snapshots are all that there is.
+    pub base_harmed: Cell<bool>,
 }
 
 impl Run {
+    /// Now and then it is a deleted topic's.
     pub fn pick_queue(&self) -> QueueKey {
-        self.queues[self.world.number(..).trailing_zeros() as usize % self.queues.len()]
+        if self.world.one_in(64) {
+            return self.world.pick(&self.all_queues());
+        }
+        let queues = self.queues.borrow();
+        queues[self.world.number(..).trailing_zeros() as usize % queues.len()]
+    }
+
+    pub fn all_queues(&self) -> Vec<QueueKey> {
+        self.model.borrow().queues.keys().copied().collect()
+    }
+
+    pub fn rule(&self, topic: u32) -> Rule {
+        self.rules.borrow().get(&topic).copied().unwrap_or(Rule::Default)
+    }
+
+    pub fn set_rule(&self, topic: u32, rule: Rule) {
+        self.world.trace(format_args!("topic {topic} gets {rule:?}"));
+        self.rules.borrow_mut().insert(topic, rule);
+        self.rules_version.update(|version| version + 1);
+        if rule == Rule::Deleted {
+            for queue in self.queues.borrow_mut().iter_mut().filter(|queue| queue.topic == topic) {
+                queue.topic += TOPIC_COUNT;
+                self.model.borrow_mut().queues.insert(*queue, Vec::new());
+            }
+        }
     }
 }
 
@@ -37,6 +77,7 @@ pub struct Process {
     pub run: Rc<Run>,
     pub world: Rc<World>,
     pub disk: SimDisk,
+    pub archive: SimDisk,
     pub options: Options,
     pub store: Store<SimDisk, Ledger>,
     /// Tells the clients to start nothing new.
@@ -75,6 +116,26 @@ impl Process {
         if let Some(last) = synced.checked_sub(1) {
             model.promise(last, true);
         }
+    }
+
+    /// The queue's floor, which is checked.
+    pub fn floor(&self, queue: QueueKey) -> u64 {
+        let floor = self.store.bounds(queue).min_offset;
+        self.run.model.borrow_mut().note_floor(queue, floor);
+        floor
+    }
+
+    /// Gives the answer to a question about `topic`, unless the topic may have been forgotten meanwhile.
+    pub async fn ask<T>(
+        &self,
+        topic: u32,
+        question: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<Option<T>, StoreError> {
+        let before = self.run.model.borrow().forget_count;
+        let answer = question.await?;
+        let is_comparable =
+            self.run.model.borrow().forget_count == before || self.run.rule(topic) != Rule::Deleted;
+        Ok(is_comparable.then_some(answer))
     }
 
     /// An operation may fail only because the disk did.

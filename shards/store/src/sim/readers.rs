@@ -8,15 +8,18 @@ use rmq_wire::message::Stamp;
 
 use super::process::Process;
 use super::writers::TAGS;
-use crate::{Limit, QueueKey, ReadRequest, StoreError};
+use crate::{Limit, QueueKey, ReadRequest, Rule, StoreError};
 
 impl Process {
     /// One question of any kind.
     pub async fn query(self: &Rc<Self>) {
-        let queue = self.world.pick(&self.run.queues);
+        let queues =
+            if self.world.one_in(4) { self.run.all_queues() } else { self.run.queues.borrow().clone() };
+        let queue = self.world.pick(&queues);
         let end = self.check_bounds(queue);
         let offset = match self.world.one_in(2) {
-            true => self.world.number(..=end + 1),
+            true if self.world.one_in(4) => self.world.number(..=end + 1),
+            true => self.world.number(self.floor(queue).saturating_sub(1)..=end + 1),
             false => (end + 2).saturating_sub(self.world.skewed(16)),
         };
         let outcome = match self.world.below(8) {
@@ -24,6 +27,7 @@ impl Process {
             1 => return self.wait_for_message(queue, end + self.world.skewed(2)).await,
             2 => self.look_up_position(queue, offset).await,
             3 => self.look_up_key(queue, offset).await,
+            4 if self.run.rule(queue.topic) != Rule::Default => self.hide_expired(queue, offset).await,
             _ => {
                 let limit = || Limit {
                     count: 1 + self.world.skewed(32) as usize,
@@ -42,15 +46,15 @@ impl Process {
     /// Reads each queue to its end, from the messages of append `first` on.
     /// `failed` is told of each error, which ends the reading of that queue.
     pub async fn read_back(&self, first: usize, failed: impl Fn(&StoreError)) {
-        for &queue in &self.run.queues {
+        for queue in self.run.all_queues() {
             let mut offset = self.run.model.borrow().queues[&queue]
                 .partition_point(|message| message.append < first) as u64;
             let end = self.check_bounds(queue);
-            while offset < end {
+            while offset.max(self.floor(queue)) < end.min(self.check_bounds(queue)) {
                 let limit = Limit { count: 64, bytes: usize::MAX };
                 let request = ReadRequest {
                     queue,
-                    offset,
+                    offset: offset.max(self.floor(queue)),
                     from_memory: limit,
                     from_disk: limit,
                     bytes_granted: usize::MAX,
@@ -88,13 +92,20 @@ impl Process {
         let ReadRequest { queue, offset, .. } = request;
         let wanted = |hash| tag.is_none_or(|tag| tag == hash);
         let promised = self.run.model.borrow().promised_offset(queue);
-        let read = self.store.read(request, wanted).await?;
+        let Some(read) = self.ask(queue.topic, self.store.read(request, wanted)).await? else {
+            return Ok(offset);
+        };
+        let is_gone = offset < self.floor(queue);
+        if is_gone {
+            assert!(read.next_offset == offset, "below the floor: offset {offset} of {queue:?} was read");
+            self.world.count("reads below a floor");
+        }
         self.world.trace(format_args!("read {queue:?} {offset}..{}", read.next_offset));
         assert!(read.next_offset >= offset, "order: a read of {queue:?} went back from {offset}");
         if read.next_offset > offset {
             self.shown(queue, read.next_offset - 1);
         } else {
-            let excused = offset >= promised || read.bytes_needed.is_some();
+            let excused = is_gone || offset >= promised || read.bytes_needed.is_some();
             assert!(excused, "hidden: offset {offset} of {queue:?}");
         }
 
@@ -133,11 +144,14 @@ impl Process {
                 model.queues[&queue].get(near as usize).map_or(self.now_ms(), |near| near.stored_at_ms);
             (time_ms + self.world.pick(&[-1, 0, 1]), model.promised_offset(queue))
         };
-        let found = self.store.first_stored_from(queue, time_ms).await?;
+        let Some(found) = self.ask(queue.topic, self.store.first_stored_from(queue, time_ms)).await? else {
+            return Ok(());
+        };
+        let floor = self.floor(queue);
         let expected = (0..)
             .zip(&self.run.model.borrow().queues[&queue])
             .map(|(offset, message)| (offset, message.stored_at_ms))
-            .find(|&(_, stored_at_ms)| stored_at_ms >= time_ms)
+            .find(|&(offset, stored_at_ms)| offset >= floor && stored_at_ms >= time_ms)
             .filter(|&(offset, _)| offset < promised || found.is_some());
         assert_eq!(found, expected, "wrong message: the first of {queue:?} from {time_ms}");
         if let Some((offset, _)) = found {
@@ -158,7 +172,8 @@ impl Process {
             flag.set(true);
         });
         self.world.sleep(self.disk.latency * 10).await;
-        let is_due = self.check_bounds(queue) > offset;
+        // A wait does not outlive a queue that is forgotten.
+        let is_due = self.check_bounds(queue) > offset && self.run.rule(queue.topic) != Rule::Deleted;
         self.world.sleep(Duration::from_nanos(1)).await;
         assert!(woken.get() || !is_due, "stuck: a wait for offset {offset} of {queue:?}");
     }

@@ -1,16 +1,26 @@
 //! Faults that a seed once found, each reduced to its cause. A seed takes another course whenever
 //! the store's I/O changes; these do not.
 
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_lite::future::poll_once;
+
+use super::audit;
 use super::executor::World;
 use super::life::PATIENCE_STEPS;
+use super::orders::Orders;
 use super::process::Process;
 use super::scenario::Scenario;
 use crate::file::Kind;
+use crate::{Limit, QueueKey, ReadRequest, Rule, StoreError};
+
+const QUEUE: QueueKey = QueueKey { topic: 0, queue: 0 };
 
 /// One life with no faults but those that `work` causes, in which each group of messages fills a segment.
-fn live(scenario: &mut Scenario, work: impl AsyncFnOnce(&Process) + 'static) {
+pub fn live(scenario: &mut Scenario, work: impl AsyncFnOnce(&Process) + 'static) {
     let mut life = scenario.begin_life();
-    scenario.options.segment_entries_max = 1;
+    (scenario.options.segment_entries_max, scenario.options.index_cache_bytes) = (1, 16 << 20);
     let process = scenario.open(&mut life, PATIENCE_STEPS).unwrap().unwrap();
     let server = process.clone();
     process.world.spawn(async move { panic!("the store ended: {}", server.store.run().await) });
@@ -43,4 +53,108 @@ fn a_mark_that_was_cut_short_can_be_written_on_a_full_disk() {
         process.disk.full.set(true);
         process.store.flush().await.unwrap();
     });
+}
+
+/// Stores messages in [`QUEUE`], and seals their segments.
+async fn send_and_seal(process: &Process) {
+    while process.run.model.borrow().queues[&QUEUE].is_empty() {
+        process.append_messages_at(5000).unwrap();
+    }
+    process.store.derived.hasten_snapshot();
+    process.acknowledge(process.append_state().unwrap()).await;
+    process.store.checkpoints_saved().await;
+}
+
+fn orders_at(process: &Process, now_ms: i64) -> Orders {
+    Orders::new(now_ms, process.run.rules.borrow().clone())
+}
+
+#[test]
+fn a_flush_ends_after_retention_has_ended_the_open_segment() {
+    live(&mut Scenario::new(World::new(0, false)), async |process| {
+        process.append_messages().unwrap();
+        process.run.all_queues().iter().for_each(|queue| process.run.set_rule(queue.topic, Rule::Deleted));
+        process.store.checkpoints_saved().await;
+        assert!(process.clean(orders_at(process, 0)).await.is_waiting);
+        process.store.flush().await.unwrap();
+    });
+}
+
+#[test]
+fn a_message_that_a_reader_saw_expire_during_a_round_is_not_archived() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    std::rc::Rc::get_mut(&mut scenario.run).unwrap().has_archive = true;
+    live(&mut scenario, async |process| {
+        send_and_seal(process).await;
+        process.run.set_rule(QUEUE.topic, Rule::Own(Duration::from_secs(1)));
+        process.hide_expired(QUEUE, 0).await.unwrap();
+        assert!(process.floor(QUEUE) > 0);
+        process.clean(Orders { aged_before_ms: 5999, ..orders_at(process, 5999) }).await;
+        audit::check_files(process);
+        let mut archived = audit::numbers_in(&process.archive.media.borrow(), |_| true).into_iter();
+        let model = process.run.model.borrow();
+        assert!(!archived.any(|number| model.queues[&QUEUE].iter().any(|one| one.number == number)));
+    });
+}
+
+#[test]
+fn a_read_gives_nothing_if_its_queue_is_forgotten_and_waited_for_meanwhile() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    live(&mut scenario, send_and_seal);
+    live(&mut scenario, async |process| {
+        let store = &process.store;
+        store.first_stored_from(QUEUE, 0).await.unwrap();
+        let limit = Limit { count: 1, bytes: 1 };
+        let request = ReadRequest {
+            queue: QUEUE,
+            offset: 0,
+            from_memory: limit,
+            from_disk: limit,
+            bytes_granted: usize::MAX,
+        };
+        let mut read = pin!(store.read(request, |_| true));
+        assert!(poll_once(&mut read).await.is_none());
+        process.run.set_rule(QUEUE.topic, Rule::Deleted);
+        process.clean_until_done().await;
+        assert_eq!(store.bounds(QUEUE).max_offset, 0);
+        assert!(poll_once(store.message_committed(QUEUE, 0)).await.is_none());
+        assert!(read.await.unwrap().messages.is_empty());
+    });
+}
+
+#[test]
+fn a_damaged_base_is_made_again_though_nothing_was_removed_yet() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    live(&mut scenario, async |process| {
+        send_and_seal(process).await;
+        assert!(process.store.derived.cover(0).await.unwrap());
+    });
+    let cut_all = |scenario: &Scenario, extension| {
+        let media = scenario.media.borrow();
+        media
+            .visible
+            .iter()
+            .filter(|file| file.0.ends_with(extension))
+            .for_each(|file| file.1.borrow_mut().cut(9));
+    };
+    cut_all(&scenario, ".base");
+    live(&mut scenario, async |process| _ = process.clean(orders_at(process, 0)).await);
+    cut_all(&scenario, ".snapshot");
+    live(&mut scenario, async |process| process.read_back(0, |error| panic!("{error}")).await);
+}
+
+#[test]
+fn damage_before_the_record_of_a_drop_is_not_reported_as_a_lost_segment() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    live(&mut scenario, async |process| {
+        send_and_seal(process).await;
+        let round = process.clean(Orders { aged_before_ms: 6000, ..orders_at(process, 6000) }).await;
+        assert!(round.cleaned.segments_dropped > 0);
+        process.store.flush().await.unwrap();
+    });
+    let open = Kind::Segment.name(Kind::Snapshot.positions(&scenario.media.borrow().names()).pop().unwrap());
+    scenario.media.borrow().visible[&open].borrow_mut().cut(4100);
+    let mut life = scenario.begin_life();
+    let error = scenario.open(&mut life, PATIENCE_STEPS).unwrap().err().unwrap();
+    assert!(matches!(&error, StoreError::Damaged { path, .. } if path.ends_with(&open)), "{error}");
 }

@@ -4,15 +4,16 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::damage::{Wound, harm_derived_files};
+use super::audit;
+use super::damage::{Wound, harm_base, harm_derived_files};
 use super::disk::SimDisk;
 use super::executor::{Executor, Tally, World};
 use super::life::{Life, PATIENCE_STEPS, fill_and_free, settle, until};
 use super::media::Media;
 use super::model::{Ledger, Model, Recovered};
-use super::process::{Process, Run};
-use crate::queue::Target;
-use crate::{Flush, LogId, Options, QueueKey, Store, StoreError, StoreId};
+use super::process::{Process, Run, TOPIC_COUNT};
+use crate::queue::{Queue, Target};
+use crate::{Flush, LogId, Options, QueueKey, Rule, Store, StoreError, StoreId};
 
 /// Panics at the first broken promise.
 pub fn simulate(seed: u64, tracing: bool) -> Tally {
@@ -22,10 +23,16 @@ pub fn simulate(seed: u64, tracing: bool) -> Tally {
         if world.one_in(8) {
             harm_derived_files(&scenario.run, &mut scenario.media.borrow_mut());
         }
+        if world.one_in(12) {
+            harm_base(&scenario.run, &mut scenario.media.borrow_mut());
+        }
         if world.one_in(6) {
             scenario.live_wounded();
         }
         scenario.live_with_faults();
+    }
+    if !scenario.run.is_uniform && world.one_in(4) {
+        scenario.live_on_a_full_disk();
     }
     scenario.live_in_peace();
     world.tally.take()
@@ -34,6 +41,7 @@ pub fn simulate(seed: u64, tracing: bool) -> Tally {
 pub struct Scenario {
     pub run: Rc<Run>,
     pub media: Rc<RefCell<Media>>,
+    pub archive: Rc<RefCell<Media>>,
     pub options: Options,
     /// The messages of the appends before this have been read back after a restart.
     audited: Rc<Cell<usize>>,
@@ -42,7 +50,7 @@ pub struct Scenario {
 impl Scenario {
     pub fn new(world: Rc<World>) -> Self {
         let queues: Vec<_> = (0..world.number(1..10) as u32)
-            .map(|index| QueueKey { topic: index % 3, queue: index / 3 })
+            .map(|index| QueueKey { topic: index % TOPIC_COUNT, queue: index / TOPIC_COUNT })
             .collect();
         let mut noise = vec![0; world.pick(&[24 << 10, 24 << 10, 300 << 10])];
         fastrand::Rng::with_seed(world.number(..)).fill(&mut noise);
@@ -62,15 +70,27 @@ impl Scenario {
         let run = Run {
             is_uniform: world.one_in(6),
             large_odds: world.pick(&[2, 10, 100]),
+            cleaning_odds: world.pick(&[None, Some(2), Some(4), Some(16)]),
+            has_archive: world.one_in(2),
             world,
             model: RefCell::new(model),
-            queues,
+            queues: RefCell::new(queues),
+            rules: RefCell::default(),
+            rules_version: Cell::default(),
+            newest_ms: Cell::default(),
+            base_harmed: Cell::default(),
             noise,
             sent_count: Cell::default(),
             epoch_count: Cell::default(),
             derived_files_harmed: Cell::default(),
         };
-        Self { run: Rc::new(run), media: Rc::default(), options, audited: Rc::default() }
+        Self {
+            run: Rc::new(run),
+            media: Rc::default(),
+            archive: Rc::default(),
+            options,
+            audited: Rc::default(),
+        }
     }
 
     pub fn begin_life(&mut self) -> Life {
@@ -88,7 +108,8 @@ impl Scenario {
             options.backlog_cache_bytes = world.pick(&[0, 64 << 10, 256 << 10]);
         }
         world.trace(format_args!("START {options:?}"));
-        Life { disk: SimDisk::new(world.clone(), self.media.clone()), executor: Executor::new(world.clone()) }
+        let disk = SimDisk::new(world.clone(), self.media.clone());
+        Life { archive: disk.beside(self.archive.clone()), disk, executor: Executor::new(world.clone()) }
     }
 
     /// Opens the store and compares it with the model. `None` if that takes more than `steps`.
@@ -103,10 +124,13 @@ impl Scenario {
         };
         Some(opened.map(|store| {
             let recovered = Recovered {
-                max_offsets: run
-                    .queues
-                    .iter()
-                    .map(|&queue| (queue, store.bounds(queue).max_offset))
+                bounds: run.all_queues().into_iter().map(|queue| (queue, store.bounds(queue))).collect(),
+                deleted_topics: run
+                    .rules
+                    .borrow()
+                    .keys()
+                    .copied()
+                    .filter(|&topic| run.rule(topic) == Rule::Deleted)
                     .collect(),
                 ledger: store.machine().clone(),
                 epoch: store.epoch(),
@@ -121,6 +145,7 @@ impl Scenario {
                 run: run.clone(),
                 world: world.clone(),
                 disk: life.disk.clone(),
+                archive: life.archive.clone(),
                 options: self.options.clone(),
                 store,
                 winding_down: Cell::default(),
@@ -129,9 +154,12 @@ impl Scenario {
         }))
     }
 
-    fn end_life(&self, life: Life) {
+    pub fn end_life(&self, life: Life) {
         drop(life);
         let world = &self.run.world;
+        if world.one_in(2) {
+            self.archive.borrow_mut().lose_power(world);
+        }
         if world.one_in(2) {
             world.trace(format_args!("POWER LOSS"));
             world.count("power losses");
@@ -149,6 +177,9 @@ impl Scenario {
         let fills_up = Rc::new(Cell::new(world.one_in(4)));
         world.spawn(fill_and_free(disk.clone(), fills_up.clone()));
 
+        life.archive.failure_odds.set(world.one_in(4).then(|| world.pick(&[5, 20, 100])));
+        life.archive.full.set(world.one_in(16));
+
         let steps = if world.one_in(5) { world.number(..80) } else { PATIENCE_STEPS };
         match self.open(&mut life, steps) {
             None => {}
@@ -159,6 +190,9 @@ impl Scenario {
                 assert!(disk.has_failed.get() && error.io_kind().is_some(), "refused to start: {error}");
             }
             Some(Ok(process)) => {
+                if !disk.has_failed.get() {
+                    audit::check_files(&process);
+                }
                 let has_ended = self.serve(&process);
                 let is_short = self.run.is_uniform || world.one_in(3);
                 let steps = world.number(..if is_short { 60 } else { 2000 });
@@ -166,14 +200,17 @@ impl Scenario {
                 if !disk.has_failed.get() && world.one_in(if is_short { 20 } else { 4 }) {
                     fills_up.set(false);
                     settle(&mut life, &process);
+                    if self.run.cleaning_odds.is_some() && !disk.has_failed.get() && world.one_in(2) {
+                        life.finish("retention", async move { process.clean_until_done().await });
+                    }
                 }
             }
         }
         self.end_life(life);
     }
 
-    /// Starts the store's I/O and its clients. The flag is set when the store gives up.
-    fn serve(&self, process: &Rc<Process>) -> Rc<Cell<bool>> {
+    /// Starts the store's I/O and an epoch. The flag is set when the store gives up.
+    pub fn start(&self, process: &Rc<Process>) -> Rc<Cell<bool>> {
         let world = &self.run.world;
         let has_ended = Rc::new(Cell::new(false));
         let (this, flag) = (process.clone(), has_ended.clone());
@@ -184,15 +221,31 @@ impl Scenario {
             flag.set(true);
         });
 
-        let (audited, recovered) = (self.audited.clone(), self.run.model.borrow().log.len());
         let epoch = process.begin_epoch();
         process.spawn(async move |process| process.acknowledge(epoch).await);
+        has_ended
+    }
+
+    /// Starts the store and its clients.
+    fn serve(&self, process: &Rc<Process>) -> Rc<Cell<bool>> {
+        let world = &self.run.world;
+        let (audited, recovered) = (self.audited.clone(), self.run.model.borrow().log.len());
+        let has_ended = self.start(process);
         process.spawn(async move |process| {
             process.read_back(audited.get(), |error| process.excuse(error)).await;
             audited.set(recovered);
         });
-        for _ in 0..world.number(1..5) {
-            process.repeat(world.pick(&[0, 4, 16]), async |process| process.write().await);
+        let is_cleaning = self.run.cleaning_odds.is_some() && !world.one_in(4);
+        if is_cleaning {
+            process.repeat(world.pick(&[4, 40]), async |process| process.clean_at_random().await);
+        }
+        // Beside busy writers, a round seldom gets far before the life ends.
+        if is_cleaning && world.one_in(3) {
+            process.repeat(100, async |process| process.write().await);
+        } else {
+            for _ in 0..world.number(1..5) {
+                process.repeat(world.pick(&[0, 4, 16]), async |process| process.write().await);
+            }
         }
         for _ in 0..world.number(..4) {
             process.repeat(8, async |process| process.query().await);
@@ -214,11 +267,22 @@ impl Scenario {
             }
             Ok(process) => {
                 let wound = wound.clone();
+                let is_cleaning = self.run.cleaning_odds.is_some();
+                if is_cleaning {
+                    self.start(&process);
+                }
                 life.finish("reading a damaged log", async move {
                     let failed = |error: &StoreError| {
                         wound.check_report(error);
                         process.world.count("damage reported by a read");
                     };
+                    for _ in 0..if is_cleaning { 2 } else { 0 } {
+                        process.change_a_rule();
+                        if let Some(error) = process.clean(process.draw_orders(2)).await.error {
+                            wound.check_report(&error);
+                            process.world.count("damage reported by a round");
+                        }
+                    }
                     process.read_back(0, failed).await;
                 });
             }
@@ -233,14 +297,21 @@ impl Scenario {
         let opened = self.open(&mut life, PATIENCE_STEPS).expect("a start that ends");
         let process = opened.unwrap_or_else(|error| panic!("refused to start: {error}"));
         self.audited.set(0);
+        audit::check_files(&process);
         self.serve(&process);
         settle(&mut life, &process);
 
-        let queues = process.store.derived.queues.borrow();
-        let mut spans =
-            queues.by_key.values().flat_map(|queue| queue.directory.candidates(Target::Offset(0)));
-        if spans.any(|span| span.start() != span.end()) {
+        let is_merged = |queue: &Queue| {
+            queue.directory.candidates(Target::Offset(0)).any(|span| span.start() != span.end())
+        };
+        if process.store.derived.queues.borrow().by_key.values().any(is_merged) {
             self.run.world.count("runs with merged directories");
         }
+        life.finish("retention", async move {
+            process.change_a_rule();
+            process.clean_until_done().await;
+            process.read_back(0, |error| panic!("unprovoked: {error}")).await;
+            audit::read_archive(&process).await;
+        });
     }
 }

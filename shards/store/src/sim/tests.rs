@@ -51,24 +51,38 @@ fn promises_hold_through_crashes_faults_and_damage() {
     };
     for event in [
         "acknowledged appends",
+        "archived messages read",
+        "bases harmed",
         "cold reads",
         "concurrent writes",
         "crashes during recovery",
         "damage reported by a read",
+        "damage reported by a round",
         "damage reported by a start",
         "derived files harmed",
         "failed syncs",
         "failed writes",
+        "floors raised by readers",
+        "full disks freed by age",
+        "full disks freed by deletion",
         "kills",
         "look-ups by position",
+        "messages forced out",
         "messages found by key",
         "messages read",
+        "packed segments wounded",
         "power losses",
+        "reads below a floor",
         "recoveries that dropped a tail",
         "refused appends",
+        "rounds that failed",
         "runs with merged directories",
         "searches by time",
+        "segments dropped",
+        "segments rewritten",
+        "sends to forgotten queues",
         "stores ended by a failure",
+        "topics forgotten",
         "unsynced changes lost",
         "unsynced names lost",
         "waits ended",
@@ -117,4 +131,34 @@ fn trimming_damage_is_caught() {
 #[test]
 fn showing_uncommitted_messages_is_caught() {
     assert_caught(Bug::ShowUncommitted);
+}
+
+#[test]
+fn removing_before_the_record_is_synced_is_caught() {
+    assert_caught(Bug::RemoveBeforeSync);
+}
+
+#[test]
+fn outrunning_the_base_is_caught() {
+    assert_caught(Bug::OutrunBase);
+}
+
+#[test]
+fn ignoring_a_failed_archive_is_caught() {
+    assert_caught(Bug::IgnoreArchiveFailure);
+}
+
+#[test]
+fn skipping_a_damaged_record_is_caught() {
+    assert_caught(Bug::SkipDamagedRecord);
+}
+
+#[test]
+fn leaving_orphans_is_caught() {
+    assert_caught(Bug::LeaveOrphans);
+}
+
+#[test]
+fn hoarding_the_reserve_is_caught() {
+    assert_caught(Bug::HoardReserve);
 }

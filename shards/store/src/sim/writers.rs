@@ -8,10 +8,10 @@ use rmq_wire::message::{Message, Stamp};
 use super::model::{Content, Ledger, Stored};
 use super::process::Process;
 use crate::log::format::MESSAGE_PREFIX_BYTES;
-use crate::{Drafts, Epoch, NoSpace, Options, QueueKey, Terms};
+use crate::{Drafts, Epoch, NoSpace, Options, QueueKey, Rule, Terms};
 
 pub const TAGS: [&str; 4] = ["", "red", "green", "blue"];
-const START_MS: i64 = 1_700_000_000_000;
+pub const START_MS: i64 = 1_700_000_000_000;
 /// More than a message takes in the log beside its body.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -91,10 +91,24 @@ impl Process {
         let end = self.store.append_messages(&mut drafts, now_ms)?;
 
         let mut model = self.run.model.borrow_mut();
-        let stored_at_ms = now_ms.max(model.newest_ms());
+        let stamp = Stamp::read(&drafts.bytes[MESSAGE_PREFIX_BYTES..]).expect("a stamped message");
+        let stored_at_ms = stamp.stored_at_ms;
+        // A store need not remember the times of messages that are gone.
+        let served = model.queues.iter().filter_map(|(&queue, messages)| {
+            messages[self.store.bounds(queue).min_offset as usize..].last().map(|last| last.stored_at_ms)
+        });
+        self.run.newest_ms.update(|newest| newest.max(now_ms));
+        let allowed = served.fold(now_ms, i64::max)..=self.run.newest_ms.get();
+        assert!(
+            allowed.contains(&stored_at_ms),
+            "order: the store time {stored_at_ms} is not in {allowed:?}"
+        );
         assert_eq!(drafts.receipts().count(), groups.len(), "receipt: the count of groups");
         for (receipt, (queue, messages)) in drafts.receipts().zip(groups) {
             let first_offset = model.queues[&queue].len() as u64;
+            if first_offset == 0 && model.forget_count > 0 && self.run.rule(queue.topic) == Rule::Deleted {
+                self.world.count("sends to forgotten queues");
+            }
             let told = (receipt.queue, receipt.first_offset, receipt.positions.len());
             assert_eq!(told, (queue, first_offset, messages.len()), "receipt: queue, offset and count");
             let last = messages.len() - 1;
@@ -107,6 +121,7 @@ impl Process {
                 Stamp { queue_offset, position, stored_at_ms }.write(&mut message.bytes);
                 model.queues.entry(queue).or_default().push(Stored {
                     position,
+                    segment: self.store.segment_of(position).expect("a segment"),
                     stored_at_ms,
                     append,
                     ..message
@@ -170,7 +185,8 @@ impl Process {
         drafts.push(&message, &Terms::of(&properties));
         let mut bytes = Vec::new();
         message.encode(&mut bytes);
-        Stored { bytes, keys, tag_hash: rmq_wire::tag::hash(tag), position: 0, stored_at_ms: 0, append: 0 }
+        let tag_hash = rmq_wire::tag::hash(tag);
+        Stored { bytes, number, keys, tag_hash, position: 0, segment: 0, stored_at_ms: 0, append: 0 }
     }
 
     fn noise(&self, length: usize) -> &[u8] {
