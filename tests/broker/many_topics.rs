@@ -8,6 +8,7 @@ use std::thread;
 
 use rmq_wire::code::request::*;
 use rmq_wire::code::response::SYSTEM_ERROR;
+use rmq_wire::frame::Encoding;
 
 use crate::registration::{accept, grant, topics};
 use crate::remoting::listing::Listing;
@@ -54,6 +55,8 @@ fn a_hundred_thousand_topics_are_created_registered_and_listed_while_sends_go_on
     let broker = Broker::new(2).set("namesrvAddr", name_server.local_addr().unwrap());
     let (broker, mut admin) = start_with_topic(broker.set("registerNameServerPeriod", 60_000));
     let (mut producer, mut stream) = (connect(&broker), accept(&name_server));
+    // It is much the quicker to read in a debug build.
+    admin.encoding = Encoding::Binary;
     let (files_before, done) = (files(&broker), AtomicBool::new(false));
 
     let sent = thread::scope(|scope| {

@@ -1,5 +1,6 @@
 //! The catalog's one writer. A change is published to the cores only once it is synced and committed.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -30,12 +31,14 @@ impl Machine for CatalogMachine {
 
 pub(crate) struct CatalogWriter {
     pub store: Rc<Store<HostDisk, CatalogMachine>>,
+    publishing: Cell<bool>,
 }
 
 impl CatalogWriter {
     pub async fn open(core: &Core, options: Options) -> Result<Self, StoreError> {
         let disk = core.shared.storage.open(&options, CATALOG_MEMORY_BYTES)?;
-        Ok(Self { store: open_store(core, disk, CatalogMachine::default(), options).await? })
+        let store = open_store(core, disk, CatalogMachine::default(), options).await?;
+        Ok(Self { store, publishing: Cell::new(false) })
     }
 
     /// `decide` sees every earlier change, published or not.
@@ -50,12 +53,20 @@ impl CatalogWriter {
         Ok(())
     }
 
-    /// Ends when all that has been appended is visible to every core.
+    /// Ends when all that has been appended is visible to every core. Callers share one copy for each
+    /// sync, since the first change after a copy has to copy its path through every map.
+    /// It must run to its end, or no later change is published.
     pub async fn publish(&self, shared: &Shared) {
-        let catalog = self.store.machine().0.clone();
-        self.store.committed(self.store.appended()).await;
-        if catalog.version() > shared.catalog.load().version() {
+        let wanted = self.store.machine().0.version();
+        while shared.catalog.load().version() < wanted {
+            if self.publishing.replace(true) {
+                shared.catalog_changed.listen().await;
+                continue;
+            }
+            let catalog = self.store.machine().0.clone();
+            self.store.committed(self.store.appended()).await;
             shared.catalog.store(Arc::new(catalog));
+            self.publishing.set(false);
             shared.catalog_changed.notify(usize::MAX);
         }
     }
