@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod administration;
 mod go;
 mod java;
 mod name_server;

@@ -1,36 +1,105 @@
 //! The broker behind Apache RocketMQ's own NameServer.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use rmq_client::Connection;
+use rmq_wire::body::TopicConfig;
+use tempfile::TempDir;
 
 use crate::java::{V5, VERSION_5, java};
-use crate::support::broker::Broker;
+use crate::support::broker::{BROKER_NAME, Broker};
 use crate::support::ports::Ports;
 use crate::support::process::Process;
-use crate::support::wait_until;
+use crate::support::{PATIENCE, wait_until};
+
+struct NameServer {
+    address: SocketAddr,
+    _held: (Process, TempDir, Ports),
+}
+
+impl NameServer {
+    fn start(version: &str, settings: &str) -> Self {
+        let (home, ports) = (tempfile::tempdir().unwrap(), Ports::reserve());
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, ports.name_server()));
+        let settings = format!("bindAddress={}\nlistenPort={}\n{settings}\n", address.ip(), address.port());
+        std::fs::write(home.path().join("namesrv.conf"), settings).unwrap();
+        let mut process = Process::spawn(
+            java(version, Some("name-server"), home.path()).env("ROCKETMQ_HOME", home.path()).args([
+                "org.apache.rocketmq.namesrv.NamesrvStartup",
+                "-c",
+                "namesrv.conf",
+            ]),
+        );
+        wait_until("Apache's NameServer to start", || {
+            assert_eq!(process.exit_status(), None, "Apache's NameServer exited");
+            process.stdout().contains("boot success")
+        });
+        Self { address, _held: (process, home, ports) }
+    }
+
+    /// A broker that registers here, not yet started.
+    fn broker(&self, shards: usize) -> Broker {
+        Broker::new(shards).unset("namesrvListenPort").arg("-n").arg(self.address.to_string())
+    }
+}
+
+fn connect(address: SocketAddr) -> Connection {
+    Connection::connect(&address.to_string(), PATIENCE).unwrap()
+}
 
 fn clients_find_the_broker_through_apaches_name_server(shards: usize) {
-    let (home, ports) = (tempfile::tempdir().unwrap(), Ports::reserve());
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, ports.name_server()));
-    let settings = format!("bindAddress={}\nlistenPort={}\n", address.ip(), address.port());
-    std::fs::write(home.path().join("namesrv.conf"), settings).unwrap();
-    let mut name_server = Process::spawn(
-        java(VERSION_5, Some("name-server"), home.path()).env("ROCKETMQ_HOME", home.path()).args([
-            "org.apache.rocketmq.namesrv.NamesrvStartup",
-            "-c",
-            "namesrv.conf",
-        ]),
-    );
-    wait_until("Apache's NameServer to start", || {
-        assert_eq!(name_server.exit_status(), None, "Apache's NameServer exited");
-        name_server.stdout().contains("boot success")
-    });
-
-    let broker = Broker::new(shards).unset("namesrvListenPort").arg("-n").arg(address.to_string()).started();
+    let name_server = NameServer::start(VERSION_5, "");
+    let broker = name_server.broker(shards).started();
     for scenario in
         ["sync_sends_arrive_intact", "a_send_creates_its_topic", "offsets_survive_a_consumer_restart"]
     {
-        V5.play(scenario, address, broker.address());
+        V5.play(scenario, name_server.address, broker.address());
     }
 }
 
 crate::on_one_and_two_shards!(clients_find_the_broker_through_apaches_name_server);
+
+/// With this setting, a registration of only the changed topics would delete all the others.
+#[test]
+fn apaches_name_server_follows_each_change_to_a_topic() {
+    follows_each_change(&NameServer::start(VERSION_5, "deleteTopicWithBrokerRegistration=true"));
+}
+
+/// Too old to be sent single topics.
+#[test]
+fn apaches_older_name_server_follows_each_change_to_a_topic() {
+    follows_each_change(&NameServer::start("5.1.0", ""));
+}
+
+fn follows_each_change(name_server: &NameServer) {
+    let broker = |name| {
+        name_server.broker(1).set("brokerName", name).set("registerNameServerPeriod", 60_000).started()
+    };
+    let brokers = [broker(BROKER_NAME), broker("broker-b")];
+    let [mut a, mut b] = brokers.each_ref().map(|broker| connect(broker.address()));
+    let (mut routes, start) = (connect(name_server.address), Instant::now());
+    let mut await_queues = |topic: &str, expected: &[u32]| {
+        wait_until(&format!("{topic} to have the queues {expected:?}"), || {
+            let mut queues = routes.route(topic).unwrap().unwrap_or_default().queue_datas;
+            queues.sort_by(|one, other| one.broker_name.cmp(&other.broker_name));
+            queues.iter().map(|data| data.write_queue_nums).eq(expected.iter().copied())
+        });
+    };
+    await_queues("TBW102", &[8, 8]);
+    for number in 0..20 {
+        a.create_topic(&TopicConfig::new(format!("t{number}"), 2)).unwrap();
+    }
+    b.create_topic(&TopicConfig::new("t0", 3)).unwrap();
+    await_queues("t0", &[2, 3]);
+    a.create_topic(&TopicConfig::new("t0", 5)).unwrap();
+    await_queues("t0", &[5, 3]);
+    a.delete_topic("t0").unwrap();
+    await_queues("t0", &[0, 3]);
+    b.delete_topic("t0").unwrap();
+    await_queues("t0", &[]);
+    a.create_topic(&TopicConfig::new("t0", 1)).unwrap();
+    await_queues("t0", &[1]);
+    (1..20).for_each(|number| await_queues(&format!("t{number}"), &[2]));
+    assert!(start.elapsed() < Duration::from_secs(55), "it took a periodic registration");
+}

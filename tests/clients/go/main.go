@@ -32,6 +32,13 @@ var scenarios = map[string]func(*stage){
 	"offsets_survive_a_consumer_restart":           offsetsSurviveAConsumerRestart,
 	"a_pull_consumer_resumes_from_its_commit":      aPullConsumerResumesFromItsCommit,
 	"a_pull_consumer_reads_from_any_offset":        aPullConsumerReadsFromAnyOffset,
+
+	"three_messages_are_consumed_and_five_are_not": threeMessagesAreConsumedAndFiveAreNot,
+	"the_topic_is_deleted":                         theTopicIsDeleted,
+	"the_topic_is_made_again_and_starts_empty":     theTopicIsMadeAgainAndStartsEmpty,
+	"the_new_topic_holds_only_its_own_messages":    theNewTopicHoldsOnlyItsOwnMessages,
+	"the_consumer_goes_on_from_what_is_left":       theConsumerGoesOnFromWhatIsLeft,
+	"every_topic_and_group_is_listed":              everyTopicAndGroupIsListed,
 }
 
 func main() {

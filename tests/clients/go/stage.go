@@ -38,6 +38,11 @@ func unique(prefix string) string {
 	return fmt.Sprintf("%s-%d-%d-", prefix, os.Getpid(), atomic.AddInt64(&nameCount, 1))
 }
 
+// useLastingNames takes the topic and the group that the acts of one test share.
+func (s *stage) useLastingNames() {
+	s.topic, s.group = "lasting-topic", "lasting-group"
+}
+
 func (s *stage) resolver() primitive.NsResolver {
 	return primitive.NewPassthroughResolver([]string{s.nameServer})
 }

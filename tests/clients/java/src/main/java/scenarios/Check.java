@@ -24,6 +24,17 @@ final class Check {
         }
     }
 
+    static void fails(Class<? extends Exception> kind, String hint, Callable<?> call) {
+        Object outcome;
+        try {
+            outcome = call.call();
+        } catch (Exception failure) {
+            outcome = failure;
+        }
+        that(kind.isInstance(outcome) && outcome.toString().contains(hint),
+            "expected a " + kind.getSimpleName() + " that says \"" + hint + "\", got " + outcome);
+    }
+
     /** Waits for {@code actual} to yield {@code expected}. */
     static void eventually(String what, Object expected, Callable<?> actual) throws Exception {
         long deadline = System.nanoTime() + PATIENCE.toNanos();

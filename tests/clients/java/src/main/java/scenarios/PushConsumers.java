@@ -147,7 +147,7 @@ final class PushConsumers {
         }
     }
 
-    private static Inbox consume(DefaultMQPushConsumer consumer) throws Exception {
+    static Inbox consume(DefaultMQPushConsumer consumer) throws Exception {
         Inbox inbox = new Inbox();
         consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
             inbox.add(messages);

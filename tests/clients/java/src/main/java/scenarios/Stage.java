@@ -1,8 +1,11 @@
 package scenarios;
 
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Comparator;
 import java.util.Deque;
 import java.util.List;
@@ -15,6 +18,7 @@ import org.apache.rocketmq.client.consumer.store.ReadOffsetType;
 import org.apache.rocketmq.client.consumer.store.RemoteBrokerOffsetStore;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.impl.MQAdminImpl;
+import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
@@ -25,16 +29,16 @@ import org.apache.rocketmq.common.message.MessageQueue;
 
 /** One scenario's topic, group and clients. Each client has connections of its own, as if it were a process. */
 final class Stage implements AutoCloseable {
-    private static final String CLUSTER = "DefaultCluster";
-    private static final int TIMEOUT_MILLIS = 20_000;
+    static final String CLUSTER = "DefaultCluster";
+    static final int TIMEOUT_MILLIS = 20_000;
 
-    final String topic = unique("topic");
-    final String group = unique("group");
+    String topic = unique("topic");
+    String group = unique("group");
     /** The broker's {@code host:port}. Clients find it through the name server. */
     final String broker;
+    final String nameServer;
     final DefaultMQProducer producer;
 
-    private final String nameServer;
     private final Deque<Runnable> shutdowns = new ArrayDeque<>();
 
     Stage(String nameServer, String broker) throws MQClientException {
@@ -45,6 +49,12 @@ final class Stage implements AutoCloseable {
 
     static String unique(String prefix) {
         return prefix + "-" + UUID.randomUUID();
+    }
+
+    /** Takes the topic and the group that the acts of one test share. */
+    void useLastingNames() {
+        topic = "lasting-topic";
+        group = "lasting-group";
     }
 
     /** Starts a producer that does not retry, so that no failure is hidden. */
@@ -91,6 +101,23 @@ final class Stage implements AutoCloseable {
     /** The class behind the producer's admin methods, whose own signatures differ between 4.9 and 5. */
     MQAdminImpl admin() {
         return instance().getMQAdminImpl();
+    }
+
+    /** The calls that mqadmin and the dashboard are built on. */
+    MQClientAPIImpl api() {
+        return instance().getMQClientAPIImpl();
+    }
+
+    /** The message with this offset id. Version 5 takes the topic too. */
+    MessageExt view(String offsetId) throws Exception {
+        Method view = Arrays.stream(MQAdminImpl.class.getMethods())
+            .filter(method -> method.getName().equals("viewMessage")).findAny().orElseThrow();
+        try {
+            return (MessageExt) (view.getParameterCount() == 1
+                ? view.invoke(admin(), offsetId) : view.invoke(admin(), topic, offsetId));
+        } catch (InvocationTargetException failure) {
+            throw (Exception) failure.getCause();
+        }
     }
 
     /** Creates the scenario's topic and returns its queues. */
