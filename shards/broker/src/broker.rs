@@ -12,6 +12,7 @@ use futures_lite::future::block_on;
 use futures_util::future::join_all;
 use rmq_engine::catalog::Catalog;
 use rmq_engine::membership::Membership;
+use rmq_engine::producers::Producers;
 use rmq_store::disk::HostDisk;
 use rmq_store::{Epoch, LogId, Machine, Options, Store, StoreError, StoreId};
 
@@ -32,6 +33,7 @@ pub(crate) struct Shared {
     pub catalog: ArcSwap<Catalog>,
     pub catalog_changed: Event,
     pub membership: ArcSwap<Membership>,
+    pub producers: ArcSwap<Producers>,
     failures: async_channel::Sender<StoreError>,
 }
 
@@ -58,6 +60,7 @@ impl Broker {
             catalog: ArcSwap::default(),
             catalog_changed: Event::new(),
             membership: ArcSwap::default(),
+            producers: ArcSwap::default(),
             failures: report_failure,
         });
 

@@ -14,6 +14,7 @@ use crate::api::send::Composer;
 use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
 use crate::members::MembersWriter;
+use crate::producers::ProducersWriter;
 use crate::runtime::mesh::Port;
 use crate::runtime::router::{Job, Router};
 use crate::shard::Shard;
@@ -34,9 +35,10 @@ pub struct Core {
     pub(crate) composer: Composer,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
-    /// These two are used only on [`HOME`].
+    /// These three are used only on [`HOME`].
     pub(crate) catalog_writer: OnceCell<CatalogWriter>,
     pub(crate) members_writer: MembersWriter,
+    pub(crate) producers_writer: ProducersWriter,
     pub(crate) clients: RefCell<FxHashMap<u64, Rc<dyn Client>>>,
     next_connection: Cell<u64>,
 }
@@ -50,6 +52,7 @@ impl Core {
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),
+            producers_writer: ProducersWriter::default(),
             clients: RefCell::default(),
             next_connection: Cell::new(0),
         })
@@ -73,6 +76,24 @@ impl Core {
         let number = self.next_connection.replace(self.next_connection.get() + 1);
         self.clients.borrow_mut().insert(number, client);
         ConnectionId { core: self.index() as u16, number }
+    }
+
+    /// Runs `job` on the connection's core, if the connection is still there.
+    pub fn with_client(
+        self: &Rc<Self>,
+        connection: ConnectionId,
+        job: impl FnOnce(&dyn Client) + Send + 'static,
+    ) {
+        self.post(connection.core.into(), move |there| {
+            if let Some(client) = there.client(connection) {
+                job(&*client);
+            }
+        });
+    }
+
+    /// On the connection's own core.
+    pub(crate) fn client(&self, connection: ConnectionId) -> Option<Rc<dyn Client>> {
+        self.clients.borrow().get(&connection.number).cloned()
     }
 
     pub(crate) fn core_of(&self, shard: u8) -> usize {

@@ -1,6 +1,7 @@
 use rmq_engine::catalog::CatalogError;
 use rmq_engine::filter::FilterError;
 use rmq_engine::membership::RosterFull;
+use rmq_engine::producers::TooManyProducers;
 use rmq_engine::shard_state::StateFull;
 use rmq_store::{NoSpace, RootError, StoreError};
 use rmq_wire::name::NameError;
@@ -32,6 +33,8 @@ pub enum BrokerError {
     Catalog(#[from] CatalogError),
     #[error(transparent)]
     RosterFull(#[from] RosterFull),
+    #[error(transparent)]
+    TooManyProducers(#[from] TooManyProducers),
     #[error(transparent)]
     NoSpace(#[from] NoSpace),
     #[error("the broker's disk {0}; free some space, and writes resume by themselves")]

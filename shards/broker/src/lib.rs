@@ -9,6 +9,7 @@ mod cleanup;
 mod core;
 mod error;
 mod members;
+mod producers;
 mod runtime;
 mod settings;
 mod shard;

@@ -56,6 +56,7 @@ impl Core {
         self.post(HOME, move |home| {
             let rebalances = home.members_writer.roster.borrow_mut().disconnect(connection);
             home.publish_members(rebalances);
+            home.change_producers(|roster| roster.disconnect(connection));
         });
     }
 
@@ -83,11 +84,7 @@ impl Core {
                 .is_some_and(|group| group.config.notify_consumer_ids_changed_enable);
             for connection in connections.into_iter().filter(|_| wanted && self.settings().notify_rebalance) {
                 let group = group.clone();
-                self.post(connection.core.into(), move |there| {
-                    if let Some(client) = there.clients.borrow().get(&connection.number) {
-                        client.rebalance(&group);
-                    }
-                });
+                self.with_client(connection, move |client| client.rebalance(&group));
             }
         }
     }

@@ -8,4 +8,5 @@ pub mod filter;
 pub mod laggards;
 pub mod locks;
 pub mod membership;
+pub mod producers;
 pub mod shard_state;

@@ -26,6 +26,12 @@ pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcom
         )
     };
     let mut outcome = Ok(Reply::Done);
+    let groups: Vec<_> = heartbeat.producer_data_set.into_iter().map(|data| data.group_name.into()).collect();
+    if !groups.is_empty()
+        && let Err(error) = session.core.producer_heartbeat(session.id, client_id.clone(), groups).await
+    {
+        outcome = Err(error.into());
+    }
     for (index, consumer) in heartbeat.consumer_data_set.into_iter().enumerate() {
         if index > 0 {
             rmq_clock::yield_now().await;
@@ -48,6 +54,9 @@ pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcom
 }
 
 pub(super) async fn unregister(session: Session<'_>, request: &Request) -> Outcome {
+    if let Some(group) = request.field("producerGroup") {
+        session.core.leave_producer_group(session.id, group).await;
+    }
     if let Some(group) = request.field("consumerGroup") {
         session.core.leave_group(session.id, group).await;
     }

@@ -85,6 +85,7 @@ impl From<BrokerError> for Refusal {
             | BrokerError::Catalog(CatalogError::Unsupported(_)) => response::REQUEST_CODE_NOT_SUPPORTED,
             BrokerError::Catalog(CatalogError::Full { .. })
             | BrokerError::RosterFull(_)
+            | BrokerError::TooManyProducers(_)
             | BrokerError::StateFull(_)
             | BrokerError::Unreadable => response::SYSTEM_ERROR,
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {

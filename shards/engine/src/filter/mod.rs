@@ -1,0 +1,91 @@
+//! Which messages a subscription wants.
+
+mod tags;
+
+use std::sync::Arc;
+
+use rmq_wire::message::property;
+use tags::Tags;
+
+/// A clone costs nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Filter {
+    All,
+    Tags(Arc<Tags>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FilterError {
+    #[error("only tag filters are supported; subscribe by tag instead of by SQL92")]
+    Unsupported,
+    #[error("the tag expression names no tag; use * or TagA || TagB")]
+    NoTag,
+}
+
+impl Filter {
+    /// `kind` is RocketMQ's expression type, where empty means `TAG`.
+    pub fn parse(kind: &str, expression: &str) -> Result<Self, FilterError> {
+        if !matches!(kind, "" | "TAG") {
+            return Err(FilterError::Unsupported);
+        }
+        if matches!(trim(expression), "" | "*") {
+            return Ok(Self::All);
+        }
+        Ok(Self::Tags(Tags::parse(expression).ok_or(FilterError::NoTag)?.into()))
+    }
+
+    /// What an index can tell: a message that fails this is not wanted. Two tags can share a hash.
+    pub fn matches(&self, tag_hash: i32) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tags(tags) => tags.has_hash(tag_hash),
+        }
+    }
+
+    /// Whether [`Filter::wants`] can refuse a message that [`Filter::matches`].
+    pub fn needs_properties(&self) -> bool {
+        !matches!(self, Self::All)
+    }
+
+    /// The exact answer, from a message's stored properties.
+    pub fn wants(&self, properties: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tags(tags) => property::pairs(properties)
+                .filter(|&(name, _)| name == property::TAGS)
+                .last()
+                .is_some_and(|(_, tag)| tags.has(tag)),
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::All => 0,
+            Self::Tags(tags) => tags.heap_bytes(),
+        }
+    }
+}
+
+/// Java's trim, so that our tags are the client's.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|character| character <= ' ')
+}
+
+#[test]
+fn tag_expressions_read_as_clients_write_them() {
+    let filter = Filter::parse("TAG", " A||订单 || ").unwrap();
+    let matches = |tag| filter.matches(rmq_wire::tag::hash(tag));
+    assert_eq!([matches("A"), matches("订单"), matches("B"), matches("")], [true, true, false, false]);
+    assert_eq!(Filter::parse("TAG", "订单||A||A"), Ok(filter));
+    assert_eq!(Filter::parse("", ""), Ok(Filter::All));
+    assert_eq!(Filter::parse("TAG", "||"), Err(FilterError::NoTag));
+    assert_eq!(Filter::parse("SQL92", "a > 1"), Err(FilterError::Unsupported));
+}
+
+#[test]
+fn tags_that_share_a_hash_are_told_apart_by_their_text() {
+    let filter = Filter::parse("TAG", "AaAa || BBBB || x").unwrap();
+    assert!(filter.matches(rmq_wire::tag::hash("AaBB")));
+    let wants = |tag| filter.wants(&format!("KEYS\u{1}x\u{2}TAGS\u{1}{tag}\u{2}"));
+    assert_eq!(["AaAa", "BBBB", "x", "AaBB", ""].map(wants), [true, true, true, false, false]);
+}
