@@ -187,6 +187,7 @@ fn broker_settings(config: &Config) -> rmq_broker::Settings {
         memory_budget_bytes: config.memory_budget_bytes as usize,
         pull_from_memory: limit(config.pull_from_memory),
         pull_from_disk: limit(config.pull_from_disk),
+        sql_filters: config.sql_filters,
         notify_rebalance: config.notify_consumer_ids_changed,
         heartbeat_timeout: config.heartbeat_timeout,
     }

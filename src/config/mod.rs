@@ -66,6 +66,8 @@ pub struct Config {
 
     pub pull_from_memory: PullLimit,
     pub pull_from_disk: PullLimit,
+    /// `enablePropertyFilter`.
+    pub sql_filters: bool,
     pub long_polling: bool,
     pub short_polling_time: Duration,
     pub notify_consumer_ids_changed: bool,

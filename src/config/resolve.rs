@@ -61,6 +61,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
             "maxTransferCountOnMessageInMemory",
         ),
         pull_from_disk: pull_limit("maxTransferBytesOnMessageInDisk", "maxTransferCountOnMessageInDisk"),
+        sql_filters: settings.bool("enablePropertyFilter"),
         long_polling: settings.bool("longPollingEnable"),
         short_polling_time: milliseconds("shortPollingTimeMills"),
         notify_consumer_ids_changed: settings.bool("notifyConsumerIdsChangedEnable"),

@@ -1,6 +1,7 @@
 //! The rules of Remoting that clients rely on, request by request.
 
 mod deletion;
+mod filters;
 mod groups;
 mod listing;
 mod lookups;

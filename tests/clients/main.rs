@@ -32,6 +32,8 @@ macro_rules! scenarios {
                 a_message_wakes_a_long_poll,
                 a_failed_message_comes_again,
                 tags_select_messages,
+                sql_selects_messages_for_a_push_consumer,
+                sql_selects_messages_for_a_pull_consumer,
                 broadcasting_reaches_every_consumer,
                 global_order_survives_a_handover,
                 partitioned_order_holds_for_each_key,
@@ -52,8 +54,8 @@ macro_rules! scenarios {
     };
 }
 
-scenarios!(java_5: crate::java::V5, offsets_are_found_by_time);
-scenarios!(java_4: crate::java::V4, offsets_are_found_by_time);
+scenarios!(java_5: crate::java::V5, offsets_are_found_by_time, a_bad_sql_filter_stops_the_consumers_start);
+scenarios!(java_4: crate::java::V4, offsets_are_found_by_time, a_bad_sql_filter_stops_the_consumers_start);
 scenarios!(java_5_binary_vip: crate::java::V5_BINARY_VIP, offsets_are_found_by_time);
 scenarios!(java_4_binary_vip: crate::java::V4_BINARY_VIP, offsets_are_found_by_time);
 scenarios!(go_2: crate::go::Go);

@@ -13,6 +13,7 @@ use crate::Settings;
 use crate::api::send::Composer;
 use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
+use crate::filters::FilterCache;
 use crate::members::MembersWriter;
 use crate::producers::ProducersWriter;
 use crate::runtime::mesh::Port;
@@ -33,6 +34,7 @@ pub struct Core {
     pub(crate) shared: Arc<Shared>,
     pub(crate) router: Router,
     pub(crate) composer: Composer,
+    pub(crate) filters: FilterCache,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These three are used only on [`HOME`].
@@ -47,6 +49,7 @@ impl Core {
     pub(crate) fn new(shared: Arc<Shared>, port: Port<Job>) -> Rc<Self> {
         Rc::new(Self {
             composer: Composer::new(&shared.settings),
+            filters: FilterCache::default(),
             shared,
             router: Router::new(port),
             shards: OnceCell::new(),

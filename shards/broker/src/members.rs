@@ -2,16 +2,23 @@
 //! so that every core gives the same list once a heartbeat is acknowledged.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rmq_engine::membership::{ConnectionId, Heartbeat, Rebalance, Roster};
-use rmq_wire::body::TopicConfig;
+use rmq_engine::filter::Filter;
+use rmq_engine::membership::{
+    ConnectionId, GROUP_BYTES_MAX, Heartbeat, Rebalance, Roster, RosterFull, Subscription,
+};
+use rmq_wire::body::{SubscriptionData, TopicConfig};
 use rmq_wire::name;
 
 use crate::core::HOME;
 use crate::{BrokerError, Core};
+
+/// After parsing a longer one, other tasks get a turn.
+const LONG_EXPRESSION_BYTES: usize = 1 << 10;
 
 #[derive(Default)]
 pub(crate) struct MembersWriter {
@@ -21,6 +28,26 @@ pub(crate) struct MembersWriter {
 }
 
 impl Core {
+    /// Parses one group's part of a heartbeat, and stops as soon as no group could hold it.
+    pub async fn subscriptions(
+        &self,
+        given: Vec<SubscriptionData>,
+    ) -> Result<BTreeMap<String, Subscription>, BrokerError> {
+        let (mut subscriptions, mut bytes) = (BTreeMap::new(), 0);
+        for data in given {
+            let filter = self.filter(&data.expression_type, &data.sub_string);
+            bytes += filter.as_ref().map_or(0, Filter::heap_bytes);
+            if bytes > GROUP_BYTES_MAX {
+                return Err(RosterFull.into());
+            }
+            if data.sub_string.len() > LONG_EXPRESSION_BYTES {
+                rmq_clock::yield_now().await;
+            }
+            subscriptions.insert(data.topic, Subscription { version: data.sub_version, filter });
+        }
+        Ok(subscriptions)
+    }
+
     /// Makes the connection a member of the group, creating the group and its retry topic if need be.
     pub async fn heartbeat(
         self: &Rc<Self>,

@@ -53,6 +53,7 @@ pub struct Settings {
 
     pub pull_from_memory: Limit,
     pub pull_from_disk: Limit,
+    pub sql_filters: bool,
     pub notify_rebalance: bool,
     pub heartbeat_timeout: Duration,
 }

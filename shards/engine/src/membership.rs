@@ -10,7 +10,7 @@ use crate::filter::{Filter, FilterError};
 /// All that heartbeats may make the broker remember.
 const ROSTER_BYTES_MAX: usize = 64 << 20;
 /// Every heartbeat costs its group's size.
-const GROUP_BYTES_MAX: usize = 2 << 20;
+pub const GROUP_BYTES_MAX: usize = 2 << 20;
 /// About what the maps spend on one member or subscription, beside its text.
 const ITEM_BYTES: usize = 128;
 

@@ -67,6 +67,7 @@ pub const KEYS: &[Key] = &[
     fixed("maxTransferCountOnMessageInMemory", POSITIVE, "32"),
     derived("maxTransferBytesOnMessageInDisk", Bytes(1, FRAME_PAYLOAD_MAX)).upstream("65536"),
     derived("maxTransferCountOnMessageInDisk", POSITIVE).upstream("8"),
+    fixed("enablePropertyFilter", Bool, "true").upstream("false"),
     fixed("longPollingEnable", Bool, "true"),
     fixed("shortPollingTimeMills", Integer(0, JAVA_INT_MAX), "1000"),
     fixed("notifyConsumerIdsChangedEnable", Bool, "true"),

@@ -61,7 +61,7 @@ const SWITCHES: &str = "
     enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq enableLmqStats
     enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch enableNetWorkFlowControl
     enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag enablePopBatchAck
-    enablePopMessageThreshold enablePopMetrics enablePropertyFilter enableRegisterProducer enableRemoteEscape
+    enablePopMessageThreshold enablePopMetrics enableRegisterProducer enableRemoteEscape
     enableRemotingMetrics enableRequestMetrics enableRetryTopicV2 enableScheduleAsyncDeliver
     enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck enableSlaveActingMaster
     enableSplitMetadata enableStatsMetrics enableTransactionMetrics estimateAccumulation

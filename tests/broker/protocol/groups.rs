@@ -14,7 +14,6 @@ crate::on_one_and_two_shards!(
     a_heartbeat_creates_the_group_and_its_retry_topic,
     a_group_keeps_its_settings_and_may_forbid_consuming,
     without_auto_creation_an_unknown_group_cannot_pull,
-    sql92_filters_are_refused,
     a_lock_has_one_holder_in_each_group,
     a_holder_keeps_its_lock_across_a_disconnect_and_a_restart,
 );
@@ -114,25 +113,6 @@ fn without_auto_creation_an_unknown_group_cannot_pull(shards: usize) {
     connection.call(&pull).expect(SUBSCRIPTION_GROUP_NOT_EXIST);
     connection.ok(&create_group("strangers"));
     connection.call(&pull).expect(PULL_NOT_FOUND);
-}
-
-fn sql92_filters_are_refused(shards: usize) {
-    let (_broker, mut connection) = start_with_topic(Broker::new(shards));
-    connection.ok(&send(0, "must not pass unfiltered"));
-    let subscription = json!({ "topic": TOPIC, "subString": "a > 1", "expressionType": "SQL92" });
-    let check = json!({ "clientId": "me", "group": GROUP, "subscriptionData": subscription });
-    let mut filtering = consumer("*", 0);
-    filtering["subscriptionDataSet"] = json!([subscription]);
-    connection.ok(&heartbeat("me", filtering));
-    for request in [
-        Request::new(CHECK_CLIENT_CONFIG).body(check.to_string()),
-        pull(0, 0).with("expressionType", "SQL92").with("subscription", "a > 1"),
-        // As the Go client pulls: it says TAG, and only its heartbeat says SQL92.
-        pull(0, 0).with("sysFlag", 0),
-    ] {
-        let reply = connection.call(&request);
-        assert!(reply.code() != SUCCESS && reply.remark().contains("SQL92"), "{:?}", reply.0);
-    }
 }
 
 /// Asks for the queues, and returns those granted.

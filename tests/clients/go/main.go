@@ -25,6 +25,8 @@ var scenarios = map[string]func(*stage){
 	"a_message_wakes_a_long_poll":                  aMessageWakesALongPoll,
 	"a_failed_message_comes_again":                 aFailedMessageComesAgain,
 	"tags_select_messages":                         tagsSelectMessages,
+	"sql_selects_messages_for_a_push_consumer":     sqlSelectsMessagesForAPushConsumer,
+	"sql_selects_messages_for_a_pull_consumer":     sqlSelectsMessagesForAPullConsumer,
 	"broadcasting_reaches_every_consumer":          broadcastingReachesEveryConsumer,
 	"global_order_survives_a_handover":             globalOrderSurvivesAHandover,
 	"partitioned_order_holds_for_each_key":         partitionedOrderHoldsForEachKey,

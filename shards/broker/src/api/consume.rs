@@ -10,8 +10,12 @@ use rmq_store::{Bounds, Limit, QueueKey, Read, ReadRequest};
 use rmq_wire::body::PERM_READ;
 
 use super::find_topic;
+use crate::filters::sift;
 use crate::shard::Shard;
 use crate::{BrokerError, Core};
+
+/// How many reads one pull may make in search of a message that its SQL filter wants.
+const SEARCH_READS_MAX: usize = 32;
 
 /// A queue that exists, and where it lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,15 +143,52 @@ impl Core {
 
     /// Reads at once, and no more than `bytes_granted`.
     pub async fn pull(self: &Rc<Self>, pull: &Pull, bytes_granted: usize) -> Result<Pulled, BrokerError> {
+        let pulled = self.read_from(pull, pull.offset, bytes_granted).await?;
+        // Clients compare tags again, but leave SQL to the broker.
+        Ok(match pull.filter {
+            Filter::Sql(_) if pulled.status == PullStatus::Found => {
+                Box::pin(self.search(pull, pulled, bytes_granted)).await
+            }
+            _ => pulled,
+        })
+    }
+
+    /// Keeps what the filter wants of `pulled`, and reads on while that is nothing.
+    async fn search(self: &Rc<Self>, pull: &Pull, mut pulled: Pulled, bytes_granted: usize) -> Pulled {
+        for read_count in 1.. {
+            sift(&pull.filter, &mut pulled.messages).await;
+            if !pulled.messages.is_empty() {
+                break;
+            }
+            pulled.status = PullStatus::NoMatch;
+            if pulled.next_offset >= pulled.max_offset || read_count == SEARCH_READS_MAX {
+                break;
+            }
+            rmq_clock::yield_now().await;
+            match self.read_from(pull, pulled.next_offset as i64, bytes_granted).await {
+                Ok(more) if more.status == PullStatus::Found => pulled = more,
+                // The client's next pull meets whatever stopped this read.
+                _ => break,
+            }
+        }
+        pulled
+    }
+
+    async fn read_from(
+        self: &Rc<Self>,
+        pull: &Pull,
+        offset: i64,
+        bytes_granted: usize,
+    ) -> Result<Pulled, BrokerError> {
         let limit = |limit: Limit| Limit { count: limit.count.min(pull.count_max), ..limit };
         let request = ReadRequest {
             queue: pull.consumer.queue.key,
-            offset: pull.offset.max(0) as u64,
+            offset: offset.max(0) as u64,
             from_memory: limit(self.settings().pull_from_memory),
             from_disk: limit(self.settings().pull_from_disk),
             bytes_granted,
         };
-        let (negative, filter) = (pull.offset < 0, pull.filter.clone());
+        let (negative, filter) = (offset < 0, pull.filter.clone());
         let key = pull.consumer.queue.for_group(pull.consumer.group);
         self.call_shard(pull.consumer.queue.shard, move |shard| read(shard, key, request, negative, filter))
             .await

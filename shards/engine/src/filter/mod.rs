@@ -1,30 +1,46 @@
 //! Which messages a subscription wants.
 
+mod sql;
 mod tags;
 
+use std::fmt;
 use std::sync::Arc;
 
 use rmq_wire::message::property;
-use tags::Tags;
+pub use sql::{Sql, SqlError};
+pub use tags::Tags;
+
+/// RocketMQ's name for the kind of expression that is not a list of tags.
+pub const SQL92: &str = "SQL92";
 
 /// A clone costs nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
     All,
     Tags(Arc<Tags>),
+    Sql(Arc<Sql>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FilterError {
-    #[error("only tag filters are supported; subscribe by tag instead of by SQL92")]
+    #[error("this kind of filter is not supported; subscribe by TAG or by SQL92")]
     Unsupported,
     #[error("the tag expression names no tag; use * or TagA || TagB")]
     NoTag,
+    #[error(
+        "SQL92 filters are turned off on this broker; set enablePropertyFilter=true, or subscribe by tag"
+    )]
+    SqlDisabled,
+    #[error(transparent)]
+    Sql(#[from] SqlError),
 }
 
 impl Filter {
     /// `kind` is RocketMQ's expression type, where empty means `TAG`.
     pub fn parse(kind: &str, expression: &str) -> Result<Self, FilterError> {
+        if kind == SQL92 {
+            return Ok(Self::Sql(Sql::parse(expression)?.into()));
+        }
         if !matches!(kind, "" | "TAG") {
             return Err(FilterError::Unsupported);
         }
@@ -37,7 +53,7 @@ impl Filter {
     /// What an index can tell: a message that fails this is not wanted. Two tags can share a hash.
     pub fn matches(&self, tag_hash: i32) -> bool {
         match self {
-            Self::All => true,
+            Self::All | Self::Sql(_) => true,
             Self::Tags(tags) => tags.has_hash(tag_hash),
         }
     }
@@ -55,6 +71,7 @@ impl Filter {
                 .filter(|&(name, _)| name == property::TAGS)
                 .last()
                 .is_some_and(|(_, tag)| tags.has(tag)),
+            Self::Sql(sql) => sql.wants(properties),
         }
     }
 
@@ -62,6 +79,17 @@ impl Filter {
         match self {
             Self::All => 0,
             Self::Tags(tags) => tags.heap_bytes(),
+            Self::Sql(sql) => sql.heap_bytes(),
+        }
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::All => formatter.write_str("*"),
+            Self::Tags(tags) => tags.fmt(formatter),
+            Self::Sql(sql) => sql.fmt(formatter),
         }
     }
 }
@@ -79,7 +107,7 @@ fn tag_expressions_read_as_clients_write_them() {
     assert_eq!(Filter::parse("TAG", "订单||A||A"), Ok(filter));
     assert_eq!(Filter::parse("", ""), Ok(Filter::All));
     assert_eq!(Filter::parse("TAG", "||"), Err(FilterError::NoTag));
-    assert_eq!(Filter::parse("SQL92", "a > 1"), Err(FilterError::Unsupported));
+    assert_eq!(Filter::parse("CLASS", "a > 1"), Err(FilterError::Unsupported));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! A tag expression: `TagA || TagB`.
 
+use std::fmt;
+
 use rmq_wire::tag;
 
 /// Two are equal if they name the same tags, in any order.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Tags {
     /// Each tag's hash and where it ends in `text`, sorted.
     index: Box<[(i32, u32)]>,
@@ -41,5 +43,12 @@ impl Tags {
     fn tag(&self, at: usize) -> &str {
         let start = at.checked_sub(1).map_or(0, |before| self.index[before].1);
         &self.text[start as usize..self.index[at].1 as usize]
+    }
+}
+
+impl fmt::Display for Tags {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        (0..self.index.len())
+            .try_for_each(|at| write!(formatter, "{}{}", if at == 0 { "" } else { " || " }, self.tag(at)))
     }
 }

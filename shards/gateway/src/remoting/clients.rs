@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rmq_broker::{BrokerError, Filter, Heartbeat, Queue, Subscription};
+use rmq_broker::{BrokerError, Heartbeat, Queue};
 use rmq_wire::body::{
-    self, CheckClientRequestBody, ConsumerIdList, HeartbeatData, LockBatchRequestBody, LockBatchResponseBody,
-    MessageModel, MessageQueue, SubscriptionData,
+    self, CheckClientRequestBody, ConsumerData, ConsumerIdList, HeartbeatData, LockBatchRequestBody,
+    LockBatchResponseBody, MessageModel, MessageQueue,
 };
 use rmq_wire::code::response;
 
@@ -16,15 +16,6 @@ use super::{Request, Session};
 pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcome {
     let heartbeat: HeartbeatData = body::decode(&request.body)?;
     let client_id: Arc<str> = heartbeat.client_id.into();
-    let subscription = |data: SubscriptionData| {
-        (
-            data.topic,
-            Subscription {
-                version: data.sub_version,
-                filter: Filter::parse(&data.expression_type, &data.sub_string),
-            },
-        )
-    };
     let mut outcome = Ok(Reply::Done);
     let groups: Vec<_> = heartbeat.producer_data_set.into_iter().map(|data| data.group_name.into()).collect();
     if !groups.is_empty()
@@ -36,21 +27,30 @@ pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcom
         if index > 0 {
             rmq_clock::yield_now().await;
         }
-        let beat = Heartbeat {
-            group: consumer.group_name.into(),
-            client_id: client_id.clone(),
-            broadcasting: consumer.message_model == MessageModel::Broadcasting,
-            subscriptions: (!heartbeat.without_sub)
-                .then(|| consumer.subscription_data_set.into_iter().map(subscription).collect()),
-        };
         // One group's trouble must not cost the client its other groups.
-        match session.core.heartbeat(session.id, beat).await {
+        match join(session, &client_id, consumer, heartbeat.without_sub).await {
             // Its pulls will say so.
             Ok(()) | Err(BrokerError::NoGroup(_)) => {}
             Err(error) => outcome = Err(error.into()),
         }
     }
     outcome
+}
+
+async fn join(
+    session: Session<'_>,
+    client_id: &Arc<str>,
+    consumer: ConsumerData,
+    without_sub: bool,
+) -> Result<(), BrokerError> {
+    let subscriptions = session.core.subscriptions(consumer.subscription_data_set).await?;
+    let beat = Heartbeat {
+        group: consumer.group_name.into(),
+        client_id: client_id.clone(),
+        broadcasting: consumer.message_model == MessageModel::Broadcasting,
+        subscriptions: (!without_sub).then_some(subscriptions),
+    };
+    session.core.heartbeat(session.id, beat).await
 }
 
 pub(super) async fn unregister(session: Session<'_>, request: &Request) -> Outcome {
@@ -73,9 +73,12 @@ pub(super) fn consumer_list(session: Session, request: &Request) -> Outcome {
     }
 }
 
-pub(super) fn check_config(request: &Request) -> Outcome {
+pub(super) fn check_config(session: Session, request: &Request) -> Outcome {
     let subscription = body::decode::<CheckClientRequestBody>(&request.body)?.subscription_data;
-    Filter::parse(&subscription.expression_type, &subscription.sub_string).map_err(BrokerError::from)?;
+    session
+        .core
+        .filter(&subscription.expression_type, &subscription.sub_string)
+        .map_err(BrokerError::from)?;
     Ok(Reply::Done)
 }
 

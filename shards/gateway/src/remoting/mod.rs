@@ -77,7 +77,7 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
         request::HEART_BEAT => clients::heartbeat(session, request).await,
         request::UNREGISTER_CLIENT => clients::unregister(session, request).await,
         request::GET_CONSUMER_LIST_BY_GROUP => clients::consumer_list(session, request),
-        request::CHECK_CLIENT_CONFIG => clients::check_config(request),
+        request::CHECK_CLIENT_CONFIG => clients::check_config(session, request),
         request::LOCK_BATCH_MQ => clients::lock(session, request).await,
         request::UNLOCK_BATCH_MQ => clients::unlock(session, request).await,
 

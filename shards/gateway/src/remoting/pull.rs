@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
-use rmq_broker::{BrokerError, Filter, Pull, PullStatus, Pulled};
+use rmq_broker::{BrokerError, Filter, FilterError, Pull, PullStatus, Pulled, SQL92};
 use rmq_wire::code::response;
 use rmq_wire::header::{PullHeader, PullReply};
 
 use super::reply::{Outcome, Refusal, Reply};
-use super::{Request, Session};
+use super::{GO_CLIENT_VERSION, Request, Session};
 use crate::memory::ALLOWANCE_BYTES;
 
 /// Clients ask for 15 or 20 s.
@@ -18,7 +18,7 @@ const GRANT_BYTES_MAX: usize = 8 << 20;
 
 pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     let header = PullHeader::decode(request)?;
-    let mut pull = resolve(session, &header, header.queue_offset).await?;
+    let mut pull = resolve(session, request, &header, header.queue_offset).await?;
     if let Some(offset) = header.commit_offset.and_then(|offset| u64::try_from(offset).ok()) {
         session.core.note_progress(pull.consumer, offset);
     }
@@ -34,9 +34,11 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         let deadline = Instant::now() + wait.min(WAIT_MAX);
         park(session, request)?;
         loop {
+            // A parked pull is charged only for its request, so it must not hold a parsed filter.
+            pull.filter = Filter::All;
             let woken = await_message(session, header.topic, &pull, deadline).await;
             // The subscription may have changed, and the old one must not skip what the new one wants.
-            pull = resolve(session, &header, pull.offset).await?;
+            pull = resolve(session, request, &header, pull.offset).await?;
             pulled = read(session, &pull).await?;
             if !woken || pulled.status != PullStatus::NoMatch || Instant::now() >= deadline {
                 break;
@@ -57,14 +59,42 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     Ok(Reply::Pull { code, header: PullReply { next_offset, min_offset, max_offset }, messages })
 }
 
-async fn resolve(session: Session<'_>, header: &PullHeader<'_>, offset: i64) -> Result<Pull, BrokerError> {
+async fn resolve(
+    session: Session<'_>,
+    request: &Request,
+    header: &PullHeader<'_>,
+    offset: i64,
+) -> Result<Pull, BrokerError> {
     let consumer = session.core.consumer(header.group, header.topic, header.queue_id).await?;
     let filter = match header.subscription {
-        Some(expression) => Filter::parse(header.expression_type, expression)?,
+        Some(expression) if request.version == GO_CLIENT_VERSION => go_filter(session, header, expression)?,
+        Some(expression) => session.core.filter(header.expression_type, expression)?,
         None => session.core.subscribed_filter(header.group, header.topic, header.subscription_version)?,
     };
     // The Go client's pull consumer asks for 0 by default, and RocketMQ gives it one.
     Ok(Pull { consumer, offset, count_max: header.count_max.max(1) as usize, filter })
+}
+
+/// The Go client's pull consumer calls every expression TAG, and only its heartbeat tells the truth. Taken for a tag,
+/// an SQL filter would skip every message. So what could be either must wait for the heartbeat, as after a restart.
+fn go_filter(
+    Session { core, .. }: Session,
+    header: &PullHeader,
+    expression: &str,
+) -> Result<Filter, BrokerError> {
+    let stated = core.filter(header.expression_type, expression);
+    if !matches!(stated, Ok(Filter::Tags(_))) {
+        return Ok(stated?);
+    }
+    let could_be_sql =
+        || expression.trim().contains([' ', '=', '<', '>', '\'']) && core.filter(SQL92, expression).is_ok();
+    match core.subscribed_filter(header.group, header.topic, i64::MIN) {
+        Ok(Filter::Sql(_)) | Err(BrokerError::Filter(FilterError::Sql(_) | FilterError::SqlDisabled)) => {
+            Ok(core.filter(SQL92, expression)?)
+        }
+        Err(error @ BrokerError::NoSubscription { .. }) if could_be_sql() => Err(error),
+        _ => Ok(stated?),
+    }
 }
 
 /// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.

@@ -84,6 +84,7 @@ impl From<BrokerError> for Refusal {
             | BrokerError::Filter(FilterError::Unsupported)
             | BrokerError::Catalog(CatalogError::Unsupported(_)) => response::REQUEST_CODE_NOT_SUPPORTED,
             BrokerError::Catalog(CatalogError::Full { .. })
+            | BrokerError::Filter(FilterError::SqlDisabled)
             | BrokerError::RosterFull(_)
             | BrokerError::TooManyProducers(_)
             | BrokerError::StateFull(_)
