@@ -177,6 +177,7 @@ fn broker_settings(config: &Config) -> rmq_broker::Settings {
         commit_log_roots: config.commit_log_roots.clone(),
         in_memory: config.in_memory,
         retention: config.retention.clone(),
+        waits: config.waits.clone(),
         segment_bytes: config.segment_bytes,
         flush: match config.flush {
             config::Flush::Sync => Flush::Sync,

@@ -13,6 +13,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 mod value;
+mod waits;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -56,6 +57,7 @@ pub struct Config {
     /// `storeMsgTrue=false`.
     pub in_memory: bool,
     pub retention: rmq_broker::RetentionSettings,
+    pub waits: rmq_broker::WaitSettings,
     /// `mappedFileSizeCommitLog`: at least twice `message_bytes_max`, and not rounded to blocks.
     pub segment_bytes: u64,
     pub flush: Flush,

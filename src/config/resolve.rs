@@ -23,6 +23,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let commit_log_roots = folders(settings, "storePathCommitLog", machine);
     let archive = folders(settings, "storePathArchive", machine).pop();
     let retention = retention::resolve(settings, archive);
+    let waits = super::waits::resolve(settings);
 
     let milliseconds = |name| Duration::from_millis(settings.integer(name));
     let pull_limit =
@@ -50,6 +51,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         commit_log_roots,
         in_memory: !settings.bool("storeMsgTrue"),
         retention,
+        waits,
         segment_bytes: settings.integer("mappedFileSizeCommitLog"),
         flush: if settings.text("flushDiskType") == "ASYNC_FLUSH" { Flush::Async } else { Flush::Sync },
         sync_flush_timeout: milliseconds("syncFlushTimeout"),

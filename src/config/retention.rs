@@ -37,7 +37,7 @@ pub fn resolve(settings: &mut Settings, archive: Option<PathBuf>) -> RetentionSe
 }
 
 /// Files that upstream accepts hold such values, so one that is out of range draws a warning and no refusal.
-fn clamped(settings: &mut Settings, name: &'static str, range: RangeInclusive<i64>) -> i64 {
+pub fn clamped(settings: &mut Settings, name: &'static str, range: RangeInclusive<i64>) -> i64 {
     let (given, (min, max)): (i64, _) = (settings.integer(name), range.into_inner());
     let value = given.clamp(min, max);
     if let Some(origin) = settings.origin(name).filter(|_| value != given) {

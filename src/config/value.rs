@@ -28,6 +28,8 @@ pub enum Kind {
     Addresses,
     /// Hours of the day, separated by `;`.
     Hours,
+    /// Any text, which its key reads further.
+    Words,
     /// Neither checked nor ever printed, which makes it the kind for secrets.
     Opaque,
 }
@@ -69,6 +71,7 @@ impl Kind {
             Self::Hours => {
                 text_if(text.split_terminator(';').all(|hour| matches!(hour.trim().parse(), Ok(0..=23u8))))
             }
+            Self::Words => Some(Value::Text(Vec::from_iter(text.split_whitespace()).join(" "))),
             Self::Opaque => text_if(true),
         }
     }
@@ -94,7 +97,7 @@ impl Kind {
             }
             Self::Addresses => "host:port, or several of them separated by ;".into(),
             Self::Hours => "hours from 00 to 23, separated by ;".into(),
-            Self::Opaque => "any text".into(),
+            Self::Words | Self::Opaque => "any text".into(),
         }
     }
 }

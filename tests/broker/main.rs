@@ -17,3 +17,4 @@ mod protocol;
 mod registration;
 mod remoting;
 mod retention;
+mod waits;

@@ -9,6 +9,7 @@ mod go;
 mod java;
 mod name_server;
 mod programs;
+mod waits;
 
 use support::broker::Broker;
 
@@ -25,12 +26,9 @@ macro_rules! scenarios {
                 compressed_and_large_bodies_arrive_intact,
                 a_send_creates_its_topic,
                 a_created_topic_has_the_queues_asked_for,
-                transactions_are_refused,
-                delays_and_timers_are_refused,
                 light_queues_are_refused,
                 a_push_consumer_gets_old_and_new_messages,
                 a_message_wakes_a_long_poll,
-                a_failed_message_comes_again,
                 tags_select_messages,
                 sql_selects_messages_for_a_push_consumer,
                 sql_selects_messages_for_a_pull_consumer,

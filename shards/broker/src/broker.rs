@@ -24,7 +24,7 @@ use crate::runtime::router::Job;
 use crate::runtime::{executor, mesh};
 use crate::shard::Shard;
 use crate::storage::Storage;
-use crate::{Core, Settings, StartError, cleanup};
+use crate::{Core, Settings, StartError, cleanup, waits};
 
 /// What all cores and the control thread see.
 pub(crate) struct Shared {
@@ -193,6 +193,7 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
     }
     writer.publish(&home.shared).await;
     cleanup::start(&home).await;
+    (0..core_count).for_each(|core| home.post(core, waits::start));
     Ok(())
 }
 

@@ -9,8 +9,7 @@ use rmq_engine::catalog::Catalog;
 use rmq_engine::membership::ConnectionId;
 use rustc_hash::FxHashMap;
 
-use crate::Settings;
-use crate::api::send::Composer;
+use crate::api::compose::Composer;
 use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
 use crate::filters::FilterCache;
@@ -19,6 +18,7 @@ use crate::producers::ProducersWriter;
 use crate::runtime::mesh::Port;
 use crate::runtime::router::{Job, Router};
 use crate::shard::Shard;
+use crate::{Settings, TransactionCheck};
 
 /// The core that writes the catalog and the membership, which all cores read.
 pub(crate) const HOME: usize = 0;
@@ -27,6 +27,8 @@ pub(crate) const HOME: usize = 0;
 pub trait Client {
     /// The group's members or topics have changed, so its queues must be divided again.
     fn rebalance(&self, group: &Arc<str>);
+    /// The answer comes as a verdict. A client that is not reading may be left out.
+    fn check_transaction(&self, check: TransactionCheck);
 }
 
 /// The broker's API, for tasks on one core. Any core can serve any request.
@@ -42,6 +44,7 @@ pub struct Core {
     pub(crate) members_writer: MembersWriter,
     pub(crate) producers_writer: ProducersWriter,
     pub(crate) clients: RefCell<FxHashMap<u64, Rc<dyn Client>>>,
+    pub(crate) abandon_notices: rmq_clock::Throttle,
     next_connection: Cell<u64>,
 }
 
@@ -57,6 +60,7 @@ impl Core {
             members_writer: MembersWriter::default(),
             producers_writer: ProducersWriter::default(),
             clients: RefCell::default(),
+            abandon_notices: rmq_clock::Throttle::default(),
             next_connection: Cell::new(0),
         })
     }

@@ -27,6 +27,13 @@ pub enum BrokerError {
     Forbidden(String),
     #[error("{0}")]
     IllegalMessage(String),
+    #[error(transparent)]
+    Delay(#[from] rmq_engine::waits::delay::DelayError),
+    /// A verdict or a recall has nothing left to act on.
+    #[error("{0}")]
+    TooLate(&'static str),
+    #[error("there is no message at the position {0}; it may have expired")]
+    NoMessage(u64),
     #[error("{0} are not supported")]
     Unsupported(&'static str),
     #[error(transparent)]

@@ -43,6 +43,7 @@ pub struct Settings {
     /// No file is touched, and nothing outlives the process.
     pub in_memory: bool,
     pub retention: RetentionSettings,
+    pub waits: WaitSettings,
     /// At least 1 MiB, and twice `message_bytes_max`.
     pub segment_bytes: u64,
     pub flush: Flush,
@@ -79,6 +80,18 @@ pub struct RetentionSettings {
     pub free_bytes_min: u64,
 }
 
+/// Timers and transactions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaitSettings {
+    pub delays: rmq_engine::waits::delay::Delays,
+    pub recall: bool,
+    pub transactions: bool,
+    /// From a half message to its first check, unless it asks for another time.
+    pub check_after: Duration,
+    pub check_interval: Duration,
+    pub check_count_max: u32,
+}
+
 /// One shard's part of a store in memory.
 pub(crate) struct MemoryStore {
     pub capacity_bytes: u64,
@@ -95,6 +108,11 @@ impl Settings {
     /// How many consumer offsets a shard keeps, at about 64 bytes each.
     pub(crate) fn state_keys_per_shard(&self) -> usize {
         (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(1 << 19)
+    }
+
+    /// How many timers a shard has in memory, at about 64 bytes each.
+    pub(crate) fn timer_window_count(&self) -> usize {
+        (self.memory_budget_bytes / self.cores.len() / 32 / 64).clamp(4 << 10, 1 << 20)
     }
 
     pub(crate) fn catalog_options(&self, store: StoreId, create: bool) -> Options {

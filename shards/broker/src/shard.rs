@@ -18,6 +18,7 @@ use rmq_store::{
 
 use crate::broker::{Shared, open_store};
 use crate::cleanup::Cleanup;
+use crate::waits::Waiting;
 use crate::{BrokerError, Core, Durability};
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ pub(crate) struct Shard {
     pub log: LogId,
     pub disk: HostDisk,
     pub cleanup: Cleanup,
+    pub waiting: Waiting,
     /// Why sends are refused, while the disk is past a limit.
     pub refusal: RefCell<Option<BrokerError>>,
     pub laggards: RefCell<Laggards>,
@@ -47,8 +49,8 @@ pub(crate) struct Shard {
     overdue: Cell<Position>,
     expiring_locks: Cell<bool>,
     read_faults: Throttle,
-    /// Of offsets; an eighth as many locks.
-    state_keys_max: usize,
+    /// Of offsets, and of recalled timers. An eighth as many locks, open transactions and held queues.
+    pub state_keys_max: usize,
 }
 
 impl Shard {
@@ -73,6 +75,7 @@ impl Shard {
             log,
             disk,
             cleanup: Cleanup::default(),
+            waiting: Waiting::new(core.settings().timer_window_count()),
             refusal: RefCell::default(),
             laggards: RefCell::default(),
             flush_timeout: core.settings().flush_timeout,
@@ -87,13 +90,23 @@ impl Shard {
 
     /// Gives the end of the messages, for [`Shard::await_durability`].
     pub fn append(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
+        self.check_writable()?;
+        if drafts.may_hold() {
+            self.append_holding(drafts)
+        } else {
+            Ok(self.store.append_messages(drafts, now_ms())?)
+        }
+    }
+
+    /// Whether messages can be appended now.
+    pub fn check_writable(&self) -> Result<(), BrokerError> {
         if !self.store.is_committed(self.overdue.get()) {
             return Err(BrokerError::DiskStalled);
         }
         if let Some(refusal) = &*self.refusal.borrow() {
             return Err(refusal.clone());
         }
-        Ok(self.store.append_messages(drafts, now_ms())?)
+        if self.store.is_out_of_space() { Err(rmq_store::NoSpace.into()) } else { Ok(()) }
     }
 
     pub async fn await_durability(&self, end: Position) -> Durability {
@@ -136,6 +149,10 @@ impl Shard {
     pub fn unlock(&self, key: GroupQueue, client: &str) -> Result<(), BrokerError> {
         let record = self.store.machine().0.locks.release(key, client);
         self.log(record)
+    }
+
+    pub fn is_deleted(&self, topic: u32) -> bool {
+        rule_of(&self.shared.catalog.load(), topic) == Rule::Deleted
     }
 
     /// The store time of the topic's oldest message that may be served now.

@@ -10,3 +10,4 @@ pub mod locks;
 pub mod membership;
 pub mod producers;
 pub mod shard_state;
+pub mod waits;

@@ -63,6 +63,11 @@ impl Locks {
         }
     }
 
+    /// Whether any client of the group consumes in order.
+    pub fn any_held_by(&self, group: u32, now: Instant) -> bool {
+        self.0.iter().any(|(key, lock)| key.group == group && !lock.expired(now))
+    }
+
     /// Call once the log has been replayed.
     pub fn renew_all(&mut self, now: Instant) {
         self.0.values_mut().for_each(|lock| lock.until = Some(now + LEASE));

@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
+use crate::waits::{WaitRecord, Waits};
 
 /// An id takes up to five bytes, so this keeps a record under 4 KiB.
 const FORGET_IDS_MAX: usize = 800;
@@ -35,6 +36,7 @@ pub enum ShardRecord<'a> {
         topics: Vec<u32>,
         groups: Vec<u32>,
     },
+    Wait(WaitRecord),
 }
 
 impl ShardRecord<'_> {
@@ -46,14 +48,15 @@ impl ShardRecord<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the queue's shard already keeps its limit of {count_max} {what}; raise memoryBudget")]
 pub struct StateFull {
-    pub(crate) what: &'static str,
-    pub(crate) count_max: usize,
+    pub what: &'static str,
+    pub count_max: usize,
 }
 
 #[derive(Default)]
 pub struct ShardState {
     offsets: FxHashMap<GroupQueue, u64>,
     pub locks: Locks,
+    pub waits: Waits,
 }
 
 impl ShardState {
@@ -98,6 +101,7 @@ impl ShardState {
             ShardRecord::Offset { key, offset } => drop(self.offsets.insert(key, offset)),
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),
+            ShardRecord::Wait(record) => self.waits.apply(record),
             ShardRecord::Forget { topics, groups } => {
                 let (topics, groups) = (FxHashSet::from_iter(topics), FxHashSet::from_iter(groups));
                 let keep = |key: &GroupQueue| !topics.contains(&key.topic) && !groups.contains(&key.group);
@@ -111,7 +115,9 @@ impl ShardState {
     /// The records that rebuild this state.
     pub fn records(&self) -> impl Iterator<Item = ShardRecord<'_>> {
         let offsets = self.offsets.iter().map(|(&key, &offset)| ShardRecord::Offset { key, offset });
-        offsets.chain(self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner }))
+        offsets
+            .chain(self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner }))
+            .chain(self.waits.records().map(ShardRecord::Wait))
     }
 }
 

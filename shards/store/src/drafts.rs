@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use rmq_wire::message::{Message, property};
+use rmq_wire::message::{Message, prepared_position_mut, property};
 
-use crate::log::format::begin_message;
+use crate::log::format::{MESSAGE_PREFIX_BYTES, begin_message};
 use crate::queue::keys::key_hash;
 use crate::{Position, QueueKey};
 
@@ -37,8 +37,13 @@ impl<'a> Terms<'a> {
         true
     }
 
-    pub(crate) fn tag_hash(&self) -> i32 {
-        rmq_wire::tag::hash(self.tag)
+    /// What the index of `queue` keeps of the message: a tag's hash, and the terms whose keys find it.
+    #[inline]
+    pub(crate) fn for_queue(self, queue: QueueKey, message: &Message) -> (i32, Self) {
+        match queue.is_held() {
+            true => (message.prepared_position as i32, Self::default()),
+            false => (rmq_wire::tag::hash(self.tag), self),
+        }
     }
 
     /// The message's own keys and its unique key.
@@ -58,6 +63,8 @@ pub(crate) struct Draft {
 /// Messages that go to one queue together: all at consecutive offsets, or none.
 pub(crate) struct Group {
     pub queue: QueueKey,
+    /// That of the queue which the group began with.
+    pub queue_id: u32,
     pub drafts: Range<usize>,
     pub bytes: usize,
     pub first_offset: u64,
@@ -69,6 +76,8 @@ pub struct Drafts {
     pub(crate) drafts: Vec<Draft>,
     pub(crate) groups: Vec<Group>,
     pub(crate) key_hashes: Vec<u32>,
+    /// Some group may be held.
+    holds: bool,
     /// One for each draft, once appended.
     pub(crate) positions: Vec<Position>,
 }
@@ -77,8 +86,12 @@ pub struct Drafts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt<'a> {
     pub queue: QueueKey,
+    /// Of the queue that the messages are for, which is not a held one.
+    pub queue_id: u32,
     pub first_offset: u64,
     pub positions: &'a [Position],
+    /// If `queue` is a held one: the group's one message, and the length of its record.
+    pub held: Option<(&'a [u8], u32)>,
 }
 
 impl Drafts {
@@ -89,6 +102,7 @@ impl Drafts {
             drafts: Vec::with_capacity(count),
             groups: Vec::with_capacity(count),
             key_hashes: Vec::with_capacity(2 * count),
+            holds: false,
             positions: Vec::new(),
         }
     }
@@ -103,6 +117,7 @@ impl Drafts {
     pub fn begin_group(&mut self, queue: QueueKey) {
         self.groups.push(Group {
             queue,
+            queue_id: queue.queue,
             drafts: self.drafts.len()..self.drafts.len(),
             bytes: 0,
             first_offset: 0,
@@ -116,13 +131,42 @@ impl Drafts {
         let start = self.bytes.len();
         begin_message(&mut self.bytes, group.queue);
         message.encode(&mut self.bytes);
+        let (tag_hash, terms) = terms.for_queue(group.queue, message);
         let first_key = self.key_hashes.len() as u32;
         terms.keys().for_each(|key| self.key_hashes.push(key_hash(group.queue.topic, key)));
         let keys = first_key..self.key_hashes.len() as u32;
-        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash: terms.tag_hash(), keys });
+        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash, keys });
         group.drafts.end += 1;
         group.bytes += self.bytes.len() - start;
         group.bytes
+    }
+
+    /// Turns the last group, which is still empty and will get one message, to a held queue of its topic.
+    pub fn hold_group(&mut self, number: u32) {
+        let group = self.groups.last_mut().expect("begin_group comes first");
+        group.queue = QueueKey::held(group.queue.topic, number);
+        self.holds = true;
+    }
+
+    pub fn may_hold(&self) -> bool {
+        self.holds
+    }
+
+    /// Lets `change` set the mark of each held message.
+    pub fn remark<E>(&mut self, mut change: impl FnMut(QueueKey, u64) -> Result<u64, E>) -> Result<(), E> {
+        for group in self.groups.iter().filter(|group| group.queue.is_held()) {
+            let draft = &mut self.drafts[group.drafts.start];
+            let field = prepared_position_mut(&mut self.bytes[draft.bytes.clone()][MESSAGE_PREFIX_BYTES..])
+                .expect("an encoded message");
+            let mark = change(group.queue, u64::from_be_bytes(*field))?;
+            (*field, draft.tag_hash) = (mark.to_be_bytes(), mark as i32);
+        }
+        Ok(())
+    }
+
+    /// What the messages will take in the log.
+    pub fn record_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
     pub fn cancel_group(&mut self) {
@@ -135,8 +179,13 @@ impl Drafts {
     pub fn receipts(&self) -> impl Iterator<Item = Receipt<'_>> {
         self.groups.iter().map(|group| Receipt {
             queue: group.queue,
+            queue_id: group.queue_id,
             first_offset: group.first_offset,
             positions: &self.positions[group.drafts.clone()],
+            held: group.queue.is_held().then(|| {
+                let record = &self.bytes[self.drafts[group.drafts.start].bytes.clone()];
+                (&record[MESSAGE_PREFIX_BYTES..], record.len() as u32)
+            }),
         })
     }
 }

@@ -236,7 +236,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     /// Shows `visit` committed entries of the queue, from the first that reaches `target`, as far as
     /// they lie together. They are empty only if no message reaches the target.
-    async fn with_entries<T>(
+    pub(crate) async fn with_entries<T>(
         &self,
         key: QueueKey,
         target: Target,
@@ -277,7 +277,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
     }
 
-    fn in_memory(&self, entry: &Entry) -> bool {
+    pub(crate) fn in_memory(&self, entry: &Entry) -> bool {
         self.log.appender.borrow().tail.holds(entry.position.get())
     }
 

@@ -176,38 +176,75 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     /// Gives each message its queue offset, position and store time; [`Drafts::receipts`] then has them.
     pub fn append_messages(&self, drafts: &mut Drafts, now_ms: i64) -> Result<Position, NoSpace> {
+        let stored_at_ms = self.admit(drafts, now_ms)?;
+        for group in 0..drafts.groups.len() {
+            self.make_room(drafts.groups[group].bytes);
+            self.log.appender.borrow_mut().begin_append();
+            self.push_group(drafts, group, stored_at_ms);
+        }
+        self.log.wake_writer();
+        Ok(self.appended())
+    }
+
+    /// Appends messages and then state records, so that a crash leaves all of them or none.
+    /// Together they must fit in [`Store::append_bytes_max`].
+    pub fn append_together(
+        &self,
+        drafts: &mut Drafts,
+        states: &[Vec<u8>],
+        now_ms: i64,
+    ) -> Result<Position, NoSpace> {
+        let stored_at_ms = self.admit(drafts, now_ms)?;
+        let mut records = Vec::from_iter(states.iter().map(|payload| state_record(payload)));
+        self.make_room(drafts.record_bytes() + records.iter().map(Vec::len).sum::<usize>());
+        self.log.appender.borrow_mut().begin_append();
+        (0..drafts.groups.len()).for_each(|group| self.push_group(drafts, group, stored_at_ms));
+        for (payload, record) in states.iter().zip(&mut records) {
+            self.derived.machine.borrow_mut().apply(payload).expect("a machine accepts its own records");
+            self.log.appender.borrow_mut().push(record);
+        }
+        self.log.wake_writer();
+        Ok(self.appended())
+    }
+
+    pub fn append_bytes_max(&self) -> usize {
+        Options::append_bytes_max(self.options.segment_bytes)
+    }
+
+    /// Gives the store time for the drafts.
+    #[inline]
+    fn admit(&self, drafts: &mut Drafts, now_ms: i64) -> Result<i64, NoSpace> {
         // What is left of the open segment is kept for state records, so that consumers can go on.
         if self.log.is_out_of_space() {
             return Err(NoSpace);
         }
         self.clock_ms
             .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
-        let stored_at_ms = self.clock_ms.get();
-
         drafts.positions.reserve_exact(drafts.drafts.len());
-        for group in &mut drafts.groups {
-            self.make_room(group.bytes);
-            let mut appender = self.log.appender.borrow_mut();
-            let mut queues = self.derived.queues.borrow_mut();
-            appender.begin_append();
-            let segment = appender.end().segment.start;
-            for (index, draft) in drafts.drafts[group.drafts.clone()].iter().enumerate() {
-                let record = &mut drafts.bytes[draft.bytes.clone()];
-                let position = appender.end().position;
-                queues.push(group.queue, segment, |queue_offset| {
-                    let stamp = Stamp { queue_offset, position, stored_at_ms };
-                    stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
-                    appender.push(record);
-                    group.first_offset = queue_offset - index as u64;
-                    drafts.positions.push(stamp.position);
-                    Entry::new(stamp, record.len(), draft.tag_hash)
-                });
-                let hashes = &drafts.key_hashes[draft.keys.start as usize..draft.keys.end as usize];
-                queues.contents.keys.extend(hashes.iter().map(|&hash| keys::item(hash, position - segment)));
-            }
+        Ok(self.clock_ms.get())
+    }
+
+    #[inline(always)]
+    fn push_group(&self, drafts: &mut Drafts, group: usize, stored_at_ms: i64) {
+        let group = &mut drafts.groups[group];
+        let mut appender = self.log.appender.borrow_mut();
+        let mut queues = self.derived.queues.borrow_mut();
+        let segment = appender.end().segment.start;
+        for (index, draft) in drafts.drafts[group.drafts.clone()].iter().enumerate() {
+            let record = &mut drafts.bytes[draft.bytes.clone()];
+            let position = appender.end().position;
+            queues.push(group.queue, segment, |next_offset| {
+                let queue_offset = if group.queue.is_held() { position } else { next_offset };
+                let stamp = Stamp { queue_offset, position, stored_at_ms };
+                stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
+                appender.push(record);
+                group.first_offset = queue_offset - index as u64;
+                drafts.positions.push(stamp.position);
+                Entry::new(stamp, record.len(), draft.tag_hash)
+            });
+            let hashes = &drafts.key_hashes[draft.keys.start as usize..draft.keys.end as usize];
+            queues.contents.keys.extend(hashes.iter().map(|&hash| keys::item(hash, position - segment)));
         }
-        self.log.wake_writer();
-        Ok(self.appended())
     }
 
     /// Logs a record and applies it to the machine, which must accept it.

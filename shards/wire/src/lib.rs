@@ -7,5 +7,6 @@ pub mod frame;
 pub mod header;
 pub mod message;
 pub mod name;
+pub mod recall;
 mod search;
 pub mod tag;

@@ -5,6 +5,9 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// The topic whose route a producer borrows for a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 
+/// Where half messages go when their checks have run out.
+pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+
 /// The groups that tools consume as, which exist even where groups are not created on first use.
 pub const BUILT_IN_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 
@@ -18,7 +21,7 @@ const INTERNAL_TOPICS: [&str; 6] = [
     "SCHEDULE_TOPIC_XXXX",
     "RMQ_SYS_TRANS_HALF_TOPIC",
     "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-    "TRANS_CHECK_MAX_TIME_TOPIC",
+    UNDECIDED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];

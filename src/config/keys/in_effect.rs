@@ -4,6 +4,8 @@ use super::{Key, Status, Upstream};
 use crate::config::value::Kind::{self, Addresses, Bool, Bytes, Folder, Host, Integer, Ip, Name, OneOf};
 use crate::config::value::{GIB, KIB, MIB};
 
+use crate::config::waits::DELAY_LEVELS;
+
 const JAVA_INT_MAX: i64 = i32::MAX as i64;
 const POSITIVE: Kind = Integer(1, JAVA_INT_MAX);
 /// `config::retention` brings the value into range, as upstream does.
@@ -62,6 +64,14 @@ pub const KEYS: &[Key] = &[
     fixed("diskSpaceCleanForciblyRatio", ANY, "85"),
     fixed("diskSpaceWarningLevelRatio", ANY, "100").upstream("90"),
     fixed("diskFreeBytesMin", Bytes(0, i64::MAX), "0").ours(),
+    // Timers, retries and transactions
+    fixed("messageDelayLevel", Kind::Words, DELAY_LEVELS),
+    fixed("timerMaxDelaySec", ANY, "31622400").upstream("259200"),
+    fixed("recallMessageEnable", Bool, "true").upstream("false"),
+    fixed("rejectTransactionMessage", Bool, "false"),
+    fixed("transactionTimeOut", ANY, "6000"),
+    fixed("transactionCheckInterval", ANY, "30000"),
+    fixed("transactionCheckMax", ANY, "15"),
     // Consumers and connections
     fixed("maxTransferBytesOnMessageInMemory", Bytes(1, FRAME_PAYLOAD_MAX), "262144"),
     fixed("maxTransferCountOnMessageInMemory", POSITIVE, "32"),

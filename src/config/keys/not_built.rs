@@ -69,8 +69,8 @@ const SWITCHES: &str = "
     filterSupportRetry haFlowControlEnable initPopOffsetByCheckMsgInMem isBrokerContainer isInBrokerContainer
     litePullMessageEnable lockInStrictMode messageIndexEnable metricsInDelta migrateAuthFromV1Enabled
     offsetCheckInSlave popResponseReturnActualRetryTopic readAheadCacheEnable readUnCommitted
-    realTimeNotifyConsumerChange recallMessageEnable recordGetMessageResult rejectPullConsumerEnable
-    rejectTransactionMessage retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline
+    realTimeNotifyConsumerChange recordGetMessageResult rejectPullConsumerEnable
+    retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline
     skipWhenCKRePutReachMaxTimes slaveReadEnable storeReplyMessageEnable supportActingMaster syncFromLastFile
     syncMasterFlushOffsetWhenStartup tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable
     tieredStoreGroupCommit timerEnableCheckMetrics timerEnableRetryUntilSuccess timerInterceptDelayLevel
@@ -103,10 +103,10 @@ const NUMBERS: &str = "
     tieredStoreDeleteFileInterval tieredStoreFileReservedTime tieredStoreGroupCommitCount
     tieredStoreGroupCommitSize tieredStoreGroupCommitTimeout tieredStoreIndexFileMaxHashSlotNum
     tieredStoreIndexFileMaxIndexNum tieredStoreMaxGroupCommitCount tieredStoreMaxPendingLimit
-    timerColdDataCheckIntervalMs timerCongestNumEachSlot timerFlushIntervalMs timerMaxDelaySec
+    timerColdDataCheckIntervalMs timerCongestNumEachSlot timerFlushIntervalMs
     timerMetricSmallThreshold timerPrecisionMs timerProgressLogIntervalMs timerRollWindowSlot
-    transactionCheckInterval transactionCheckMax transactionMetricFlushInterval transactionOpBatchInterval
-    transactionOpMsgMaxSize transactionTimeOut updateNameServerAddrPeriod userCacheExpiredSecond
+    transactionMetricFlushInterval transactionOpBatchInterval
+    transactionOpMsgMaxSize updateNameServerAddrPeriod userCacheExpiredSecond
     userCacheMaxNum userCacheRefreshSecond";
 
 /// Some of these hold credentials.
@@ -116,7 +116,7 @@ const TEXTS: &str = "
     authorizationWhitelist brokerConfigPaths brokerIP2 clusterName combineAssignOffsetCQType configBlackList
     configName controllerAddr controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId
     controllerStorePath dLegerGroup dLegerPeers dLegerSelfId haMasterAddress initAuthenticationUser
-    innerClientAuthenticationCredentials logicalDiskSpaceCleanForciblyThreshold messageDelayLevel
+    innerClientAuthenticationCredentials logicalDiskSpaceCleanForciblyThreshold
     messageStorePlugIn metricsGrpcExporterHeader metricsGrpcExporterTarget metricsLabel
     metricsPromExporterHost objectStoreAccessKey objectStoreBucket objectStoreEndpoint objectStoreSecretKey
     preferredLeaderId readAheadCacheSizeThresholdRate readOnlyCommitLogStorePaths socksProxyConfig

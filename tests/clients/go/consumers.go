@@ -37,15 +37,6 @@ func aMessageWakesALongPoll(s *stage) {
 }
 
 // The broker refuses the send-back, so the client itself must try again, and lose nothing.
-func aFailedMessageComesAgain(s *stage) {
-	queues := s.createTopic(1)
-	inbox := s.consume("*")
-	inbox.failNext()
-	s.send("flaky", 1, queues)
-	inbox.awaitExactly([]string{"flaky-0", "flaky-0"})
-	stopWhenCaughtUp(s, inbox, queues, 1)
-}
-
 func tagsSelectMessages(s *stage) {
 	queues := s.createTopic(1)
 	inbox := s.consume("Aa || 标签 || 🚀")

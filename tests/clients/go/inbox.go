@@ -24,14 +24,13 @@ func (i *inbox) add(_ context.Context, messages ...*primitive.MessageExt) (consu
 	defer i.mutex.Unlock()
 	i.received = append(i.received, messages...)
 	if i.failing {
-		i.failing = false
 		return consumer.ConsumeRetryLater, nil
 	}
 	return consumer.ConsumeSuccess, nil
 }
 
-// failNext makes the listener report a failure once.
-func (i *inbox) failNext() {
+// failAll makes the listener report failures from now on.
+func (i *inbox) failAll() {
 	i.mutex.Lock()
 	defer i.mutex.Unlock()
 	i.failing = true

@@ -18,12 +18,9 @@ var scenarios = map[string]func(*stage){
 	"compressed_and_large_bodies_arrive_intact":    compressedAndLargeBodiesArriveIntact,
 	"a_send_creates_its_topic":                     aSendCreatesItsTopic,
 	"a_created_topic_has_the_queues_asked_for":     aCreatedTopicHasTheQueuesAskedFor,
-	"transactions_are_refused":                     transactionsAreRefused,
-	"delays_and_timers_are_refused":                delaysAndTimersAreRefused,
 	"light_queues_are_refused":                     lightQueuesAreRefused,
 	"a_push_consumer_gets_old_and_new_messages":    aPushConsumerGetsOldAndNewMessages,
 	"a_message_wakes_a_long_poll":                  aMessageWakesALongPoll,
-	"a_failed_message_comes_again":                 aFailedMessageComesAgain,
 	"tags_select_messages":                         tagsSelectMessages,
 	"sql_selects_messages_for_a_push_consumer":     sqlSelectsMessagesForAPushConsumer,
 	"sql_selects_messages_for_a_pull_consumer":     sqlSelectsMessagesForAPullConsumer,
@@ -34,6 +31,10 @@ var scenarios = map[string]func(*stage){
 	"offsets_survive_a_consumer_restart":           offsetsSurviveAConsumerRestart,
 	"a_pull_consumer_resumes_from_its_commit":      aPullConsumerResumesFromItsCommit,
 	"a_pull_consumer_reads_from_any_offset":        aPullConsumerReadsFromAnyOffset,
+
+	"only_committed_transactions_are_delivered":          onlyCommittedTransactionsAreDelivered,
+	"delayed_messages_come_when_due_and_never_early":     delayedMessagesComeWhenDueAndNeverEarly,
+	"a_failed_message_is_retried_and_then_a_dead_letter": aFailedMessageIsRetriedAndThenADeadLetter,
 
 	"three_messages_are_consumed_and_five_are_not": threeMessagesAreConsumedAndFiveAreNot,
 	"the_topic_is_deleted":                         theTopicIsDeleted,

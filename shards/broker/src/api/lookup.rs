@@ -9,23 +9,33 @@ use rmq_store::{Found, KeyQuery, LogId};
 use rmq_wire::message::Stamp;
 
 use super::find_topic;
+use crate::waits::HALVES;
 use crate::{BrokerError, Core};
 
 impl Core {
     /// The message at the position in an offset id, in RocketMQ's layout.
     pub async fn message_at(self: &Rc<Self>, position: u64) -> Result<Option<Vec<u8>>, BrokerError> {
-        let Some(LogId(shard)) =
-            LogId::of(position).filter(|log| usize::from(log.0) < self.catalog().shard_count())
-        else {
-            return Ok(None);
-        };
+        Ok(self.find_message(position).await?.map(|found| found.message))
+    }
+
+    pub(crate) fn shard_of(&self, position: u64) -> Option<LogId> {
+        LogId::of(position).filter(|log| usize::from(log.0) < self.catalog().shard_count())
+    }
+
+    /// Of the held messages, it finds timers, and half messages that have no verdict.
+    pub(crate) async fn find_message(self: &Rc<Self>, position: u64) -> Result<Option<Found>, BrokerError> {
+        let Some(LogId(shard)) = self.shard_of(position) else { return Ok(None) };
         self.call_shard(shard, move |shard| async move {
             let found = shard.store.message_at(position).await.map_err(|error| shard.read_fault(error))?;
-            let is_live = |found: &Found| {
-                Stamp::read(&found.message)
-                    .is_some_and(|stamp| stamp.stored_at_ms >= shard.stored_from_ms(found.queue.topic))
+            let is_live = |Found { queue, message }: &Found| match queue.held_number() {
+                None => Stamp::read(message)
+                    .is_some_and(|stamp| stamp.stored_at_ms >= shard.stored_from_ms(queue.topic)),
+                Some(_) if shard.is_deleted(queue.topic) => false,
+                Some(number) => {
+                    number != HALVES || shard.store.machine().0.waits.open_half(position).is_some()
+                }
             };
-            Ok(found.filter(is_live).map(|found| found.message))
+            Ok(found.filter(is_live))
         })
         .await
     }

@@ -1,9 +1,11 @@
 //! The requests that a queue's shard serves. Each is checked on the caller's core, against the catalog.
 
+pub(crate) mod compose;
 pub(crate) mod consume;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;
+pub(crate) mod retry;
 pub(crate) mod send;
 
 use rmq_engine::catalog::{Catalog, Topic};

@@ -1,20 +1,21 @@
 //! Sending. The caller's core checks each send and builds its records; all that one connection has
 //! for one shard then crosses in one piece, and comes back with its receipts.
 
-use std::cell::RefCell;
-
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use rmq_engine::catalog::{Catalog, Topic};
-use rmq_store::{Drafts, QueueKey, Receipt, Terms};
+use rmq_engine::catalog::{Catalog, Origin, Topic};
+use rmq_engine::waits::delay::Wait;
+use rmq_store::{Drafts, QueueKey, Receipt};
 use rmq_wire::body::{PERM_WRITE, TopicFilterType};
-use rmq_wire::frame::is_true;
-use rmq_wire::message::{Message, PROPERTIES_BYTES_MAX, property, sys_flag};
+
+use rmq_wire::message::{Message, property, sys_flag};
 use rmq_wire::name;
 
+use super::compose::{Composed, Hold, check_property};
 use super::find_topic;
-use crate::{BrokerError, Core, Queue, Settings};
+use crate::shard::now_ms;
+use crate::{BrokerError, Core, Queue};
 
 /// What the messages of one send share.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +29,7 @@ pub struct SendRequest<'a> {
     pub reconsume_times: i32,
     /// Whether a message without a unique key is given one. Go clients know the messages of a batch by their offset ids.
     pub add_unique_key: bool,
+    pub delivery: Delivery,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,17 @@ pub enum Durability {
     Committed,
     /// The disk was too slow. The messages have their offsets, and may or may not survive.
     Unknown,
+}
+
+/// When a message is to be delivered. All but the first are for what the broker stores again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// As its properties say.
+    AsAsked,
+    AtOnce,
+    After {
+        delay_ms: i64,
+    },
 }
 
 /// Sends for one shard, each with the caller's token for it.
@@ -157,10 +170,40 @@ impl Core {
         }
     }
 
+    /// Stores a copy of a message in its `topic`, which must exist.
+    pub(crate) async fn resend(
+        self: &Rc<Self>,
+        message: Message<'_>,
+        delivery: Delivery,
+    ) -> Result<Durability, BrokerError> {
+        let Message {
+            topic,
+            queue_id,
+            sys_flag,
+            born_at_ms,
+            born_host,
+            reconsume_times,
+            flag,
+            body,
+            properties,
+            ..
+        } = message;
+        let send = SendRequest {
+            topic,
+            queue_id,
+            sys_flag,
+            born_at_ms,
+            born_host,
+            reconsume_times,
+            add_unique_key: false,
+            delivery,
+        };
+        let mut outgoing = Outgoing::expecting(0);
+        self.stage(&mut outgoing, &self.catalog(), &send, [Ok(Payload { flag, body, properties })], ())?;
+        self.submit(outgoing.into_sends().next().expect("a send that was staged")).await.outcome
+    }
+
     fn writable_topic<'a>(&self, catalog: &'a Catalog, send: &SendRequest) -> Result<&'a Topic, BrokerError> {
-        if send.sys_flag & sys_flag::TRANSACTION_MASK != 0 {
-            return Err(BrokerError::Unsupported("transactional messages"));
-        }
         if send.sys_flag & sys_flag::INNER_BATCH_MASK != 0 {
             return Err(BrokerError::IllegalMessage(
                 "the inner-batch flags need a topic with queue.type=BatchCQ".into(),
@@ -172,11 +215,11 @@ impl Core {
             Ok(topic) if topic.config.order && self.settings().permission & PERM_WRITE == 0 => {
                 Err(BrokerError::Forbidden("this broker takes no ordered sends (brokerPermission)".into()))
             }
-            Ok(topic) => Ok(topic),
-            Err(BrokerError::NoTopic(topic)) if name::is_internal_topic(&topic) => {
-                Err(BrokerError::Forbidden(format!("{topic} is a system topic; send to another")))
+            Ok(topic) if topic.origin == Origin::Client || send.delivery == Delivery::AtOnce => Ok(topic),
+            Ok(_) | Err(BrokerError::NoTopic(_)) if name::is_internal_topic(send.topic) => {
+                Err(BrokerError::Forbidden(format!("{} is a system topic; send to another", send.topic)))
             }
-            Err(error) => Err(error),
+            other => other,
         }
     }
 
@@ -190,11 +233,13 @@ impl Core {
     ) -> Result<(), BrokerError> {
         let multi_tag = topic.config.topic_filter_type == TopicFilterType::MultiTag;
         let mut scratch = self.composer.properties.borrow_mut();
-        let mut send_bytes = 0;
+        let (mut send_bytes, mut is_held) = (0, false);
+        let is_special =
+            send.sys_flag & sys_flag::TRANSACTION_MASK != 0 || send.delivery != Delivery::AsAsked;
         for payload in payloads {
             let payload = payload?;
             self.check_body_size(payload.body.len())?;
-            let (properties, terms) =
+            let Composed { properties, terms, may_wait } =
                 self.composer.compose(payload.properties, send.add_unique_key, &mut scratch)?;
             let message = Message {
                 queue_id: queue.queue as i32,
@@ -212,7 +257,21 @@ impl Core {
                 topic: send.topic,
                 properties,
             };
-            send_bytes = drafts.push(&message, &terms);
+            let hold = if may_wait || is_special { self.hold(&message, send.delivery)? } else { None };
+            if is_held || (hold.is_some() && send_bytes > 0) {
+                return Err(waiting_batch());
+            }
+            send_bytes = match hold {
+                None => drafts.push(&message, &terms),
+                Some(Hold { number, mark, properties }) => {
+                    is_held = true;
+                    drafts.hold_group(number);
+                    drafts.push(
+                        &Message { prepared_position: mark as u64, properties: &properties, ..message },
+                        &terms,
+                    )
+                }
+            };
             if send_bytes > self.composer.send_bytes_max {
                 let limit = self.composer.send_bytes_max;
                 return Err(BrokerError::IllegalMessage(format!(
@@ -230,7 +289,10 @@ impl Core {
     /// Checks a batch as a whole: its size, and the properties that were meant for all of it.
     pub fn check_envelope(&self, batch: &Payload) -> Result<(), BrokerError> {
         self.check_body_size(batch.body.len())?;
-        property::pairs(batch.properties).try_for_each(|(name, value)| check_property(name, value))
+        if self.settings().waits.delays.wait_of(batch.properties, false, now_ms())? != Wait::None {
+            return Err(waiting_batch());
+        }
+        property::pairs(batch.properties).try_for_each(|(name, _)| check_property(name))
     }
 
     fn check_body_size(&self, bytes: usize) -> Result<(), BrokerError> {
@@ -243,74 +305,8 @@ impl Core {
     }
 }
 
-/// Turns the properties that a client sent into those that are stored.
-pub(crate) struct Composer {
-    /// What the broker adds to every message.
-    suffix: String,
-    send_bytes_max: usize,
-    properties: RefCell<String>,
-}
-
-impl Composer {
-    pub fn new(settings: &Settings) -> Self {
-        let mut suffix = String::new();
-        property::push(&mut suffix, property::MSG_REGION, &settings.region_id);
-        property::push(&mut suffix, property::TRACE_ON, &settings.trace_on.to_string());
-        property::push(&mut suffix, property::CLUSTER, &settings.cluster_name);
-        Self { suffix, send_bytes_max: settings.send_bytes_max(), properties: RefCell::default() }
-    }
-
-    #[inline]
-    fn compose<'a>(
-        &self,
-        sent: &'a str,
-        add_unique_key: bool,
-        stored: &'a mut String,
-    ) -> Result<(&'a str, Terms<'a>), BrokerError> {
-        let is_ours = |name| {
-            matches!(name, property::MSG_REGION | property::TRACE_ON | property::CLUSTER | property::POP_CK)
-        };
-        let mut terms = Terms::default();
-        let mut as_sent = true;
-        for (name, value) in property::pairs(sent) {
-            if !terms.note(name, value) && name != property::WAIT {
-                check_property(name, value)?;
-                as_sent &= !is_ours(name);
-            }
-        }
-        stored.clear();
-        if as_sent {
-            stored.push_str(sent);
-            if sent.as_bytes().last().is_some_and(|&last| last != 2) {
-                stored.push('\u{2}');
-            }
-        } else {
-            property::pairs(sent)
-                .filter(|&(name, _)| !is_ours(name))
-                .for_each(|(name, value)| property::push(stored, name, value));
-        }
-        let add_unique_key = add_unique_key && terms.unique_key.is_empty();
-        if add_unique_key {
-            property::push(stored, property::UNIQ_KEY, &format!("{:032X}", fastrand::u128(..)));
-        }
-        stored.push_str(&self.suffix);
-        if stored.len() > PROPERTIES_BYTES_MAX {
-            return Err(BrokerError::IllegalMessage(format!(
-                "the properties take {} bytes with the broker's own; keep them to {PROPERTIES_BYTES_MAX}",
-                stored.len()
-            )));
-        }
-        Ok((stored, if add_unique_key { Terms::of(stored) } else { terms }))
-    }
-}
-
-/// Storing such a message as an ordinary one would deliver it early, or to the wrong readers.
-fn check_property(name: &str, value: &str) -> Result<(), BrokerError> {
-    Err(BrokerError::Unsupported(match name {
-        property::TRAN_MSG if is_true(value) => "transactional messages",
-        property::DELAY if !value.parse().is_ok_and(|level: i32| level <= 0) => "delayed messages",
-        property::TIMER_DELAY_SEC | property::TIMER_DELAY_MS | property::TIMER_DELIVER_MS => "timed messages",
-        property::INNER_MULTI_DISPATCH | property::LITE_TOPIC => "light message queues",
-        _ => return Ok(()),
-    }))
+fn waiting_batch() -> BrokerError {
+    BrokerError::IllegalMessage(
+        "a delayed or transactional message cannot be part of a batch; send it alone".into(),
+    )
 }

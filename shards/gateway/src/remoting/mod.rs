@@ -9,6 +9,7 @@ mod pull;
 mod reader;
 mod reply;
 mod send;
+mod waits;
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -71,6 +72,11 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
         request::SEARCH_OFFSET_BY_TIMESTAMP => offsets::at_time(session, request).await,
         request::GET_EARLIEST_MSG_STORETIME => offsets::earliest_time(session, request).await,
 
+        request::CONSUMER_SEND_MSG_BACK => waits::send_back(session, request).await,
+        request::END_TRANSACTION => waits::end_transaction(session, request).await,
+        request::RESUME_CHECK_HALF_MESSAGE => waits::resume_checks(session, request).await,
+        request::RECALL_MESSAGE => waits::recall(session, request).await,
+
         request::QUERY_MESSAGE => lookup::by_key(session, request).await,
         request::VIEW_MESSAGE_BY_ID => lookup::by_position(session, request).await,
 
@@ -107,10 +113,6 @@ impl<'a> Session<'a> {
         if frame.is_response() {
             return;
         }
-        // The Go client takes any answer to a send-back for success, and drops the message. Silence makes it retry by itself.
-        if frame.code == request::CONSUMER_SEND_MSG_BACK && frame.version == GO_CLIENT_VERSION {
-            return;
-        }
         let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
         let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
         let request = Request { frame: frame.into_owned(), charge, bytes };
@@ -118,12 +120,21 @@ impl<'a> Session<'a> {
             // A small request can have a large reply.
             self.connection.replies.room_for(0).await;
             let outcome = handle(self, &request).await;
-            Asker::of(&request).answer(self.connection, outcome);
+            // The Go client takes any answer to a send-back for success, and drops the message. Silence makes it retry by itself.
+            let is_deaf =
+                request.code == request::CONSUMER_SEND_MSG_BACK && request.version == GO_CLIENT_VERSION;
+            let asker = Asker::of(&request);
+            Asker { one_way: asker.one_way || (is_deaf && outcome.is_err()), ..asker }
+                .answer(self.connection, outcome);
         });
     }
 }
 
 impl Client for Connection {
+    fn check_transaction(&self, check: rmq_broker::TransactionCheck) {
+        waits::check_transaction(self, check);
+    }
+
     fn rebalance(&self, group: &Arc<str>) {
         // A client that is this far behind in its reading will rebalance on its own timer.
         if self.outbox().admit_notice() {

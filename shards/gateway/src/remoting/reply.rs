@@ -20,6 +20,7 @@ pub(super) enum Reply {
     Done,
     /// One header field.
     Number(&'static str, i64),
+    Text(&'static str, String),
     Body(Vec<u8>),
     Table {
         total: (&'static str, i64),
@@ -88,6 +89,7 @@ impl From<BrokerError> for Refusal {
             | BrokerError::RosterFull(_)
             | BrokerError::TooManyProducers(_)
             | BrokerError::StateFull(_)
+            | BrokerError::NoMessage(_)
             | BrokerError::Unreadable => response::SYSTEM_ERROR,
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
                 response::INVALID_PARAMETER
@@ -98,7 +100,8 @@ impl From<BrokerError> for Refusal {
             BrokerError::StaleSubscription => response::SUBSCRIPTION_NOT_LATEST,
             BrokerError::Filter(_) => response::SUBSCRIPTION_PARSE_FAILED,
             BrokerError::Forbidden(_) => response::NO_PERMISSION,
-            BrokerError::IllegalMessage(_) => response::MESSAGE_ILLEGAL,
+            BrokerError::TooLate(_) => response::ILLEGAL_OPERATION,
+            BrokerError::IllegalMessage(_) | BrokerError::Delay(_) => response::MESSAGE_ILLEGAL,
             BrokerError::NoSpace(_) | BrokerError::DiskLimit(_) => response::SERVICE_NOT_AVAILABLE,
             BrokerError::DiskStalled => response::SYSTEM_BUSY,
         };
@@ -163,6 +166,9 @@ impl Asker {
             Ok(Reply::Done) => self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame),
             Ok(Reply::Number(name, value)) => {
                 self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.number(name, value))
+            }
+            Ok(Reply::Text(name, value)) => {
+                self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.field(name, &value))
             }
             Ok(Reply::Body(body)) => self.respond(connection, response::SUCCESS, body, |frame| frame),
             Ok(Reply::Table { total: (name, total), body }) => {

@@ -1,7 +1,7 @@
 //! Requests 10, 310 and 320. A send is checked and copied while its frame is still in the read buffer,
 //! and all the sends of one read are submitted and answered together.
 
-use rmq_broker::{BrokerError, Catalog, Durability, Outgoing, Payload, SendRequest};
+use rmq_broker::{BrokerError, Catalog, Delivery, Durability, Outgoing, Payload, SendRequest};
 use rmq_wire::code::response;
 use rmq_wire::header::{SendFrame, SendHeader, SendReply};
 use rmq_wire::message::batch::BatchItem;
@@ -17,6 +17,7 @@ const USUAL_REPLY_BYTES: usize = 224;
 pub(super) enum Staged {
     /// Staged, or refused.
     Done,
+    /// Its topic must be created first, or it is a retry and may belong among the dead letters.
     NeedsTopic,
 }
 
@@ -27,13 +28,20 @@ pub(super) fn stage(
     frame: &SendFrame,
     outgoing: &mut Outgoing<Asker>,
 ) -> Staged {
-    let refusal =
-        match frame.header.as_ref().map(|header| stage_messages(session, catalog, frame, header, outgoing)) {
-            Ok(Ok(())) => return Staged::Done,
-            Ok(Err(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
-            Ok(Err(error)) => error.into(),
-            Err(error) => error.clone().into(),
-        };
+    if frame.header.as_ref().is_ok_and(|header| header.topic.starts_with(name::RETRY_PREFIX) && !header.batch)
+    {
+        return Staged::NeedsTopic;
+    }
+    let refusal = match frame
+        .header
+        .as_ref()
+        .map(|header| stage_messages(session, catalog, frame, header, Delivery::AsAsked, outgoing))
+    {
+        Ok(Ok(())) => return Staged::Done,
+        Ok(Err(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
+        Ok(Err(error)) => error.into(),
+        Err(error) => error.clone().into(),
+    };
     Asker::of_send(frame).refuse(session.connection, refusal);
     Staged::Done
 }
@@ -41,13 +49,22 @@ pub(super) fn stage(
 /// For the bytes of a send that [`stage`] left.
 pub(super) async fn create_topic_and_send<'a>(session: Session<'a>, bytes: &[u8], in_flight: &InFlight<'a>) {
     let frame = SendFrame::decode(bytes).ok().flatten().expect("a send that was decoded before");
-    let header = frame.header.as_ref().expect("a header that was decoded before");
-    let (template, queue_count) = header.template();
-    let created = session.core.create_topic_for_send(&header.topic, &template, queue_count).await;
-    let mut outgoing = Outgoing::expecting(0);
-    match created
-        .and_then(|()| stage_messages(session, &session.core.catalog(), &frame, header, &mut outgoing))
-    {
+    let mut header = frame.header.clone().expect("a header that was decoded before");
+    let (core, mut outgoing) = (session.core, Outgoing::expecting(0));
+    let staged = async {
+        let mut delivery = Delivery::AsAsked;
+        if !header.batch
+            && let Some(topic) =
+                core.divert_retry(&header.topic, header.reconsume_times, header.reconsume_times_max()).await?
+        {
+            (header.topic, header.queue_id, delivery) = (topic.into(), -1, Delivery::AtOnce);
+        } else {
+            let (template, queue_count) = header.template();
+            core.create_topic_for_send(&header.topic, &template, queue_count).await?;
+        }
+        stage_messages(session, &core.catalog(), &frame, &header, delivery, &mut outgoing)
+    };
+    match staged.await {
         Ok(()) => submit(session, outgoing, in_flight),
         Err(error) => Asker::of_send(&frame).refuse(session.connection, error.into()),
     }
@@ -69,10 +86,12 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_fli
                         } else {
                             response::FLUSH_DISK_TIMEOUT
                         };
+                        let recall_handle = receipt.held.and_then(|_| core.recall_handle(&receipt));
                         let reply = SendReply {
                             positions: receipt.positions,
-                            queue_id: receipt.queue.queue,
+                            queue_id: receipt.queue_id,
                             queue_offset: receipt.first_offset,
+                            recall_handle: recall_handle.as_deref(),
                         };
                         if !asker.one_way {
                             connection.site.send_replier.write(
@@ -98,6 +117,7 @@ fn stage_messages(
     catalog: &Catalog,
     frame: &SendFrame,
     header: &SendHeader,
+    delivery: Delivery,
     outgoing: &mut Outgoing<Asker>,
 ) -> Result<(), BrokerError> {
     let send = SendRequest {
@@ -108,6 +128,7 @@ fn stage_messages(
         born_host: session.connection.peer,
         reconsume_times: header.reconsume_times,
         add_unique_key: !header.batch,
+        delivery,
     };
     let whole = Payload { flag: header.flag, body: frame.body, properties: &header.properties };
     if !header.batch {

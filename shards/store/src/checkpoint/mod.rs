@@ -110,9 +110,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             self.sealed.seal(segment, contents, &self.queues).await?;
             let mut slices = Slices::default();
             for key in &contents.queues {
-                if let Some(queue) = self.queues.borrow_mut().by_key.get_mut(key) {
-                    queue.drop_before(segment.end);
-                }
+                self.queues.borrow_mut().drop_before(*key, segment.end);
                 slices.spend(Slices::QUEUE_STEPS, &self.folder.disk).await;
             }
         }

@@ -117,6 +117,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             let key = QueueKey::from_bits(header.key.get());
             all.by_key.insert(key, queue);
             all.topics.insert(key.topic);
+            all.held.extend(key.is_held().then_some((key.queue, key.topic)));
         }
 
         let floors = since_format_2.first().map_or(&[][..], |floors| floors);

@@ -101,8 +101,7 @@ impl Queue {
         self.min_offset == self.next_offset && self.recent.is_empty()
     }
 
-    /// Forgets the entries before `end`, which an index now holds.
-    pub fn drop_before(&mut self, end: Position) {
+    fn drop_before(&mut self, end: Position) {
         self.recent.drain(..self.recent.partition_point(|entry| entry.position < end));
         if self.recent.len() < self.recent.capacity() / 4 {
             self.recent.shrink_to_fit();
@@ -125,6 +124,8 @@ pub(crate) struct Queues {
     pub by_key: FxHashMap<QueueKey, Queue>,
     /// Those that have had a message here.
     pub topics: BTreeSet<u32>,
+    /// The held queues that have messages above their floors, by number and then topic.
+    pub held: BTreeSet<(u32, u32)>,
     /// Of the open segment.
     pub contents: Contents,
 }
@@ -138,7 +139,26 @@ impl Queues {
     }
 
     pub fn floor(&self, key: QueueKey) -> u64 {
-        self.by_key.get(&key).map_or(0, |queue| queue.min_offset)
+        self.by_key.get(&key).map_or(if key.is_held() { u64::MAX } else { 0 }, |queue| queue.min_offset)
+    }
+
+    /// Forgets a held queue that has nothing left. If it is used again, its new offsets lie past all the old.
+    pub fn note_released(&mut self, key: QueueKey) {
+        if key.is_held() {
+            self.held.remove(&(key.queue, key.topic));
+            if self.by_key.get(&key).is_some_and(Queue::is_spent) {
+                self.by_key.remove(&key);
+            }
+        }
+    }
+
+    /// Forgets the queue's entries before `end`, which an index now holds.
+    pub fn drop_before(&mut self, key: QueueKey, end: Position) {
+        let Some(queue) = self.by_key.get_mut(&key) else { return };
+        queue.drop_before(end);
+        if queue.is_spent() {
+            self.note_released(key);
+        }
     }
 
     /// Adds the entry that `make` builds from the queue's next offset. `segment` is the open one.
@@ -147,6 +167,11 @@ impl Queues {
         let queue = self.by_key.entry(key).or_default();
         let entry = make(queue.next_offset);
         assert!(entry.offset >= queue.next_offset, "one offset names one message");
+        if key.is_held() && queue.min_offset == queue.next_offset {
+            self.topics.insert(key.topic);
+            self.held.insert((key.queue, key.topic));
+            queue.min_offset = entry.offset.get();
+        }
         if queue.recent.last().is_none_or(|last| last.position < segment) {
             self.contents.queues.push(key);
             if queue.next_offset == 0 {
@@ -180,10 +205,8 @@ impl Queues {
             position: record.start,
             stored_at_ms: message.stored_at_ms,
         };
-        let terms = Terms::of(message.properties);
-        self.push(key, segment, |_| {
-            Entry::new(stamp, (record.end - record.start) as usize, terms.tag_hash())
-        });
+        let (tag_hash, terms) = Terms::of(message.properties).for_queue(key, &message);
+        self.push(key, segment, |_| Entry::new(stamp, (record.end - record.start) as usize, tag_hash));
         self.contents.keys.extend(
             terms.keys().map(|text| keys::item(keys::key_hash(key.topic, text), record.start - segment)),
         );

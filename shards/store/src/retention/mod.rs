@@ -10,13 +10,14 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use futures_lite::FutureExt;
-use plan::{Outlook, Plan, Sweep};
+use plan::{Outlook, Plan, Sweep, held_from};
 pub use policy::{Cleaned, Policy, Rule};
 use removal::{Action, Floor};
 use rustc_hash::FxHashMap;
 
 use crate::file::{Folder, Kind};
 use crate::log::segment::SegmentFile;
+use crate::queue::Queue;
 use crate::queue::index::{Run, Section};
 use crate::queue::sealed::SegmentInfo;
 use crate::store::CHECKPOINT_RETRY;
@@ -136,14 +137,15 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 aged: is_sweeping && is_aged,
                 forced: is_sweeping && info.start < policy.forced_before,
             };
-            let outlook = match memory.outlooks.get(&info.start) {
-                Some(&outlook) => Ok(outlook),
-                None if has_exceptions || info.newest_ms == 0 || sweep.aged => {
-                    let outlook = self.rough_outlook(info, oldest_ms, policy).await;
-                    outlook.inspect(|&outlook| _ = memory.outlooks.insert(info.start, outlook))
-                }
-                None => Ok(Outlook::PLAIN),
-            };
+            let outlook =
+                match memory.outlooks.get(&info.start).filter(|outlook| policy.now_ms < outlook.stale_ms) {
+                    Some(&outlook) => Ok(outlook),
+                    None if has_exceptions || info.newest_ms == 0 || sweep != Sweep::default() => {
+                        let outlook = self.rough_outlook(info, oldest_ms, policy).await;
+                        outlook.inspect(|&outlook| _ = memory.outlooks.insert(info.start, outlook))
+                    }
+                    None => Ok(Outlook::PLAIN),
+                };
             let outcome = match outlook {
                 Ok(outlook) if outlook.is_due(policy, sweep) => {
                     self.clean_segment(memory, info.start, policy, sweep, archive, round).await
@@ -236,7 +238,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     ) -> Result<Outlook, StoreError> {
         let (mut outlook, mut slices) = (Outlook::EMPTY, Slices::default());
         for run in Run::all(&self.derived.sealed.section_uncached(info.start, Section::Runs).await?) {
-            outlook.add((policy.rule)(run.queue().topic), oldest_ms, run.last_stored_at_ms.get());
+            outlook.add(run, oldest_ms, self.derived.queues.borrow().floor(run.queue()), policy);
             slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
         }
         Ok(outlook)
@@ -260,16 +262,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         };
         for &run in Run::all(&runs) {
             let (queue, entries) = (run.queue(), run.entries(&entries));
-            outlook.add(
-                (policy.rule)(queue.topic),
-                entries[0].stored_at_ms.get(),
-                run.last_stored_at_ms.get(),
-            );
             let floor = self.derived.queues.borrow().floor(queue);
+            outlook.add(&run, entries[0].stored_at_ms.get(), floor, policy);
             let absent = entries.partition_point(|entry| {
                 entry.offset < floor && map.as_ref().is_some_and(|map| map.locate(entry.start()).is_none())
             });
-            plan.add(run, entries, absent, policy, sweep);
+            plan.add(run, entries, absent, floor, policy, sweep);
             slices.spend(4 * Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
         }
         memory.outlooks.insert(segment, outlook);
@@ -320,10 +318,16 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let mut keys = self.derived.queues.borrow().contents.queues.clone();
         self.derived.pending.borrow().iter().for_each(|pending| keys.extend(&pending.contents.queues));
         for key in keys {
-            let first =
-                self.derived.queues.borrow().by_key.get(&key).and_then(|queue| queue.recent.first().copied());
+            let rule = (policy.rule)(key.topic);
+            let first_expiry = |queue: &Queue| {
+                let first = queue
+                    .recent
+                    .first()
+                    .filter(|first| first.offset < held_from(key, rule, queue.min_offset))?;
+                Some(rule.expiry_ms(first.stored_at_ms.get()))
+            };
             let expiry_ms =
-                first.map_or(i64::MAX, |first| (policy.rule)(key.topic).expiry_ms(first.stored_at_ms.get()));
+                self.derived.queues.borrow().by_key.get(&key).and_then(first_expiry).unwrap_or(i64::MAX);
             if policy.erasure_ms(expiry_ms) <= policy.now_ms {
                 return true;
             }

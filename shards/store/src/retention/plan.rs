@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::removal::Floor;
 use super::{Cleaned, Policy, Rule};
+use crate::QueueKey;
 use crate::queue::index::{Entry, Run};
 
 /// Which broker-wide rules have reached a segment.
@@ -20,15 +21,26 @@ pub(super) struct Outlook {
     first_expiry_ms: i64,
     last_expiry_ms: i64,
     has_default: bool,
+    /// If it has held messages, when it is to be looked at again, since they may have been released.
+    pub stale_ms: i64,
 }
 
 impl Outlook {
     /// That of a segment in which no topic has a rule of its own.
     pub const PLAIN: Self = Self { has_default: true, ..Self::EMPTY };
-    pub const EMPTY: Self = Self { first_expiry_ms: i64::MAX, last_expiry_ms: i64::MIN, has_default: false };
+    pub const EMPTY: Self =
+        Self { first_expiry_ms: i64::MAX, last_expiry_ms: i64::MIN, has_default: false, stale_ms: i64::MAX };
 
     /// Takes in one run. `oldest_ms` is not after its first message.
-    pub fn add(&mut self, rule: Rule, oldest_ms: i64, newest_ms: i64) {
+    pub fn add(&mut self, run: &Run, oldest_ms: i64, floor: u64, policy: &Policy) {
+        let (rule, newest_ms) = ((policy.rule)(run.queue().topic), run.last_stored_at_ms.get());
+        let held_from = held_from(run.queue(), rule, floor);
+        if run.last_offset >= held_from {
+            self.stale_ms = policy.erasure_ms(policy.now_ms).min(i64::MAX - 1);
+        }
+        if run.first_offset >= held_from {
+            return;
+        }
         if rule == Rule::Default {
             self.has_default = true;
         } else {
@@ -38,13 +50,21 @@ impl Outlook {
     }
 
     pub fn is_due(&self, policy: &Policy, sweep: Sweep) -> bool {
-        let is_empty =
-            !self.has_default && self.first_expiry_ms == i64::MAX && self.last_expiry_ms == i64::MIN;
+        let has_any = self.has_default || self.first_expiry_ms < i64::MAX || self.last_expiry_ms > i64::MIN;
+        let is_empty = !has_any && self.stale_ms == i64::MAX;
         // Once all have expired, waiting would spare no rewrite.
         let erasure_ms =
             policy.erasure_ms(self.first_expiry_ms).min(self.last_expiry_ms.max(self.first_expiry_ms));
-        is_empty || sweep.forced || (sweep.aged && self.has_default) || erasure_ms <= policy.now_ms
+        is_empty
+            || (sweep.forced && has_any)
+            || (sweep.aged && self.has_default)
+            || erasure_ms <= policy.now_ms
     }
+}
+
+/// The offset from which the run's messages must stay.
+pub(super) fn held_from(queue: QueueKey, rule: Rule, floor: u64) -> u64 {
+    if queue.is_held() && rule != Rule::Deleted { floor } else { u64::MAX }
 }
 
 /// What becomes of one run. Messages leave a queue oldest first, so both parts are ranges of its entries.
@@ -62,17 +82,32 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// The first `absent` entries have left the segment already. The queue's floor plays no part: it does not
+    /// The first `absent` entries have left the segment already. An ordinary queue's floor plays no part: it does not
     /// say why it passed a message, so not whether that message is owed to the archive or barred from it.
-    pub fn add(&mut self, run: Run, entries: &[Entry], absent: usize, policy: &Policy, sweep: Sweep) {
+    pub fn add(
+        &mut self,
+        run: Run,
+        entries: &[Entry],
+        absent: usize,
+        floor: u64,
+        policy: &Policy,
+        sweep: Sweep,
+    ) {
         let rule = (policy.rule)(run.queue().topic);
         let erased =
             entries.partition_point(|entry| rule.expiry_ms(entry.stored_at_ms.get()) <= policy.now_ms);
-        let erased = erased.max(absent);
-        let expired = if sweep.aged && rule == Rule::Default { entries.len() } else { erased };
-        let gone = if sweep.forced { entries.len() } else { expired };
+        let mut erased = erased.max(absent);
+        let mut expired = if sweep.aged && rule == Rule::Default { entries.len() } else { erased };
+        let mut gone = if sweep.forced { entries.len() } else { expired };
 
-        self.cleaned.expired += (expired - absent) as u64;
+        if run.queue().is_held() {
+            // What was released lives on in its own queue, so this copy is neither archived nor a loss.
+            gone =
+                gone.min(entries.partition_point(|entry| entry.offset < held_from(run.queue(), rule, floor)));
+            (erased, expired) = (gone, gone);
+        } else {
+            self.cleaned.expired += (expired - absent) as u64;
+        }
         self.cleaned.forced += (gone - expired) as u64;
         self.floors.extend(entries[..gone].last().map(|last| Floor::new(run.queue(), last.offset.get() + 1)));
         self.cuts.push(Cut { run, archived: erased..gone, kept: gone..entries.len() });

@@ -30,6 +30,9 @@ impl Floor {
     pub fn apply(&self, queues: &mut Queues) {
         if let Some(queue) = queues.by_key.get_mut(&self.queue()) {
             queue.raise_floor(self.min_offset.get());
+            if queue.min_offset == queue.next_offset {
+                queues.note_released(self.queue());
+            }
         }
     }
 }
@@ -43,6 +46,8 @@ pub(crate) enum Action {
     Drop = 2,
     /// The topics of the floors are forgotten, with all their queues.
     Forget = 3,
+    /// The floors of held queues rise.
+    Release = 4,
 }
 
 /// The floors follow.
@@ -66,6 +71,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             return Ok(());
         }
         floors.iter().for_each(|floor| floor.apply(queues));
+        if removal.action == Action::Release {
+            return Ok(());
+        }
         self.sealed.retired_end.update(|end| end.max(segment + 1));
         if removal.action == Action::Drop {
             let mut segments = self.sealed.segments.borrow_mut();
@@ -86,7 +94,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     /// Logs and applies one record. Unlike other appends, it may spend the reserve on a new segment.
-    pub(super) fn append_removal(
+    pub(crate) fn append_removal(
         &self,
         action: Action,
         segment: Position,

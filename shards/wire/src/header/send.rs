@@ -30,6 +30,7 @@ pub struct SendHeader<'a> {
     pub batch: bool,
     default_topic: Text<'a>,
     default_topic_queue_count: Text<'a>,
+    reconsume_times_max: Text<'a>,
 }
 
 /// Each field, at the place of its one-letter name in the alphabet.
@@ -81,6 +82,7 @@ fn short_name(name: &[u8]) -> u8 {
         b"flag" => b'h',
         b"properties" => b'i',
         b"reconsumeTimes" => b'j',
+        b"maxReconsumeTimes" => b'l',
         b"batch" => b'm',
         _ => 0,
     }
@@ -98,6 +100,7 @@ impl<'a> SendHeader<'a> {
             topic: field(b'b').decode(),
             default_topic: field(b'c'),
             default_topic_queue_count: field(b'd'),
+            reconsume_times_max: field(b'l'),
             queue_id: number("queueId", field(b'e'))?,
             sys_flag: number("sysFlag", field(b'f'))?,
             born_at_ms: number("bornTimestamp", field(b'g'))?,
@@ -106,6 +109,11 @@ impl<'a> SendHeader<'a> {
             reconsume_times: number("reconsumeTimes", field(b'j'))?,
             batch: field(b'm').raw().eq_ignore_ascii_case(b"true"),
         })
+    }
+
+    /// For a send to a retry topic.
+    pub fn reconsume_times_max(&self) -> Option<i32> {
+        self.reconsume_times_max.integer()
     }
 
     /// For a topic that does not exist: the topic to model it on, and how many queues the client wants.
@@ -131,6 +139,7 @@ pub struct SendReply<'a> {
     pub queue_id: u32,
     /// Of the first message.
     pub queue_offset: u64,
+    pub recall_handle: Option<&'a str>,
 }
 
 /// Writes one broker's answers to stored sends.
@@ -157,7 +166,9 @@ impl SendReplier {
 
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, encoding: Encoding, code: i32, opaque: i32, reply: SendReply) {
-        let (Encoding::Json, response::SUCCESS, &[position]) = (encoding, code, reply.positions) else {
+        let (Encoding::Json, response::SUCCESS, &[position], None) =
+            (encoding, code, reply.positions, reply.recall_handle)
+        else {
             return self.write_any(FrameWriter::response(out, encoding, code, opaque, None), reply);
         };
         let start = out.len();
@@ -174,7 +185,10 @@ impl SendReplier {
     }
 
     fn write_any(&self, frame: FrameWriter, reply: SendReply) {
-        frame
+        reply
+            .recall_handle
+            .iter()
+            .fold(frame, |frame, handle| frame.field("recallHandle", handle))
             .field(property::MSG_REGION, &self.region)
             .field(property::TRACE_ON, if self.trace_on { "true" } else { "false" })
             .plain_field("msgId", |out| {
@@ -199,7 +213,12 @@ mod tests {
     #[test]
     fn the_usual_reply_says_what_the_general_one_does() {
         let replier = SendReplier::new("[::1]:10911".parse().unwrap(), "east \"1\"", true);
-        let reply = SendReply { positions: &[0x0123_4567_89AB_CDEF], queue_id: 7, queue_offset: 1 << 40 };
+        let reply = SendReply {
+            positions: &[0x0123_4567_89AB_CDEF],
+            queue_id: 7,
+            queue_offset: 1 << 40,
+            recall_handle: None,
+        };
         let (mut usual, mut general) = (Vec::new(), Vec::new());
         replier.write(&mut usual, Encoding::Json, 0, -5, reply);
         replier.write_any(FrameWriter::response(&mut general, Encoding::Json, 0, -5, None), reply);

@@ -27,6 +27,9 @@ pub mod sys_flag {
     pub const COMPRESSED: i32 = 0x01;
     pub const MULTI_TAG: i32 = 0x02;
     pub const TRANSACTION_MASK: i32 = 0x0C;
+    pub const TRANSACTION_PREPARED: i32 = 0x04;
+    pub const TRANSACTION_COMMIT: i32 = 0x08;
+    pub const TRANSACTION_ROLLBACK: i32 = 0x0C;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
     pub const INNER_BATCH_MASK: i32 = 0xC0;
@@ -180,6 +183,19 @@ impl Stamp {
 fn stored_at(record: &[u8]) -> Option<usize> {
     let sys_flag = Cursor(record.get(SYS_FLAG_AT..)?).i32()?;
     Some(STORED_AT + if sys_flag & sys_flag::BORN_HOST_V6 != 0 { IPV6_EXTRA_BYTES } else { 0 })
+}
+
+/// The bytes of a record's [`Message::prepared_position`].
+pub fn prepared_position_mut(record: &mut [u8]) -> Option<&mut [u8; 8]> {
+    let store_host_is_v6 = Cursor(record.get(SYS_FLAG_AT..)?).i32()? & sys_flag::STORE_HOST_V6 != 0;
+    // The store time, the store host and the count of retries come first.
+    let start = stored_at(record)? + 20 + if store_host_is_v6 { IPV6_EXTRA_BYTES } else { 0 };
+    record.get_mut(start..)?.first_chunk_mut()
+}
+
+/// The position in an id that [`push_offset_id`] made.
+pub fn position_in_offset_id(id: &str) -> Option<u64> {
+    u64::from_str_radix(id.get(id.len().checked_sub(16)?..)?, 16).ok().filter(|_| matches!(id.len(), 32 | 56))
 }
 
 /// Appends the id that names a message by its broker and position (`offsetMsgId`).

@@ -11,6 +11,14 @@ pub const MSG_REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
 pub const POP_CK: &str = "POP_CK";
 pub const TRAN_MSG: &str = "TRAN_MSG";
+pub const PGROUP: &str = "PGROUP";
+pub const CHECK_IMMUNITY_TIME_IN_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const TRANSACTION_CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const REAL_QID: &str = "REAL_QID";
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
 pub const DELAY: &str = "DELAY";
 pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
 pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
@@ -58,6 +66,18 @@ pub fn push(properties: &mut String, name: &str, value: &str) {
     properties.push('\u{1}');
     properties.push_str(value);
     properties.push('\u{2}');
+}
+
+/// `properties` without those that are `dropped` or `set`, and then those that are `set`.
+pub fn edited(properties: &str, dropped: &[&str], set: &[(&str, &str)]) -> String {
+    let mut edited = String::with_capacity(properties.len());
+    let stays =
+        |(name, _): &(&str, &str)| !dropped.contains(name) && set.iter().all(|(other, _)| other != name);
+    pairs(properties)
+        .filter(stays)
+        .chain(set.iter().copied())
+        .for_each(|(name, value)| push(&mut edited, name, value));
+    edited
 }
 
 #[test]

@@ -44,22 +44,6 @@ final class PushConsumers {
     }
 
     /** The broker refuses the send-back, so the client itself must try again, and lose nothing. */
-    static void aFailedMessageComesAgain(Stage stage) throws Exception {
-        List<MessageQueue> queues = stage.createTopic(1);
-        stage.send("flaky", 1, queues);
-        Inbox inbox = new Inbox();
-        DefaultMQPushConsumer consumer = stage.pushConsumer("*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            inbox.add(messages);
-            boolean first = inbox.messages().size() == 1;
-            return first ? ConsumeConcurrentlyStatus.RECONSUME_LATER : ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
-        });
-        consumer.start();
-        inbox.awaitExactly(List.of("flaky-0", "flaky-0"));
-        consumer.shutdown();
-        stage.awaitCommitted(queues, 1);
-    }
-
     static void tagsSelectMessages(Stage stage) throws Exception {
         List<MessageQueue> queues = stage.createTopic(1);
         Inbox inbox = consume(stage.pushConsumer("Aa || 标签 || 🚀"));

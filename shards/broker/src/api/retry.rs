@@ -1,0 +1,109 @@
+//! Retries and dead letters: a message that a consumer could not handle is stored again, for its group alone.
+
+use std::future::ready;
+use std::rc::Rc;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use rmq_wire::body::{PERM_WRITE, SubscriptionGroupConfig, TopicConfig};
+use rmq_wire::message::{Message, property, push_offset_id};
+use rmq_wire::name;
+
+use super::send::Delivery;
+use crate::waits::decode;
+use crate::{BrokerError, Core, Durability};
+
+#[derive(Clone, Copy, Debug)]
+pub struct SendBack<'a> {
+    pub group: &'a str,
+    pub position: u64,
+    /// Below 0 for the dead letters, and 0 to leave the wait to the group's policy.
+    pub delay_level: i32,
+    /// In place of the group's own.
+    pub retries_max: Option<i32>,
+}
+
+impl Core {
+    /// The consumer moves its offset only after this, so a crash in between repeats the message and never loses it.
+    pub async fn send_back(self: &Rc<Self>, back: SendBack<'_>) -> Result<Durability, BrokerError> {
+        let config = self.group_config(back.group).await?;
+        if self.settings().permission & PERM_WRITE == 0 {
+            return Err(BrokerError::Forbidden("this broker takes no retries (brokerPermission)".into()));
+        }
+        // As upstream: the group has asked for no retries.
+        if config.retry_queue_nums <= 0 {
+            return Ok(Durability::Committed);
+        }
+        let found = self.find_message(back.position).await?.filter(|found| !found.queue.is_held());
+        let found = found.ok_or(BrokerError::NoMessage(back.position))?;
+        let message = decode(&found.message);
+
+        let (times, retries_max) =
+            (message.reconsume_times, back.retries_max.unwrap_or(config.retry_max_times));
+        let (topic, delivery) = match u32::try_from(back.delay_level) {
+            Ok(level) if times < retries_max => {
+                let topic = format!("{}{}", name::RETRY_PREFIX, back.group);
+                self.ensure_topic(TopicConfig::new(&topic, config.retry_queue_nums as u32)).await?;
+                let delay_ms = self.settings().waits.delays.retry_ms(
+                    level,
+                    times.max(0) as u32,
+                    &config.group_retry_policy,
+                );
+                (topic, Delivery::After { delay_ms })
+            }
+            _ => (self.dead_letter_topic(back.group).await?, Delivery::AtOnce),
+        };
+        let mut id = Vec::new();
+        push_offset_id(&mut id, message.store_host, message.position);
+        let id = String::from_utf8_lossy(&id);
+        let origin = [(property::RETRY_TOPIC, message.topic), (property::ORIGIN_MESSAGE_ID, &*id)]
+            .map(|(name, value)| (name, message.property(name).unwrap_or(value)));
+        let properties = &property::edited(message.properties, &[property::DELAY], &origin);
+        let copy = Message {
+            topic: &topic,
+            queue_id: -1,
+            reconsume_times: times.saturating_add(1),
+            properties,
+            ..message
+        };
+        self.resend(copy, delivery).await
+    }
+
+    /// For a send straight to a group's retry topic: the topic of dead letters, if the message belongs there instead.
+    /// It does past the maximum, and for a group that consumes in order, since that has done its retries in place.
+    pub async fn divert_retry(
+        self: &Rc<Self>,
+        topic: &str,
+        times: i32,
+        retries_max: Option<i32>,
+    ) -> Result<Option<String>, BrokerError> {
+        let Some(group) = topic.strip_prefix(name::RETRY_PREFIX) else { return Ok(None) };
+        let known = self.catalog().group(group).map(|group| (group.id, group.config.retry_max_times));
+        let Some((id, own_max)) = known else { return Ok(None) };
+        let holds_lock = |shard| {
+            self.call_shard(shard as u8, move |shard| {
+                ready(shard.store.machine().0.locks.any_held_by(id, Instant::now()))
+            })
+        };
+        let shard_count = self.catalog().shard_count();
+        if times > retries_max.unwrap_or(own_max)
+            || join_all((0..shard_count).map(holds_lock)).await.contains(&true)
+        {
+            return self.dead_letter_topic(group).await.map(Some);
+        }
+        Ok(None)
+    }
+
+    async fn group_config(self: &Rc<Self>, group: &str) -> Result<SubscriptionGroupConfig, BrokerError> {
+        self.ensure_group(group).await?;
+        self.catalog()
+            .group(group)
+            .map(|group| group.config.clone())
+            .ok_or_else(|| BrokerError::NoGroup(group.to_owned()))
+    }
+
+    async fn dead_letter_topic(self: &Rc<Self>, group: &str) -> Result<String, BrokerError> {
+        let topic = format!("{}{group}", name::DEAD_LETTER_PREFIX);
+        self.ensure_topic(TopicConfig::new(&topic, 1)).await.map(|()| topic)
+    }
+}

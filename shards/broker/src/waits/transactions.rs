@@ -1,0 +1,242 @@
+//! Verdicts on half messages, and asking producers for those that do not come.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rmq_engine::catalog::BuiltInTopic;
+use rmq_engine::waits::{Half, WaitRecord};
+use rmq_store::{Drafts, Held, LogId, Position, QueueKey};
+use rmq_wire::body::TopicConfig;
+use rmq_wire::message::{Message, property, sys_flag};
+use rmq_wire::name;
+
+use super::{HALVES, decode};
+use crate::api::send::Delivery;
+use crate::shard::{Shard, now_ms};
+use crate::{BrokerError, Core};
+
+const SWEEP_INTERVALS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_secs(1);
+const CLOSED: BrokerError =
+    BrokerError::TooLate("no half message waits there; it has had its verdict, or was never stored");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Commit,
+    Rollback,
+}
+
+/// Asks a producer what became of a transaction.
+pub struct TransactionCheck {
+    pub position: Position,
+    pub topic: String,
+    pub unique_key: String,
+    /// In the layout of a pull.
+    pub message: Vec<u8>,
+}
+
+impl Core {
+    /// The first verdict wins. Ends when it is committed.
+    pub async fn end_transaction(
+        self: &Rc<Self>,
+        position: Position,
+        group: &str,
+        verdict: Verdict,
+    ) -> Result<(), BrokerError> {
+        let (LogId(shard), group) = (self.shard_of(position).ok_or(CLOSED)?, group.to_owned());
+        self.call_shard(shard, move |shard| async move {
+            let outcome = shard.end_transaction(position, &group, verdict).await;
+            shard.settled().await;
+            outcome
+        })
+        .await
+    }
+
+    /// Makes a half message again of the one at `position`, whose checks had run out.
+    pub async fn resume_checks(self: &Rc<Self>, position: Position) -> Result<(), BrokerError> {
+        let elsewhere = BrokerError::TooLate("the id is not that of a message in TRANS_CHECK_MAX_TIME_TOPIC");
+        let bytes = self.message_at(position).await?.ok_or(elsewhere.clone())?;
+        let message = decode(&bytes);
+        let topic = message
+            .property(property::REAL_TOPIC)
+            .filter(|_| message.topic == name::UNDECIDED_TOPIC)
+            .ok_or(elsewhere)?;
+        let queue_id = message.property(property::REAL_QID).and_then(|id| id.parse().ok()).unwrap_or(-1);
+        let properties =
+            &property::edited(message.properties, &[property::REAL_TOPIC, property::REAL_QID], &[]);
+        self.resend(Message { topic, queue_id, properties, ..message }, Delivery::AsAsked).await.map(drop)
+    }
+
+    pub(super) async fn check_halves(self: Rc<Self>, shard: Rc<Shard>) {
+        let settings = &self.settings().waits;
+        let interval = (settings.check_interval.min(settings.check_after) / 4)
+            .clamp(*SWEEP_INTERVALS.start(), *SWEEP_INTERVALS.end());
+        loop {
+            if shard.store.first_holding(HALVES..HALVES + 1).is_empty()
+                && shard.store.machine().0.waits.halves().is_empty()
+            {
+                shard.waiting.half_added.listen().await;
+            }
+            rmq_clock::sleep(interval).await;
+            let now_ms = now_ms();
+            let is_due =
+                |(&position, half): (&Position, &Half)| (half.check_at_ms <= now_ms).then_some(position);
+            let due = Vec::from_iter(shard.store.machine().0.waits.halves().iter().filter_map(is_due));
+            for position in due {
+                // The disk has said why it is full or unreadable, and the next sweep tries again.
+                let _ = self.check_half(&shard, position).await;
+                rmq_clock::yield_now().await;
+            }
+            let _ = shard.release_closed_halves();
+        }
+    }
+
+    async fn check_half(self: &Rc<Self>, shard: &Shard, position: Position) -> Result<(), BrokerError> {
+        let current = || shard.store.machine().0.waits.halves().get(&position).copied().ok_or(CLOSED);
+        if shard.is_deleted(current()?.topic) {
+            return shard.log_wait(WaitRecord::Closed { position });
+        }
+        // While a commit could not be stored, no check is used up.
+        shard.check_writable()?;
+        let bytes = shard.read_half(position, current()?).await?;
+        let (half, message, settings) = (current()?, decode(&bytes), &self.settings().waits);
+        let check_at_ms = now_ms() + settings.check_interval.as_millis() as i64;
+        if half.is_abandoned || half.check_count >= settings.check_count_max {
+            shard.log_wait(WaitRecord::Half {
+                position,
+                half: Half { is_abandoned: true, check_at_ms, ..half },
+            })?;
+            shard.settled().await;
+            self.set_aside(message)
+                .await
+                .inspect_err(|error| tracing::error!("cannot set an undecided transaction aside: {error}"))?;
+            return shard.log_wait(WaitRecord::Closed { position });
+        }
+
+        let check_count = half.check_count + 1;
+        shard.log_wait(WaitRecord::Half { position, half: Half { check_count, check_at_ms, ..half } })?;
+        let producers = self.producers(message.property(property::PGROUP).unwrap_or_default());
+        // Each check goes to the next producer, in case one of them cannot answer.
+        if let Some(&producer) =
+            producers.iter().cycle().nth((position as usize + check_count as usize) % producers.len().max(1))
+        {
+            let properties = &property::edited(
+                message.properties,
+                &[],
+                &[(property::TRANSACTION_CHECK_TIMES, &check_count.to_string())],
+            );
+            let mut check = TransactionCheck {
+                position,
+                topic: message.topic.into(),
+                unique_key: message.property(property::UNIQ_KEY).unwrap_or_default().into(),
+                message: Vec::new(),
+            };
+            Message { properties, prepared_position: 0, ..message }.encode(&mut check.message);
+            self.with_client(producer, move |client| client.check_transaction(check));
+        }
+        Ok(())
+    }
+
+    /// Ends when a copy is committed in the topic for undecided transactions.
+    async fn set_aside(self: &Rc<Self>, message: Message<'_>) -> Result<(), BrokerError> {
+        let config = TopicConfig::new(name::UNDECIDED_TOPIC, 1);
+        if self.catalog().topic(name::UNDECIDED_TOPIC).is_none() {
+            self.change_catalog(|catalog| catalog.put_built_in(BuiltInTopic { config, enabled: true }))
+                .await?;
+        }
+        let origin =
+            [(property::REAL_TOPIC, message.topic), (property::REAL_QID, &message.queue_id.to_string())];
+        let properties = &property::edited(message.properties, &[], &origin);
+        let copy = Message {
+            topic: name::UNDECIDED_TOPIC,
+            queue_id: 0,
+            sys_flag: message.sys_flag & !sys_flag::TRANSACTION_MASK,
+            properties,
+            ..message
+        };
+        if self.resend(copy, Delivery::AtOnce).await? != crate::Durability::Committed {
+            return Err(BrokerError::DiskStalled);
+        }
+        if self.abandon_notices.allows() {
+            tracing::warn!(
+                "a transaction of the producer group {:?} on {} had no verdict after transactionCheckMax checks; it is rolled \
+                 back, and kept in {}",
+                message.property(property::PGROUP).unwrap_or_default(),
+                message.topic,
+                name::UNDECIDED_TOPIC
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Shard {
+    async fn end_transaction(
+        &self,
+        position: Position,
+        group: &str,
+        verdict: Verdict,
+    ) -> Result<(), BrokerError> {
+        let open = || {
+            self.store
+                .machine()
+                .0
+                .waits
+                .open_half(position)
+                .filter(|half| !self.is_deleted(half.topic))
+                .ok_or(CLOSED)
+        };
+        let bytes = self.read_half(position, open()?).await;
+        // Another verdict may have come while the disk was read.
+        let (half, bytes) = (open()?, bytes?);
+        let message = decode(&bytes);
+        if message.property(property::PGROUP) != Some(group) {
+            return Err(BrokerError::Forbidden("the half message is another producer group's".into()));
+        }
+        let closed = WaitRecord::Closed { position };
+        if verdict == Verdict::Rollback {
+            return self.log_wait(closed);
+        }
+        let committed = Message {
+            sys_flag: message.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT,
+            prepared_position: position,
+            properties: &property::edited(message.properties, &[property::TRAN_MSG], &[]),
+            ..message
+        };
+        let mut drafts = Drafts::with_capacity(half.length as usize);
+        self.draft_release(&mut drafts, half.topic, committed);
+        self.append_releases(&mut drafts, [closed]).map(drop)
+    }
+
+    async fn read_half(
+        &self,
+        position: Position,
+        Half { topic, length, .. }: Half,
+    ) -> Result<Vec<u8>, BrokerError> {
+        let held = [Held { queue: QueueKey::held(topic, HALVES), position, length }];
+        self.store.read_held(&held).await.map_err(|error| {
+            match self.store.machine().0.waits.halves().contains_key(&position) {
+                true => self.read_fault(error),
+                false => CLOSED,
+            }
+        })
+    }
+
+    fn release_closed_halves(&self) -> Result<(), BrokerError> {
+        let oldest: BTreeMap<_, _> = self
+            .store
+            .machine()
+            .0
+            .waits
+            .halves()
+            .iter()
+            .rev()
+            .map(|(&position, half)| (half.topic, position))
+            .collect();
+        for queue in self.store.first_holding(HALVES..HALVES + 1) {
+            self.store.release(queue, oldest.get(&queue.topic).copied().unwrap_or(Position::MAX))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! Messages that wait or come again: requests 36, 37, 39, 323 and 370.
+
+use rmq_broker::{Durability, SendBack, TransactionCheck, Verdict};
+use rmq_wire::code::{request, response};
+use rmq_wire::frame::{Encoding, FrameWriter};
+use rmq_wire::message::{position_in_offset_id, push_offset_id, sys_flag};
+
+use super::reply::{Outcome, Refusal, Reply};
+use super::{Request, Session};
+use crate::connection::Connection;
+
+pub(super) async fn send_back(session: Session<'_>, request: &Request) -> Outcome {
+    let back = SendBack {
+        group: request.required("group")?,
+        position: request.number("offset")?,
+        delay_level: request.number("delayLevel")?,
+        retries_max: request
+            .field("maxReconsumeTimes")
+            .map(|_| request.number("maxReconsumeTimes"))
+            .transpose()?,
+    };
+    // The request is small, and the message that it copies may not be.
+    let _charge = session.connection.replies.charge(session.core.settings().message_bytes_max / 4);
+    match session.core.send_back(back).await? {
+        Durability::Committed => Ok(Reply::Done),
+        Durability::Unknown => {
+            Err(Refusal::new(response::FLUSH_DISK_TIMEOUT, "the retry may or may not have been stored"))
+        }
+    }
+}
+
+pub(super) async fn end_transaction(session: Session<'_>, request: &Request) -> Outcome {
+    let verdict = match request.number("commitOrRollback")? {
+        sys_flag::TRANSACTION_COMMIT => Verdict::Commit,
+        sys_flag::TRANSACTION_ROLLBACK => Verdict::Rollback,
+        // The producer does not know yet, and will be asked again.
+        0 => return Ok(Reply::Done),
+        other => {
+            return Err(Refusal::new(
+                response::INVALID_PARAMETER,
+                format!("commitOrRollback is {other}; use 8, 12 or 0"),
+            ));
+        }
+    };
+    session
+        .core
+        .end_transaction(request.number("commitLogOffset")?, request.required("producerGroup")?, verdict)
+        .await?;
+    Ok(Reply::Done)
+}
+
+pub(super) async fn resume_checks(session: Session<'_>, request: &Request) -> Outcome {
+    let position = position_in_offset_id(request.required("msgId")?)
+        .ok_or_else(|| Refusal::new(response::INVALID_PARAMETER, "msgId must be the message's offset id"))?;
+    session.core.resume_checks(position).await?;
+    Ok(Reply::Done)
+}
+
+pub(super) async fn recall(session: Session<'_>, request: &Request) -> Outcome {
+    let unique_key =
+        session.core.recall(request.required("topic")?, request.required("recallHandle")?).await?;
+    Ok(Reply::Text("msgId", unique_key))
+}
+
+pub(super) fn check_transaction(connection: &Connection, check: TransactionCheck) {
+    let TransactionCheck { position, topic, unique_key, message } = check;
+    if !connection.outbox().is_empty() && !connection.replies.has_room(message.len()) {
+        return;
+    }
+    let (settings, mut id) = (connection.site.core.settings(), Vec::new());
+    push_offset_id(&mut id, settings.store_host, position);
+    let mut outbox = connection.outbox();
+    outbox.write(|out| {
+        FrameWriter::one_way(out, Encoding::Json, request::CHECK_TRANSACTION_STATE, 0)
+            .number("tranStateTableOffset", position)
+            .number("commitLogOffset", position)
+            .field("msgId", &unique_key)
+            .field("transactionId", &unique_key)
+            .field("offsetMsgId", &String::from_utf8_lossy(&id))
+            .field("topic", &topic)
+            .field("bname", &settings.broker_name)
+            .finish_before(message.len());
+    });
+    outbox.push(message);
+    drop(outbox);
+    connection.wake();
+}

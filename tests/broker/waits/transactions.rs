@@ -1,0 +1,121 @@
+use rmq_wire::code::request::*;
+use rmq_wire::code::response::*;
+use rmq_wire::message::Message;
+use rmq_wire::name::UNDECIDED_TOPIC;
+use serde_json::json;
+
+use super::*;
+use crate::numbered::{marker, small_broker};
+use crate::remoting::{connect, start_with_topic};
+use crate::support::broker::Broker;
+use crate::support::files::any_file_holds;
+
+crate::on_one_and_two_shards!(
+    the_first_verdict_wins_also_across_a_kill,
+    a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed,
+    a_half_outlives_retention_only_while_it_is_open,
+);
+
+const COMMIT: i32 = 8;
+const ROLLBACK: i32 = 12;
+
+fn half(body: &str) -> Request {
+    send_with(1, body, &[("TRAN_MSG", "true"), ("PGROUP", "writers"), ("KEYS", "1/0")]).with("sysFlag", 4)
+}
+
+fn verdict(position: u64, verdict: i32) -> Request {
+    Request::new(END_TRANSACTION)
+        .with("producerGroup", "writers")
+        .with("commitLogOffset", position)
+        .with("commitOrRollback", verdict)
+}
+
+fn the_first_verdict_wins_also_across_a_kill(shards: usize) {
+    let (mut broker, mut connection) = start_with_topic(Broker::new(shards));
+    let pairs = [(COMMIT, COMMIT), (COMMIT, ROLLBACK), (ROLLBACK, COMMIT), (ROLLBACK, ROLLBACK)];
+    let halves = pairs.map(|pair| (position_of(&connection.ok(&half(&format!("{pair:?}")))), pair));
+    let undecided = position_of(&connection.ok(&half("undecided")));
+    assert_eq!((connection.offsets(TOPIC, 1), connection.find_numbered(TOPIC, 1, 0)), (0..0, None));
+    connection.call(&verdict(undecided, COMMIT).with("producerGroup", "strangers")).expect(NO_PERMISSION);
+    connection.call(&verdict(undecided + 1, COMMIT)).expect(ILLEGAL_OPERATION);
+
+    for (position, (first, second)) in halves {
+        let posted = [first, second].map(|each| connection.post(&verdict(position, each)));
+        assert_eq!(posted.map(|opaque| connection.reply_to(opaque).code()), [SUCCESS, ILLEGAL_OPERATION]);
+    }
+    broker.kill();
+    broker.start();
+    let mut connection = connect(&broker);
+    for (position, (_, second)) in halves {
+        connection.call(&verdict(position, second)).expect(ILLEGAL_OPERATION);
+        assert!(!connection.has_message_at(position));
+    }
+    // These two read the half message from the disk at the same time.
+    let posted = [COMMIT; 2].map(|each| connection.post(&verdict(undecided, each)));
+    assert_eq!(
+        posted.map(|opaque| connection.reply_to(opaque).code()).iter().sum::<i32>(),
+        ILLEGAL_OPERATION
+    );
+    assert_eq!(connection.bodies_of(TOPIC, 1), ["(8, 8)", "(8, 12)", "undecided"]);
+}
+
+fn a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed(shards: usize) {
+    let broker = Broker::new(shards)
+        .set("transactionTimeOut", 50)
+        .set("transactionCheckInterval", 300)
+        .set("transactionCheckMax", 3);
+    let (broker, mut connection) = start_with_topic(broker);
+    let mut producer = connect(&broker);
+    let beat =
+        json!({ "clientID": "p", "producerDataSet": [{ "groupName": "writers" }], "consumerDataSet": [] });
+    producer.ok(&Request::new(HEART_BEAT).body(beat.to_string()));
+    let mut next_check = || {
+        let check = producer.notice();
+        let message = Message::decode(&mut &*check.body).unwrap();
+        assert_eq!(
+            (check.code, message.topic, message.body),
+            (CHECK_TRANSACTION_STATE, TOPIC, &b"silent"[..])
+        );
+        (
+            check.number::<u64>("commitLogOffset").unwrap(),
+            message.property("TRANSACTION_CHECK_TIMES").unwrap().to_owned(),
+        )
+    };
+
+    connection.ok(&send_with(
+        1,
+        "immune",
+        &[("TRAN_MSG", "true"), ("PGROUP", "writers"), ("CHECK_IMMUNITY_TIME_IN_SECONDS", "600")],
+    ));
+    let position = position_of(&connection.ok(&half("silent")));
+    for times in ["1", "2", "3"] {
+        assert_eq!(next_check(), (position, times.into()));
+    }
+    let read_aside = pull(0, 0).with("topic", UNDECIDED_TOPIC);
+    let aside = crate::support::wait_for("the copy", || {
+        Some(connection.call(&read_aside)).filter(|reply| reply.code() == SUCCESS)
+    });
+    connection.call(&verdict(position, COMMIT)).expect(ILLEGAL_OPERATION);
+    connection.call(&send(0, "forged").with("topic", UNDECIDED_TOPIC)).expect(NO_PERMISSION);
+
+    let id = format!("{:032X}", aside.messages()[0].position);
+    connection.ok(&Request::new(RESUME_CHECK_HALF_MESSAGE).with("msgId", id));
+    connection.ok(&verdict(next_check().0, COMMIT));
+    assert_eq!(connection.bodies_of(TOPIC, 1), ["silent"]);
+}
+
+fn a_half_outlives_retention_only_while_it_is_open(shards: usize) {
+    let (broker, mut connection) = start_with_topic(small_broker(shards).set("messageEraseDelay", 0));
+    connection.ok(&create_topic(TOPIC, 4).with("attributes", "+reserve.time=1ms"));
+    let [dropped, kept] =
+        ["<rolled back>", "<committed>"].map(|body| position_of(&connection.ok(&half(body))));
+    connection.send_numbered(&[TOPIC], 0..20);
+    connection.ok(&verdict(dropped, ROLLBACK));
+    wait_until("the erasure", || {
+        [&marker(TOPIC), "<rolled back>"].iter().all(|text| !any_file_holds(&broker.store(), text))
+    });
+
+    connection.ok(&create_topic(TOPIC, 4).with("attributes", "-reserve.time"));
+    connection.ok(&verdict(kept, COMMIT));
+    assert_eq!(connection.ok(&pull(1, 20)).bodies(), ["<committed>"]);
+}

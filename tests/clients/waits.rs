@@ -1,0 +1,46 @@
+//! Transactions, timers and retries, on a broker whose waits are short.
+
+use crate::support::broker::Broker;
+
+fn impatient_broker(shards: usize) -> Broker {
+    Broker::new(shards)
+        .set("messageDelayLevel", "1s")
+        .set("transactionTimeOut", 1000)
+        .set("transactionCheckInterval", 500)
+        .set("transactionCheckMax", 1000)
+        .started()
+}
+
+macro_rules! tests {
+    ($module:ident: $client:expr $(, $further:ident)*) => {
+        mod $module {
+            tests!(@each $client;
+                only_committed_transactions_are_delivered,
+                delayed_messages_come_when_due_and_never_early,
+                a_failed_message_is_retried_and_then_a_dead_letter
+                $(, $further)*
+            );
+        }
+    };
+    (@each $client:expr; $($scenario:ident),+) => {
+        $(fn $scenario(shards: usize) {
+            let broker = super::impatient_broker(shards);
+            $client.play(stringify!($scenario), broker.name_server_address(), broker.address());
+        })+
+        crate::on_one_and_two_shards!($($scenario),+);
+    };
+}
+
+tests!(
+    java_5: crate::java::V5,
+    another_producer_of_the_group_answers_a_check,
+    an_orderly_consumer_gives_up_on_a_message_and_goes_on,
+    a_recalled_message_never_comes
+);
+tests!(
+    java_4: crate::java::V4,
+    another_producer_of_the_group_answers_a_check,
+    an_orderly_consumer_gives_up_on_a_message_and_goes_on
+);
+tests!(java_5_binary_vip: crate::java::V5_BINARY_VIP);
+tests!(go_2: crate::go::Go);
