@@ -26,7 +26,9 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
     let names = folder.settle().await?;
     let mut segments = Kind::Segment.positions(&names);
     let first = Resume { segment: options.log.first_position(), chain: 0, epoch: Epoch::default() };
-    if segments.is_empty() {
+    // A snapshot knows which segment is missing, where the first may have been dropped long ago.
+    let has_history = [Kind::Snapshot, Kind::Base].iter().any(|kind| !kind.positions(&names).is_empty());
+    if segments.is_empty() && !has_history {
         if !options.create {
             return Err(missing(derived, first.segment));
         }

@@ -22,7 +22,7 @@ pub(crate) struct Space {
     has_reserve: Cell<bool>,
     /// The reserve's room is retention's for now.
     is_lent: Cell<bool>,
-    /// Held while the reserve is made or removed.
+    /// Held while the reserve is made or removed, and while a spare is made, which must not take its room.
     changing: async_lock::Mutex<()>,
     pub(super) bell: Bell,
 }
@@ -92,6 +92,7 @@ impl<D: Disk> CommitLog<D> {
             let made = match need {
                 Need::Reserve => self.make_reserve().await,
                 Need::Overdue | Need::Spare => {
+                    let _changing = self.space.changing.lock().await;
                     self.make_segment(next).await.map(|()| next += self.segment_bytes)
                 }
             };
@@ -151,7 +152,7 @@ impl<D: Disk> CommitLog<D> {
 
     async fn spend_reserve(&self) -> Result<(), StoreError> {
         #[cfg(test)]
-        if crate::sim::Bug::HoardReserve.is_planted() && self.space.is_lent.get() {
+        if crate::sim::Bug::HoardReserve.is_planted() {
             return Ok(());
         }
         let _changing = self.space.changing.lock().await;

@@ -235,7 +235,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         policy: &Policy<'_>,
     ) -> Result<Outlook, StoreError> {
         let (mut outlook, mut slices) = (Outlook::EMPTY, Slices::default());
-        for run in Run::all(&self.derived.sealed.section_uncached(info.start, Section::Runs).await?) {
+        for run in Run::all(&self.index_section(info.start, Section::Runs).await?) {
             outlook.add((policy.rule)(run.queue().topic), oldest_ms, run.last_stored_at_ms.get());
             slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
         }
@@ -302,12 +302,17 @@ impl<D: Disk, M: Machine> Store<D, M> {
         Ok(())
     }
 
+    /// An index that is lost takes room to make again.
+    async fn index_section(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
+        self.log.with_room(async || self.derived.sealed.section_uncached(segment, section).await).await
+    }
+
     async fn runs_and_entries(&self, segment: Position) -> Result<(Bytes, Bytes), StoreError> {
         let sealed = &self.derived.sealed;
         loop {
             let revision = sealed.revision.get();
-            let runs = sealed.section_uncached(segment, Section::Runs).await?;
-            let entries = sealed.section_uncached(segment, Section::Entries).await?;
+            let runs = self.index_section(segment, Section::Runs).await?;
+            let entries = self.index_section(segment, Section::Entries).await?;
             if sealed.revision.get() == revision {
                 return Ok((runs, entries));
             }

@@ -62,7 +62,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         let kept = self.choose(plan, entries, |cut| cut.kept.clone()).await;
         let kept_bytes = byte_count(&kept);
-        let key_tree = sealed.section_uncached(segment, Section::Keys).await?;
+        let key_tree = self.index_section(segment, Section::Keys).await?;
         let name = Kind::Segment.name(segment);
         let swap = async || {
             let source = SegmentFile::open(folder, segment).await?;

@@ -138,6 +138,7 @@ impl Process {
     /// With no faults and no clients, a few rounds under the same orders do all that is due, and then nothing.
     pub async fn clean_until_done(&self) {
         let orders = self.draw_orders(2);
+        self.store.checkpoints_saved().await;
         for _ in 0..ROUNDS_MAX {
             let before = self.store.appended();
             let round = self.clean(orders.clone()).await;

@@ -4,10 +4,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::life::{PATIENCE_STEPS, settle};
+use super::media::NameChange;
 use super::orders::Orders;
 use super::process::Process;
 use super::scenario::Scenario;
 use crate::Rule;
+use crate::file::Kind;
 
 /// What is to go must make room for a spare segment, a reserve and the files of the segments that stay.
 const DOOMED_SEGMENTS: usize = 6;
@@ -19,6 +21,8 @@ impl Scenario {
         (self.options.segment_bytes, self.options.segment_entries_max) = (128 << 10, 1 << 20);
         let opened = self.open(&mut life, PATIENCE_STEPS).expect("a start that ends");
         let process = opened.unwrap_or_else(|error| panic!("refused to start: {error}"));
+        // Sends that outrun the spare segment before the disk is known to be full take the reserve.
+        process.group_bytes_max.set(24 << 10);
         self.start(&process);
         let this = process.clone();
         life.finish("a full disk", async move { this.fill_and_clean().await });
@@ -31,14 +35,15 @@ impl Process {
     async fn fill_and_clean(self: &Rc<Self>) {
         let (world, run, segment_bytes) = (&self.world, &self.run, self.options.segment_bytes as usize);
         self.clean_until_done().await;
-        let (topic, start) = (run.queues.borrow()[0].topic, self.store.appended());
+        // Segments of earlier lives may be larger than the reserve, so they are not counted on.
+        let (topic, start) =
+            (run.queues.borrow()[0].topic, self.store.log.appender.borrow().end().segment.end);
         let doomed_bytes = || -> usize {
             let model = run.model.borrow();
             let doomed =
                 model.all_messages().filter(|(queue, one)| queue.topic == topic && one.position > start);
             doomed.map(|(_, message)| message.bytes.len()).sum()
         };
-        // Segments of earlier lives may be larger than the reserve, so they are not counted on.
         while doomed_bytes() < DOOMED_SEGMENTS * segment_bytes {
             self.send_some().await;
         }
@@ -47,6 +52,12 @@ impl Process {
         self.disk.capacity.set(Some(capacity));
         world.trace(format_args!("THE DISK HOLDS {capacity} BYTES"));
         while self.send_some().await {}
+        let indexes = Kind::Index.positions(&self.disk.media.borrow().names());
+        if world.one_in(3) {
+            run.derived_files_harmed.set(true);
+            let unlink = Some(Kind::Index.name(indexes[0]));
+            self.disk.media.borrow_mut().tamper(NameChange { unlink, link: None });
+        }
         if !world.one_in(4) {
             // Another user of the disk takes what was too little for a segment.
             self.disk.capacity.set(Some(self.disk.media.borrow().used_bytes()));
@@ -78,7 +89,7 @@ impl Process {
         panic!("stuck: the disk stays full");
     }
 
-    /// False if a send was refused. The last may still wait for room.
+    /// False if a send was refused.
     async fn send_some(&self) -> bool {
         let start = self.store.appended();
         while self.store.appended() < start + self.options.segment_bytes / 4 {

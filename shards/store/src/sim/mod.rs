@@ -45,7 +45,7 @@ pub(crate) enum Bug {
     SkipDamagedRecord,
     /// The files of a dropped segment stay if a crash interrupts their removal.
     LeaveOrphans,
-    /// Retention never spends the reserve.
+    /// The reserve is never spent.
     HoardReserve,
 }
 

@@ -1,5 +1,5 @@
 //! What a store must hold, worked out from what its clients asked for and were told.
-//! It is a list of appends, and knows nothing of batches, segments or indexes.
+//! It is a list of appends, and knows nothing of batches or indexes.
 
 use std::collections::BTreeMap;
 

@@ -80,6 +80,7 @@ pub struct Process {
     pub archive: SimDisk,
     pub options: Options,
     pub store: Store<SimDisk, Ledger>,
+    pub group_bytes_max: Cell<usize>,
     /// Tells the clients to start nothing new.
     pub winding_down: Cell<bool>,
     /// Tasks that must end by themselves once the faults have stopped.

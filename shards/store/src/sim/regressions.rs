@@ -21,6 +21,7 @@ const QUEUE: QueueKey = QueueKey { topic: 0, queue: 0 };
 pub fn live(scenario: &mut Scenario, work: impl AsyncFnOnce(&Process) + 'static) {
     let mut life = scenario.begin_life();
     (scenario.options.segment_entries_max, scenario.options.index_cache_bytes) = (1, 16 << 20);
+    scenario.options.segment_bytes = 128 << 10;
     let process = scenario.open(&mut life, PATIENCE_STEPS).unwrap().unwrap();
     let server = process.clone();
     process.world.spawn(async move { panic!("the store ended: {}", server.store.run().await) });
@@ -157,4 +158,42 @@ fn damage_before_the_record_of_a_drop_is_not_reported_as_a_lost_segment() {
     let mut life = scenario.begin_life();
     let error = scenario.open(&mut life, PATIENCE_STEPS).unwrap().err().unwrap();
     assert!(matches!(&error, StoreError::Damaged { path, .. } if path.ends_with(&open)), "{error}");
+}
+
+#[test]
+fn the_loss_of_the_only_segment_is_not_blamed_on_one_that_was_dropped() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    live(&mut scenario, async |process| {
+        send_and_seal(process).await;
+        process.clean(Orders { aged_before_ms: 6000, ..orders_at(process, 6000) }).await;
+    });
+    let open = Kind::Segment.name(Kind::Snapshot.positions(&scenario.media.borrow().names()).pop().unwrap());
+    scenario.media.borrow_mut().visible.retain(|name, _| !name.ends_with(".log"));
+    let mut life = scenario.begin_life();
+    let error = scenario.open(&mut life, PATIENCE_STEPS).unwrap().err().unwrap();
+    assert!(matches!(&error, StoreError::Missing { path } if path.ends_with(&open)), "{error}");
+}
+
+#[test]
+fn a_spare_segment_does_not_take_the_room_that_was_lent_to_retention() {
+    live(&mut Scenario::new(World::new(0, false)), async |process| {
+        let (world, disk, store) = (&process.world, &process.disk, &process.store);
+        let used_bytes = || disk.media.borrow().used_bytes();
+        // The first roll brings the reserve, and the second finds no room for a spare.
+        for _ in 0..2 {
+            store.roll();
+            world.sleep(Duration::from_secs(30)).await;
+            disk.capacity.set(Some(used_bytes()));
+        }
+        assert!(store.is_out_of_space());
+        let full_bytes = used_bytes();
+        for _ in 0..100 {
+            let work = async {
+                world.sleep(Duration::from_secs(30)).await;
+                Ok(used_bytes())
+            };
+            assert!(store.log.lend_reserve(work).await.unwrap() < full_bytes);
+            world.sleep(disk.latency * world.number(..16) as u32).await;
+        }
+    });
 }

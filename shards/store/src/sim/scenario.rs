@@ -38,6 +38,11 @@ pub fn simulate(seed: u64, tracing: bool) -> Tally {
     world.tally.take()
 }
 
+/// Only the life on a full disk, which few whole seeds have.
+pub fn simulate_full_disk(seed: u64) {
+    Scenario::new(World::new(seed, false)).live_on_a_full_disk();
+}
+
 pub struct Scenario {
     pub run: Rc<Run>,
     pub media: Rc<RefCell<Media>>,
@@ -148,6 +153,7 @@ impl Scenario {
                 archive: life.archive.clone(),
                 options: self.options.clone(),
                 store,
+                group_bytes_max: Cell::new(Options::append_bytes_max(self.options.segment_bytes)),
                 winding_down: Cell::default(),
                 busy_count: Cell::default(),
             })
@@ -177,8 +183,8 @@ impl Scenario {
         let fills_up = Rc::new(Cell::new(world.one_in(4)));
         world.spawn(fill_and_free(disk.clone(), fills_up.clone()));
 
-        life.archive.failure_odds.set(world.one_in(4).then(|| world.pick(&[5, 20, 100])));
-        life.archive.full.set(world.one_in(16));
+        life.archive.failure_odds.set(world.one_in(3).then(|| world.pick(&[5, 20, 100])));
+        life.archive.full.set(world.one_in(6));
 
         let steps = if world.one_in(5) { world.number(..80) } else { PATIENCE_STEPS };
         match self.open(&mut life, steps) {

@@ -2,7 +2,7 @@ use std::panic::catch_unwind;
 use std::time::{Duration, Instant};
 
 use super::executor::Tally;
-use super::scenario::simulate;
+use super::scenario::{simulate, simulate_full_disk};
 use super::{Bug, PLANTED};
 
 const QUICK_SEEDS: std::ops::Range<u64> = 0..64;
@@ -160,5 +160,8 @@ fn leaving_orphans_is_caught() {
 
 #[test]
 fn hoarding_the_reserve_is_caught() {
-    assert_caught(Bug::HoardReserve);
+    PLANTED.set(Some(Bug::HoardReserve));
+    let caught = (0..HUNTED_SEEDS).find(|&seed| catch_unwind(|| simulate_full_disk(seed)).is_err());
+    PLANTED.set(None);
+    simulate_full_disk(caught.expect("no seed caught HoardReserve"));
 }

@@ -8,7 +8,7 @@ use rmq_wire::message::{Message, Stamp};
 use super::model::{Content, Ledger, Stored};
 use super::process::Process;
 use crate::log::format::MESSAGE_PREFIX_BYTES;
-use crate::{Drafts, Epoch, NoSpace, Options, QueueKey, Rule, Terms};
+use crate::{Drafts, Epoch, NoSpace, QueueKey, Rule, Terms};
 
 pub const TAGS: [&str; 4] = ["", "red", "green", "blue"];
 pub const START_MS: i64 = 1_700_000_000_000;
@@ -139,7 +139,7 @@ impl Process {
     fn draft_group(&self, drafts: &mut Drafts) -> (QueueKey, Vec<Stored>) {
         let queue = self.run.pick_queue();
         drafts.begin_group(queue);
-        let mut room = Options::append_bytes_max(self.options.segment_bytes);
+        let mut room = self.group_bytes_max.get();
         let count = if !self.run.is_uniform && self.world.one_in(4) { self.world.number(2..8) } else { 1 };
         let mut messages = Vec::new();
         while messages.len() < count as usize && room >= OVERHEAD_BYTES {
