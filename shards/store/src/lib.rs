@@ -13,6 +13,7 @@ mod file;
 mod ids;
 mod log;
 mod lookup;
+pub mod offline;
 mod queue;
 mod read;
 mod recovery;

@@ -13,7 +13,7 @@ use crate::queue::keys;
 use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
 
 /// No message is larger than the frame that brought it, with its header.
-const RECORD_BYTES_MAX: usize = rmq_wire::frame::FRAME_BYTES_MAX + (64 << 10);
+pub(crate) const RECORD_BYTES_MAX: usize = rmq_wire::frame::FRAME_BYTES_MAX + (64 << 10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {

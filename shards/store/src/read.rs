@@ -212,7 +212,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         request: &ReadRequest,
         wanted: impl Fn(i32) -> bool,
     ) -> bool {
-        let Some(first) = selection.entries.first().or(entries.first()) else { return false };
+        let Some(next) = entries.first() else {
+            // A repair can leave a gap at the queue's end, which the reader must pass.
+            selection.next_offset = selection.next_offset.max(self.bounds(request.queue).max_offset);
+            return false;
+        };
+        let first = selection.entries.first().unwrap_or(next);
         let limit = if self.in_memory(first) { request.from_memory } else { request.from_disk };
         selection.entries.reserve(entries.len().min(limit.count));
         for entry in entries {
@@ -231,7 +236,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 return false;
             }
         }
-        !entries.is_empty()
+        true
     }
 
     /// Shows `visit` committed entries of the queue, from the first that reaches `target`, as far as

@@ -140,7 +140,7 @@ fn make_folder(folder: &Path) -> Result<PathBuf, StoreError> {
 }
 
 /// Locks the folder itself, so that there is no lock file for anybody to delete.
-fn lock(folder: &Path) -> Result<File, RootError> {
+pub(crate) fn lock(folder: &Path) -> Result<File, RootError> {
     let failed = |cause| StoreError::Io { action: "lock", path: folder.into(), cause }.into();
     let file = File::open(folder).map_err(failed)?;
     match file.try_lock() {
@@ -161,7 +161,7 @@ fn apache_store_file(folder: &Path) -> Option<PathBuf> {
     known.iter().map(|name| folder.join(name)).find(|path| path.is_file()).or_else(segment)
 }
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries
         .filter(|entry| !is_temporary(&entry.file_name().to_string_lossy()))
@@ -169,7 +169,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn read_header(path: &Path) -> io::Result<[u8; HEADER_BYTES]> {
+pub(crate) fn read_header(path: &Path) -> io::Result<[u8; HEADER_BYTES]> {
     let mut header = [0; HEADER_BYTES];
     File::open(path)?.read_exact(&mut header)?;
     Ok(header)

@@ -95,7 +95,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         [log.as_bytes().to_vec(), segments, queues, records, floors, history].map(Bytes::from).into()
     }
 
-    pub(super) fn load(&self, segment: Position, sections: &[Bytes]) -> Result<Resume, String> {
+    pub(crate) fn load(&self, segment: Position, sections: &[Bytes]) -> Result<Resume, String> {
         let [log, segments, queues, records, since_format_2 @ ..] = sections else {
             return Err(MALFORMED.into());
         };

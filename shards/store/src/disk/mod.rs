@@ -2,6 +2,7 @@
 
 mod host;
 mod memory;
+pub(crate) mod plain;
 mod uring;
 
 use std::io;

@@ -97,6 +97,12 @@ pub(crate) fn store_of(bytes: &[u8]) -> Option<StoreId> {
     Header::decode(bytes).map(|header| StoreId(header.store.get()))
 }
 
+/// The store and position that a header names, whether or not it is whole.
+pub(crate) fn claims_of(bytes: &[u8]) -> Option<(StoreId, Position)> {
+    let (header, _) = Header::ref_from_prefix(bytes).ok()?;
+    Some((StoreId(header.store.get()), header.position.get()))
+}
+
 pub(crate) fn is_temporary(name: &str) -> bool {
     name.ends_with(TEMPORARY_SUFFIX)
 }

@@ -69,9 +69,9 @@ pub(crate) const RECORD_HEADER_BYTES: usize = 9;
 /// A message's payload is its queue's key, then the message as it is pulled.
 pub(crate) const MESSAGE_PREFIX_BYTES: usize = RECORD_HEADER_BYTES + 8;
 
-const KIND_MESSAGE: u8 = 1;
-const KIND_STATE: u8 = 2;
-const KIND_REMOVAL: u8 = 3;
+pub(crate) const KIND_MESSAGE: u8 = 1;
+pub(crate) const KIND_STATE: u8 = 2;
+pub(crate) const KIND_REMOVAL: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Record<'a> {

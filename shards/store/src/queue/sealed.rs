@@ -242,7 +242,7 @@ impl<D: Disk> Sealed<D> {
         self.sections.borrow_mut().insert((segment, section), bytes, weight);
     }
 
-    async fn rebuild_index(&self, segment: Position) -> Result<(), StoreError> {
+    pub async fn rebuild_index(&self, segment: Position) -> Result<(), StoreError> {
         let mut queues = Queues::default();
         let file = SegmentFile::open(&self.folder, segment).await?;
         file.visit_messages(&self.folder, |queue, range, message| {

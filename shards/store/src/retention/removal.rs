@@ -53,6 +53,14 @@ pub(crate) struct Removal {
     segment: U64,
 }
 
+/// The floors that a removal record raises.
+pub(crate) fn raised_floors(record: &[u8]) -> impl Iterator<Item = (QueueKey, u64)> {
+    let floors =
+        Removal::try_ref_from_prefix(record).ok().filter(|(removal, _)| removal.action != Action::Forget);
+    let floors = floors.and_then(|(_, floors)| <[Floor]>::ref_from_bytes(floors).ok()).unwrap_or_default();
+    floors.iter().map(|floor| (floor.queue(), floor.min_offset.get()))
+}
+
 impl<D: Disk, M: Machine> Derived<D, M> {
     pub fn apply_removal(&self, record: &[u8]) -> Result<(), String> {
         const MALFORMED: &str = "a malformed removal";

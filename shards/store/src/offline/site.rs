@@ -1,0 +1,73 @@
+//! Finds a store's logs and locks them. Unlike a start it makes nothing, and it does without the catalog.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::{OfflineError, Result};
+use crate::file::{Kind, store_of};
+use crate::root::{files_in, lock, read_header};
+use crate::{LogId, RootError, StoreError, StoreId};
+
+/// A stopped store, which no broker can open for as long as the value lives.
+pub struct Site {
+    pub id: StoreId,
+    folders: BTreeMap<LogId, PathBuf>,
+    _locks: Vec<File>,
+}
+
+impl Site {
+    /// The shards live in `shard_parents` if any are given.
+    pub fn open(root: &Path, shard_parents: &[PathBuf]) -> Result<Self> {
+        let own = [root.to_owned()];
+        let parents = if shard_parents.is_empty() { &own } else { shard_parents };
+        let mut present =
+            Vec::from_iter(own.iter().chain(parents).filter_map(|path| path.canonicalize().ok()));
+        present.sort();
+        present.dedup();
+        let locks = present.iter().map(|folder| lock(folder)).collect::<std::result::Result<_, _>>();
+        let locks = locks.map_err(|error| match error {
+            RootError::InUse(folder) => OfflineError::InUse(folder),
+            other => OfflineError::Root(other),
+        })?;
+
+        let mut folders = BTreeMap::from([(LogId::CATALOG, root.join("catalog"))]);
+        for shard in 0..LogId::CATALOG.0 {
+            let places =
+                Vec::from_iter(parents.iter().map(|parent| parent.join(format!("shard-{shard:03}"))));
+            let found = places.iter().find(|place| !log_files(place).is_empty());
+            let found = found.or_else(|| places.iter().find(|place| place.is_dir()));
+            folders.insert(LogId(shard), found.unwrap_or(&places[0]).clone());
+        }
+
+        // The catalog's word counts first, as it does at a start.
+        let files = || folders.values().rev().flat_map(|folder| log_files(folder));
+        let first = files().next().ok_or_else(|| OfflineError::NoStore(root.into()))?;
+        let id = files().find_map(|path| store_of(&read_header(&path).ok()?));
+        let what = "no whole header in this or any other file".into();
+        let id = id.ok_or(StoreError::Damaged { path: first, byte: 0, what })?;
+        Ok(Self { id, folders, _locks: locks })
+    }
+
+    /// It need not exist.
+    pub fn folder(&self, log: LogId) -> &Path {
+        &self.folders[&log]
+    }
+
+    /// One more than the highest shard that has a file.
+    pub fn shard_count(&self) -> usize {
+        let has_files = |&shard: &u8| !log_files(self.folder(LogId(shard))).is_empty();
+        (0..LogId::CATALOG.0).rfind(has_files).map_or(0, |last| usize::from(last) + 1)
+    }
+}
+
+/// The files that a log keeps under their own names, which an archive's are not.
+fn log_files(folder: &Path) -> Vec<PathBuf> {
+    let name = |path: PathBuf| Some(path.file_name()?.to_str()?.to_owned());
+    let names = Vec::from_iter(files_in(folder).into_iter().filter_map(name));
+    let of_kind = |kind: Kind| kind.positions(&names).into_iter().map(move |at| folder.join(kind.name(at)));
+    [Kind::Mark, Kind::Segment, Kind::Base, Kind::Snapshot, Kind::Index]
+        .into_iter()
+        .flat_map(of_kind)
+        .collect()
+}
