@@ -40,8 +40,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> Result<()> {
     if let Some(command) = arguments.command {
-        arguments.broker.refuse_with_command()?;
-        return command.run(arguments.namesrv);
+        return command.run(arguments.broker, arguments.namesrv);
     }
     let print = arguments.broker.print;
     let loaded = config::load(&arguments.broker.into_sources(arguments.namesrv))?;

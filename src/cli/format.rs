@@ -1,4 +1,4 @@
-//! How `consume` shows a message.
+//! How `consume` and `store dump` show a message.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 use rmq_wire::message::{Message, property, sys_flag};
+use serde_json::Value;
 
 use super::terminal::{printable, steers_terminal};
 
@@ -36,7 +37,7 @@ impl Format {
 }
 
 /// The body as its producer's application gave it or, failing that, as stored.
-fn body<'a>(message: &Message<'a>) -> Cow<'a, [u8]> {
+pub fn body<'a>(message: &Message<'a>) -> Cow<'a, [u8]> {
     if message.sys_flag & sys_flag::COMPRESSED == 0 {
         return message.body.into();
     }
@@ -55,10 +56,10 @@ fn body<'a>(message: &Message<'a>) -> Cow<'a, [u8]> {
     message.body.into()
 }
 
-fn json(message: &Message, broker_name: &str, body: &[u8]) -> String {
-    let mut object = serde_json::json!({
+/// All but the body.
+pub fn describe(message: &Message) -> Value {
+    serde_json::json!({
         "topic": message.topic,
-        "broker": broker_name,
         "queue": message.queue_id,
         "offset": message.queue_offset,
         "storedAtMs": message.stored_at_ms,
@@ -66,14 +67,23 @@ fn json(message: &Message, broker_name: &str, body: &[u8]) -> String {
         "tag": message.property(property::TAGS),
         "keys": message.property(property::KEYS).unwrap_or_default().split_whitespace().collect::<Vec<_>>(),
         "properties": property::pairs(message.properties).collect::<BTreeMap<_, _>>(),
-    });
+    })
+}
+
+fn json(message: &Message, broker_name: &str, body: &[u8]) -> String {
+    let mut object = describe(message);
+    object["broker"] = broker_name.into();
     match str::from_utf8(body) {
         Ok(text) => object["body"] = text.into(),
         Err(_) => {
             object["bodyHex"] = body.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
         }
     }
-    // JSON itself escapes only the controls below U+0020.
+    safe_json(&object)
+}
+
+/// JSON itself escapes only the controls below U+0020.
+pub fn safe_json(object: &Value) -> String {
     let mut text = String::new();
     for character in object.to_string().chars() {
         if steers_terminal(character) {

@@ -1,9 +1,10 @@
-//! The command line: the broker's flags, and subcommands that talk to a running cluster.
+//! The command line: the broker's flags, subcommands that talk to a running cluster, and those for a stopped store.
 
 mod cluster;
 mod consume;
 mod format;
 mod send;
+mod store;
 mod terminal;
 mod topic;
 
@@ -72,7 +73,7 @@ impl BrokerFlags {
     }
 
     /// A subcommand that ignored `-c` would talk to another cluster than the user meant.
-    pub fn refuse_with_command(&self) -> Result<()> {
+    fn refuse_with_command(&self) -> Result<()> {
         if *self != Self::default() {
             bail!(
                 "--cores, -c, --set, --listen and -p are for running a broker; point a command at one with -n"
@@ -84,6 +85,24 @@ impl BrokerFlags {
 
 #[derive(Subcommand)]
 pub enum Command {
+    #[command(flatten)]
+    Client(ClientCommand),
+    /// Check, read or repair the files of a stopped broker
+    #[command(subcommand)]
+    Store(store::Store),
+}
+
+impl Command {
+    pub fn run(self, flags: BrokerFlags, namesrv: Option<String>) -> Result<()> {
+        match self {
+            Self::Client(command) => flags.refuse_with_command().and_then(|()| command.run(namesrv)),
+            Self::Store(store) => store.run(flags),
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum ClientCommand {
     /// Create or list topics
     #[command(subcommand)]
     Topic(topic::Topic),
@@ -93,8 +112,8 @@ pub enum Command {
     Consume(consume::Consume),
 }
 
-impl Command {
-    pub fn run(self, namesrv: Option<String>) -> Result<()> {
+impl ClientCommand {
+    fn run(self, namesrv: Option<String>) -> Result<()> {
         let mut cluster = Cluster::connect(&namesrv.or_else(namesrv_from_environment).unwrap_or_default())?;
         match self {
             Self::Topic(topic) => topic.run(&mut cluster),

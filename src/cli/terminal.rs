@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 /// The reader of our output has had enough, as `head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -13,9 +13,13 @@ pub struct OutputClosed;
 /// Returns once the bytes have left the process.
 pub fn print(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
-        other => other.context("cannot write to standard output"),
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(output_error)
+}
+
+pub fn output_error(cause: io::Error) -> anyhow::Error {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => OutputClosed.into(),
+        _ => anyhow::Error::new(cause).context("cannot write to standard output"),
     }
 }
 

@@ -7,7 +7,9 @@ use rmq_wire::code::response::SYSTEM_ERROR;
 
 use crate::remoting::requests::*;
 use crate::remoting::{TOPIC, connect, start_with_topic};
+use crate::store_tools::{assert_sound, locate, zero};
 use crate::support::broker::Broker;
+use crate::support::files::files_ending;
 
 const COUNT: usize = 45;
 
@@ -93,5 +95,76 @@ fn a_missing_shard_or_catalog_stops_the_start() {
         let refusal = broker.refused_start();
         assert!(refusal.contains(&format!("{name} is missing")), "{refusal}");
         fs::rename(&aside, &folder).unwrap();
+    }
+}
+
+#[test]
+fn an_index_that_lost_its_newest_entries_is_rebuilt() {
+    let mut broker = stopped_broker();
+    let indexes = files_ending(&broker.store(), ".index");
+    // The second block holds the runs, and the third their entries.
+    zero(&indexes[3], 2 * 4096 + 64..3 * 4096);
+    fs::File::options().write(true).open(&indexes[2]).unwrap().set_len(2 * 4096 + 64).unwrap();
+    broker.start();
+    assert!(connect(&broker).bodies_of(TOPIC, 0).into_iter().eq((0..COUNT).map(body)));
+    assert_eq!(broker.log().matches("rebuilding it from the log").count(), 2);
+}
+
+#[test]
+fn an_empty_index_beside_a_lost_tail_needs_no_help() {
+    let mut broker = stopped_broker().set("flushDiskType", "ASYNC_FLUSH");
+    // As if the power had failed before the last message, and the mark that follows it, reached the disk.
+    let (open, at) = locate(&broker.store(), &body(COUNT - 1)[..8]);
+    zero(&open, at + 512..usize::MAX);
+    fs::write(&files(&broker, "mark")[0], "").unwrap();
+    fs::write(open.with_extension("index"), "").unwrap();
+    assert_sound(&broker.store());
+
+    broker.start();
+    let mut connection = connect(&broker);
+    assert!(connection.bodies_of(TOPIC, 0).into_iter().eq((0..COUNT - 1).map(body)));
+    (COUNT - 1..2 * COUNT).for_each(|number| _ = connection.ok(&send(0, body(number))));
+    broker.kill();
+    broker.start();
+    assert!(connect(&broker).bodies_of(TOPIC, 0).into_iter().eq((0..2 * COUNT).map(body)));
+}
+
+#[test]
+fn garbled_snapshots_lose_no_committed_offset() {
+    let mut broker = stopped_broker().started();
+    let mut connection = connect(&broker);
+    for number in 0..COUNT {
+        connection.ok(&send(1, body(number)));
+        connection.ok(&commit(1, number as u64));
+    }
+    broker.kill();
+    let snapshots = files(&broker, "snapshot");
+    assert!(snapshots.len() >= 2);
+    for (number, path) in snapshots.iter().enumerate() {
+        let mut bytes = fs::read(path).unwrap();
+        // One keeps its header.
+        fastrand::Rng::with_seed(1).fill(&mut bytes[number % 2 * 4096..]);
+        fs::write(path, bytes).unwrap();
+    }
+    broker.start();
+    let offsets = [0, 1].map(|queue| connect(&broker).ok(&committed(queue)).number("offset"));
+    assert_eq!(offsets, [1, COUNT as u64 - 1]);
+}
+
+#[test]
+fn a_send_right_after_a_restart_never_takes_an_offset_that_was_seen() {
+    let mut broker = stopped_broker();
+    let mut seen = Vec::from_iter((0..COUNT).map(body));
+    for round in 0..4 {
+        broker.start();
+        let mut connection = connect(&broker);
+        let first = connection.ok(&send(0, format!("first of {round}"))).number("queueOffset");
+        assert!(first >= seen.len() as u64, "offset {first} was given out before");
+        // These are never confirmed, but a consumer may get some.
+        (0..200).for_each(|number| _ = connection.post(&send(0, format!("{round}/{number}"))));
+        let now = connect(&broker).bodies_of(TOPIC, 0);
+        assert!(now.starts_with(&seen), "an offset names another message");
+        seen = now;
+        broker.kill();
     }
 }

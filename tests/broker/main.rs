@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backup;
 mod bad_input;
 mod command_line;
 mod config;
@@ -17,3 +18,5 @@ mod protocol;
 mod registration;
 mod remoting;
 mod retention;
+mod store_tools;
+mod upgrade;

@@ -9,6 +9,7 @@ mod cleanup;
 mod core;
 mod error;
 mod members;
+pub mod offline;
 mod runtime;
 mod settings;
 mod shard;

@@ -106,11 +106,11 @@ pub fn prepare_archive_folder(archive: &Path, store: StoreId, log: LogId) -> Res
     make_folder(&archive.join(format!("{:016x}", store.0)).join(shard_name(log)))
 }
 
-fn shard_name(log: LogId) -> String {
+pub(crate) fn shard_name(log: LogId) -> String {
     format!("shard-{:03}", log.0)
 }
 
-fn find_shards(parents: &[PathBuf]) -> Result<BTreeMap<LogId, PathBuf>, RootError> {
+pub(crate) fn find_shards(parents: &[PathBuf]) -> Result<BTreeMap<LogId, PathBuf>, RootError> {
     let mut shards = BTreeMap::new();
     for path in parents.iter().flat_map(|parent| files_in(parent)) {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();

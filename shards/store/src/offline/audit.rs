@@ -14,7 +14,7 @@ use crate::file::Kind;
 use crate::log::format::Record;
 use crate::queue::index::{Entry, Run};
 use crate::queue::{Queues, keys};
-use crate::{Disk, Machine, Position, QueueKey};
+use crate::{Machine, Position, QueueKey};
 
 /// What was found in one segment.
 #[derive(Default)]
@@ -281,7 +281,7 @@ impl<M: Machine> Log<M> {
             tell(observer, Finding::Doubtful { queue, offsets })?;
         }
         if self.doubt.bytes > 0 {
-            tell(observer, Finding::StateInDoubt { path: self.derived.folder.disk.path("") })?;
+            tell(observer, Finding::StateInDoubt { path: self.folder_path() })?;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ pub(super) enum Fix {
 impl<M: Machine> Log<M> {
     /// Says what [`Log::repair`] would do.
     pub fn plan(&self, observer: &mut dyn Observer) -> Result<()> {
-        let folder = self.derived.folder.disk.path("");
+        let folder = self.folder_path();
         // It may only be unmounted, or somewhere else.
         if !folder.is_dir() {
             return Err(OfflineError::NoFolder(folder));
@@ -49,7 +49,7 @@ impl<M: Machine> Log<M> {
                 Fix::Index => step(self.path(Kind::Index, start), "build it again")?,
                 Fix::Pack => step(segment, "rewrite it with every message that is whole, and index it")?,
                 Fix::Remove if present.contains(&start) => {
-                    step(segment, "remove it; it has no message to serve")?
+                    step(segment, "remove it; it holds no whole message")?
                 }
                 Fix::Remove => step(segment, "do without it")?,
             }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{OfflineError, Result};
 use crate::file::{Kind, store_of};
-use crate::root::{files_in, lock, read_header};
+use crate::root::{files_in, find_shards, lock, read_header, shard_name};
 use crate::{LogId, RootError, StoreError, StoreId};
 
 /// A stopped store, which no broker can open for as long as the value lives.
@@ -31,14 +31,15 @@ impl Site {
             other => OfflineError::Root(other),
         })?;
 
-        let mut folders = BTreeMap::from([(LogId::CATALOG, root.join("catalog"))]);
-        for shard in 0..LogId::CATALOG.0 {
-            let places =
-                Vec::from_iter(parents.iter().map(|parent| parent.join(format!("shard-{shard:03}"))));
-            let found = places.iter().find(|place| !log_files(place).is_empty());
-            let found = found.or_else(|| places.iter().find(|place| place.is_dir()));
-            folders.insert(LogId(shard), found.unwrap_or(&places[0]).clone());
+        let mut folders = find_shards(parents).map_err(OfflineError::Root)?;
+        for shard in (0..LogId::CATALOG.0).map(LogId) {
+            let place = |parent: &PathBuf| parent.join(shard_name(shard));
+            let dealt = place(&parents[usize::from(shard.0) % parents.len()]);
+            folders
+                .entry(shard)
+                .or_insert_with(|| parents.iter().map(place).find(|path| path.is_dir()).unwrap_or(dealt));
         }
+        folders.insert(LogId::CATALOG, root.join("catalog"));
 
         // The catalog's word counts first, as it does at a start.
         let files = || folders.values().rev().flat_map(|folder| log_files(folder));
@@ -56,8 +57,13 @@ impl Site {
 
     /// One more than the highest shard that has a file.
     pub fn shard_count(&self) -> usize {
-        let has_files = |&shard: &u8| !log_files(self.folder(LogId(shard))).is_empty();
-        (0..LogId::CATALOG.0).rfind(has_files).map_or(0, |last| usize::from(last) + 1)
+        (0..LogId::CATALOG.0)
+            .rfind(|&shard| self.has_files(LogId(shard)))
+            .map_or(0, |last| usize::from(last) + 1)
+    }
+
+    pub fn has_files(&self, log: LogId) -> bool {
+        !log_files(self.folder(log)).is_empty()
     }
 }
 

@@ -129,6 +129,10 @@ impl<M: Machine> Log<M> {
         })
     }
 
+    pub(super) fn folder_path(&self) -> PathBuf {
+        self.derived.folder.disk.path("").components().collect()
+    }
+
     pub(super) fn path(&self, kind: Kind, position: Position) -> PathBuf {
         self.derived.folder.disk.path(&kind.name(position))
     }

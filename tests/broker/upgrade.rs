@@ -1,0 +1,68 @@
+//! A store that an earlier release wrote; `tests/fixtures/README.md` says what is in it.
+
+use std::process::Command;
+
+use rmq_wire::code::request::LOCK_BATCH_MQ;
+
+use crate::numbered::*;
+use crate::remoting::requests::*;
+use crate::remoting::{GROUP, TOPIC, connect};
+use crate::store_tools::{assert_sound, dump};
+use crate::support::broker::Broker;
+use crate::support::files::any_file_holds;
+use crate::support::wait_until;
+
+const OTHERS: &str = "others";
+
+/// The fixture's messages get older, and no test here may depend on that.
+fn broker_on_format_1() -> Broker {
+    let broker = small_broker(2).set("fileReservedTime", 876_000);
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-format-1.tar.gz");
+    assert!(
+        Command::new("tar").args(["-xzmf", fixture]).current_dir(broker.folder()).status().unwrap().success()
+    );
+    broker
+}
+
+#[test]
+fn a_store_of_format_1_verifies_and_opens_whole() {
+    let mut broker = broker_on_format_1();
+    assert_sound(&broker.store());
+    assert_eq!(dump(&broker.store(), &[]).len(), 120);
+
+    for end in [30, 50] {
+        broker.start();
+        let mut connection = connect(&broker);
+        [TOPIC, OTHERS].iter().for_each(|topic| connection.assert_holds(topic, 0..end));
+        assert_eq!([0, 1].map(|queue| connection.ok(&committed(queue)).number("offset")), [5, 7]);
+        let granted = connection.ok(&locks(LOCK_BATCH_MQ, GROUP, "second", &[0])).json();
+        assert_eq!(granted["lockOKMQSet"], serde_json::json!([]), "the lock is the first client's");
+        for offset in [0, 29] {
+            let position = connection.find_numbered(OTHERS, 1, offset).expect("the key finds the message");
+            assert!(connection.has_message_at(position));
+        }
+        connection.send_numbered(&[TOPIC, OTHERS], end..end + 20);
+        broker.kill();
+        assert_sound(&broker.store());
+    }
+}
+
+#[test]
+fn deletion_and_retention_work_on_a_store_of_format_1() {
+    let mut broker = broker_on_format_1().started();
+    let mut connection = connect(&broker);
+    connection.ok(&delete_topic(OTHERS));
+    wait_until("the erasure", || !any_file_holds(&broker.store(), &marker(OTHERS)));
+    connection.assert_holds(TOPIC, 0..30);
+    broker.kill();
+    assert_sound(&broker.store());
+
+    let mut broker = broker.set("logRetentionBytes", "2MiB").started();
+    let mut connection = connect(&broker);
+    wait_until("the oldest to go", || !any_file_holds(&broker.store(), &label(TOPIC, 0, 0)));
+    let kept = connection.check_queue(TOPIC, 0);
+    assert!(kept.start > 0 && kept.end == 30, "{kept:?}");
+    assert_eq!(connection.ok(&committed(1)).number("offset"), 7);
+    broker.kill();
+    assert_sound(&broker.store());
+}
