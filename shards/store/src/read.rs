@@ -156,10 +156,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
         }
 
-        let first_position = selection.entries.first().map_or(Position::MAX, Entry::start);
+        let first_position = selection.entries.first().map(Entry::start);
         let is_gone = || {
             let queues = self.derived.queues.borrow();
-            queues.by_key.get(&request.queue).is_none_or(|queue| !queue.keeps(request.offset, first_position))
+            queues.by_key.get(&request.queue).is_none_or(|queue| match first_position {
+                Some(position) => !queue.keeps(request.offset, position),
+                // After a repair a queue may be nothing but a gap, with no span.
+                None => request.offset < queue.min_offset,
+            })
         };
         let mut read = Read {
             messages: Vec::with_capacity(selection.bytes),

@@ -64,7 +64,9 @@ fn verify_tells_damage_from_what_the_broker_mends_and_changes_nothing() {
     assert_says(&report, &format!("damage: {} at byte ", path.display()));
     assert_says(&report, "lost: topic orders queue 0 offset 3\n");
     assert_says(&report, "lost: topic orders queue 1 offset 10\n");
-    assert_says(&report, "Whole messages: 78. Damaged places: 2. Lost messages: 2.");
+    assert_says(&report, "Whole messages: 78. Damaged places: 2. Lost messages: 2,");
+    // Beside damage, a tear may be damage too.
+    assert_says(&report, "unknown: topic orders queue 0 offsets 40-");
     assert!(contents(&store) == before);
 }
 

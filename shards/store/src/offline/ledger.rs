@@ -66,7 +66,9 @@ pub(super) fn identify(
 /// retention and earlier repairs leave gaps too.
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// The offset after each queue's last message, and that message's position.
+    /// The offset after each queue's last message.
+    ends: FxHashMap<QueueKey, u64>,
+    /// The same or a snapshot's later word, and the position from which it holds.
     seen: FxHashMap<QueueKey, (u64, Position)>,
     /// The last of earlier segments, and those of the current one, in order.
     holes: Vec<Position>,
@@ -76,7 +78,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn next_offset(&self, queue: QueueKey) -> u64 {
-        self.seen.get(&queue).map_or(0, |&(offset, _)| offset)
+        self.ends.get(&queue).copied().unwrap_or(0)
     }
 
     pub fn add_hole(&mut self, position: Position) {
@@ -94,6 +96,7 @@ impl Ledger {
     ) -> Result<()> {
         let offset = entry.offset.get();
         self.advance(queue, offset, entry.start(), floor, observer)?;
+        self.ends.insert(queue, offset + 1);
         self.seen.insert(queue, (offset + 1, entry.start() + 1));
         if is_lost { self.lose(queue, offset.max(floor)..offset + 1, observer) } else { Ok(()) }
     }

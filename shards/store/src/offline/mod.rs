@@ -18,6 +18,7 @@ mod walk;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 pub use loose::{loose_files, read_loose_file};
 use rmq_wire::message::Message;
@@ -79,6 +80,11 @@ pub trait Observer {
 
 fn tell(observer: &mut dyn Observer, finding: Finding) -> Result<()> {
     observer.finding(finding).map_err(OfflineError::Output)
+}
+
+/// Stands in for a counter of which no trace is left. It stays well under 32 bits.
+fn clock_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs().min(3 << 30))
 }
 
 /// `None` for a file that is lost or damaged.

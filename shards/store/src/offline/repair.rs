@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use futures_lite::future::block_on;
 
 use super::walk::{Step, Trail, walk};
-use super::{Finding, Log, Observer, OfflineError, Result, tell};
+use super::{Finding, Log, Observer, OfflineError, Result, clock_seconds, tell};
 use crate::checkpoint::Resume;
 use crate::disk::plain::PlainFile;
 use crate::error::IoContext;
@@ -126,6 +126,8 @@ impl<M: Machine> Log<M> {
         } else {
             (Trail::default(), Position::MAX)
         };
+        // An archive's files are named by revision, so one that is lost must not be counted again from 0.
+        let revision = if source.is_packed && !source.has_header { clock_seconds() } else { source.revision };
         let write = async |file: &PlainFile| {
             let (mut packer, mut queues) = (Packer::new(folder, file, start), Queues::default());
             let walked = walk(&mut source, &mut trail, synced, &mut |step| {
@@ -140,7 +142,7 @@ impl<M: Machine> Log<M> {
             });
             match walked {
                 Err(OfflineError::Store(error)) => Err(error),
-                _ => packer.finish(source.revision + 1).await.context("write", &folder.disk, &name),
+                _ => packer.finish(revision + 1).await.context("write", &folder.disk, &name),
             }
         };
         Ok(block_on(folder.publish(&name, write))?)

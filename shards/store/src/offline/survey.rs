@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_lite::future::block_on;
@@ -15,7 +14,7 @@ use super::ledger::{Doubt, identify};
 use super::repair::Fix;
 use super::source::Source;
 use super::walk::{Ending, Hole, Step, Trail, look_ahead, walk};
-use super::{Finding, OfflineError, Result, Site, if_whole};
+use super::{Finding, OfflineError, Result, Site, clock_seconds, if_whole};
 use crate::checkpoint::{Derived, Resume};
 use crate::disk::plain::PlainDisk;
 use crate::disk::{Access, BLOCK_BYTES, DiskFile};
@@ -246,8 +245,7 @@ impl<M: Machine> Log<M> {
         self.reach = self.reach.max(self.synced).max(expected);
         if self.open.is_none() {
             // With no mark either, only the clock gives a number that no earlier repair has taken.
-            let seconds = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs().min(3 << 30));
-            let by_clock = self.id.first_position() + if has_mark { 0 } else { seconds << 23 };
+            let by_clock = self.id.first_position() + if has_mark { 0 } else { clock_seconds() << 23 };
             self.reach = by_clock.max(self.reach + UNMARKED_BYTES_MAX);
             self.pass_gap(expected..self.reach, true);
         }
