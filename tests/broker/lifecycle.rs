@@ -189,7 +189,7 @@ fn blocked_io_uring_is_explained_with_a_remedy(shards: usize) {
 }
 
 /// Installs a seccomp filter on the calling process.
-fn fail_io_uring_setup(errno: i32) -> io::Result<()> {
+pub fn fail_io_uring_setup(errno: i32) -> io::Result<()> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [

@@ -1,6 +1,7 @@
 //! `store verify` and `store dump`.
 
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use super::*;
@@ -145,4 +146,17 @@ fn an_archive_is_verified_and_dumped() {
     let path = harm(&archive, 0, 1);
     assert_says(&tool(&["verify"], &archive, 1).stdout, &format!("damage: {} at byte ", path.display()));
     assert_eq!(parse(&tool(&["dump", "--queue", "0"], &archive, 1).stdout).len(), archived.len() - 1);
+}
+
+#[test]
+fn the_tools_need_no_io_uring() {
+    let broker = filled(1);
+    harm(&broker.store(), 0, 3);
+    for args in [&["repair", "--yes"][..], &["verify"], &["dump"]] {
+        let mut command = rmq_shard();
+        // SAFETY: the closure makes only system calls, and allocates nothing.
+        unsafe { command.pre_exec(|| crate::lifecycle::fail_io_uring_setup(libc::EPERM)) };
+        let finished = run(command.arg("store").args(args).arg(broker.store()));
+        assert!(finished.status.success(), "{args:?}: {}", finished.stderr);
+    }
 }

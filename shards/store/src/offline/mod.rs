@@ -8,6 +8,7 @@ mod audit;
 mod ledger;
 mod loose;
 mod repair;
+mod replay;
 mod site;
 mod source;
 mod survey;

@@ -175,6 +175,7 @@ fn sample(seed: u64) -> Sample {
             }
             match number {
                 10 | 40 if seed % 2 == 1 => send(store, DELETED, Vec::new(), &mut Messages::new()),
+                20 | 60 => store.flush().await.unwrap(),
                 70 => erase_deleted_topic(store).await,
                 _ => {}
             }

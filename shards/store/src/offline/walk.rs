@@ -117,7 +117,8 @@ impl Walker<'_, '_> {
         let (start, end) = (self.byte, self.byte + u64::from(header.length.get()));
         let is_stale = header.epoch().counter < self.trail.epoch.counter;
         let follows = !is_stale && self.trail.chain.is_none_or(|chain| header.chain == chain);
-        if !is_synced && !(follows && self.is_whole(&header, start..end)?) {
+        let belongs = is_synced || (follows && self.is_whole(&header, start..end)?);
+        if !belongs {
             return self.tail().map(Some);
         }
         if is_stale {
