@@ -39,8 +39,7 @@ impl<M: Machine> Log<M> {
         }
         let (segments, present) = (self.segments(), self.positions(Kind::Segment));
         let is_unexplained = |gap: &Position| present.contains(gap) || !segments.contains(gap);
-        let mut gap = self.first_gap.filter(is_unexplained);
-        if let Some(gap) = gap {
+        if let Some(gap) = self.first_gap.filter(is_unexplained) {
             let what =
                 "the log from here on is missing or rewritten in part, and no snapshot stands in for it";
             self.damage(Kind::Segment, gap, None, what, observer)?;
@@ -58,7 +57,9 @@ impl<M: Machine> Log<M> {
                 trail =
                     Trail { chain: (resume.segment == start).then_some(resume.chain), epoch: resume.epoch };
             }
-            gap.take_if(|gap| *gap <= start).into_iter().for_each(|gap| ledger.add_hole(gap));
+            while let Some(gap) = self.gap_ends.pop_front_if(|gap| *gap < start) {
+                ledger.add_hole(gap);
+            }
             let mut found = Found::default();
             if present.binary_search(&start).is_ok() {
                 expected = self.read_segment(start, &mut trail, &ledger, &mut found, observer)?;
@@ -68,6 +69,7 @@ impl<M: Machine> Log<M> {
             }
             self.account(start, found, &mut ledger, observer)?;
         }
+        self.gap_ends.drain(..).for_each(|gap| ledger.add_hole(gap));
         let ends = self.queues().into_iter().map(|(queue, offsets)| (queue, offsets.end)).collect();
         self.settle(&mut ledger, ends, Position::MAX, observer)?;
 

@@ -65,6 +65,7 @@ impl<M: Machine> Log<M> {
         }
         starts.into_iter().for_each(|start| self.end_segment(start, 0));
         self.first_gap.get_or_insert(gap.start);
+        self.gap_ends.push_back(gap.end - 1);
         self.doubt.add(gap.end - gap.start);
     }
 

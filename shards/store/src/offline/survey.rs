@@ -1,7 +1,7 @@
 //! Opens a log of a stopped store: its mark, its best snapshot, and how far it is known to be synced.
 
 use std::cell::{Ref, RefMut};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -44,6 +44,8 @@ pub struct Log<M> {
     pub(super) doubt: Doubt,
     /// The first position that the replay needed, and found missing or packed.
     pub(super) first_gap: Option<Position>,
+    /// The last position of each stretch that the replay found no file for. Any number of segments may have been there.
+    pub(super) gap_ends: VecDeque<Position>,
 
     /// The audit's verdicts.
     pub(super) is_damaged: bool,
@@ -116,6 +118,7 @@ impl<M: Machine> Log<M> {
             reach: first,
             doubt: Doubt::default(),
             first_gap: None,
+            gap_ends: VecDeque::new(),
             is_damaged: false,
             fixes: BTreeMap::new(),
             rejected: FxHashSet::default(),

@@ -242,7 +242,7 @@ fn check(sample: &Sample, seed: u64) {
     CHANGES_LEFT.set(u64::MAX);
     examine(root.path(), true, &mut Vec::new()).unwrap();
     let mut left = Vec::new();
-    assert!(!examine(root.path(), false, &mut left).unwrap(), "{left:#?} after {findings:#?}");
+    assert!(!examine(root.path(), false, &mut left).unwrap(), "{left:x?} after {findings:x?}");
 
     let now = files_of(&folder);
     let originals = if is_damaged { files_of(&folder.join("originals-1")) } else { Files::new() };
@@ -276,19 +276,19 @@ fn check(sample: &Sample, seed: u64) {
             }
             assert!(
                 is_served != is_named,
-                "{queue:?} {offset} at {position:x}: served {is_served}; {findings:#?}"
+                "{queue:?} {offset} at {position:x}: served {is_served}; {findings:x?}"
             );
             taken.insert((queue, offset), message.clone());
         }
         let doubts_state = says(&|finding| matches!(finding, Finding::StateInDoubt { .. }));
-        assert!(doubts_state || has_no_mark || *store.machine() == sample.state, "{findings:#?}");
+        assert!(doubts_state || has_no_mark || *store.machine() == sample.state, "{findings:x?}");
 
         QUEUES.iter().for_each(|&queue| send(store, queue, vec![1; 9000], &mut taken));
         erase_deleted_topic(store).await;
         store.committed(store.appended()).await;
         assert_eq!(read_all(store).await.len(), served.len() + QUEUES.len());
     });
-    assert!(!examine(root.path(), false, &mut left).unwrap(), "{left:#?}");
+    assert!(!examine(root.path(), false, &mut left).unwrap(), "{left:x?}");
 }
 
 /// `REPAIR_SEEDS` sets how many cases to try.
@@ -296,10 +296,13 @@ fn check(sample: &Sample, seed: u64) {
 fn after_a_repair_every_message_is_served_or_was_named_and_no_offset_comes_again() {
     let samples = Vec::from_iter((0..6).map(sample));
     let count = std::env::var("REPAIR_SEEDS").map_or(100, |count| count.parse().unwrap());
-    for seed in 0..count {
+    let fails = |&seed: &usize| {
         let outcome = std::panic::catch_unwind(|| check(&samples[seed % samples.len()], seed as u64));
-        assert!(outcome.is_ok(), "seed {seed} failed");
-    }
+        outcome.inspect_err(|_| println!("that was seed {seed}")).is_err()
+    };
+    // Seed 275 loses a segment behind a packed one, with no snapshot or index to show it.
+    let failed = Vec::from_iter([275].into_iter().chain(0..count).filter(fails).take(5));
+    assert!(failed.is_empty(), "the seeds {failed:?} failed");
 }
 
 #[test]
