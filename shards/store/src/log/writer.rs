@@ -54,7 +54,9 @@ impl<D: Disk> CommitLog<D> {
     /// A segment does not end before the next one exists, so a start never has to make one, nor wonder why one is missing.
     fn file_if_ready(&self, batch: &Batch) -> Option<Rc<D::File>> {
         let has_successor = batch.next_segment.is_none_or(|next| self.writable_file(next).is_some());
-        self.writable_file(batch.segment).filter(|_| has_successor && !self.is_zeroing(&batch.range))
+        // An ended segment is cut to size, and zeros that landed after that would grow it again.
+        let range = batch.range.start..batch.next_segment.unwrap_or(batch.range.end);
+        self.writable_file(batch.segment).filter(|_| has_successor && !self.is_zeroing(&range))
     }
 
     pub(super) fn writable_file(&self, start: Position) -> Option<Rc<D::File>> {

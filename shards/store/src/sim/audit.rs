@@ -13,7 +13,7 @@ use crate::file::{Folder, Kind, is_temporary};
 use crate::log::segment::SegmentFile;
 
 /// The numbers of the messages in the files that are `wanted`, by the unique key that follows each body.
-pub fn numbers_in(media: &Media, wanted: impl Fn(&str) -> bool) -> BTreeSet<u32> {
+fn numbers_in(media: &Media, wanted: impl Fn(&str) -> bool) -> BTreeSet<u32> {
     let mut numbers = BTreeSet::new();
     for (_, inode) in media.visible.iter().filter(|(name, _)| wanted(name)) {
         let mut rest = &inode.borrow().visible[..];

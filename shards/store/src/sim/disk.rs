@@ -379,6 +379,8 @@ impl DiskFile for SimFile {
     async fn truncate(&self, length: u64) -> io::Result<()> {
         assert_ne!(self.access, Access::Read, "disk contract: {} is truncated", self.name);
         let truncate = || {
+            let is_written = !self.inode.borrow().writes_in_flight.is_empty();
+            assert!(!is_written, "disk contract: {} is truncated during a write", self.name);
             self.disk.may_fail("failed writes")?;
             self.inode.borrow_mut().change(self.disk.ticket(), Change::Truncate(length as usize));
             Ok(())

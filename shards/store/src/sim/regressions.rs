@@ -6,22 +6,30 @@ use std::time::Duration;
 
 use futures_lite::future::poll_once;
 
-use super::audit;
 use super::executor::World;
 use super::life::PATIENCE_STEPS;
 use super::orders::Orders;
 use super::process::Process;
 use super::scenario::Scenario;
 use crate::file::Kind;
-use crate::{Limit, QueueKey, ReadRequest, Rule, StoreError};
+use crate::{Flush, Limit, QueueKey, ReadRequest, Rule, StoreError};
 
 const QUEUE: QueueKey = QueueKey { topic: 0, queue: 0 };
 
 /// One life with no faults but those that `work` causes, in which each group of messages fills a segment.
 pub fn live(scenario: &mut Scenario, work: impl AsyncFnOnce(&Process) + 'static) {
+    live_with(scenario, 1, work);
+}
+
+fn live_with(
+    scenario: &mut Scenario,
+    segment_entries_max: usize,
+    work: impl AsyncFnOnce(&Process) + 'static,
+) {
     let mut life = scenario.begin_life();
-    (scenario.options.segment_entries_max, scenario.options.index_cache_bytes) = (1, 16 << 20);
-    scenario.options.segment_bytes = 128 << 10;
+    (scenario.options.segment_entries_max, scenario.options.index_cache_bytes) =
+        (segment_entries_max, 16 << 20);
+    (scenario.options.segment_bytes, scenario.options.flush) = (128 << 10, Flush::Sync);
     let process = scenario.open(&mut life, PATIENCE_STEPS).unwrap().unwrap();
     let server = process.clone();
     process.world.spawn(async move { panic!("the store ended: {}", server.store.run().await) });
@@ -85,16 +93,19 @@ fn a_flush_ends_after_retention_has_ended_the_open_segment() {
 fn a_message_that_a_reader_saw_expire_during_a_round_is_not_archived() {
     let mut scenario = Scenario::new(World::new(0, false));
     std::rc::Rc::get_mut(&mut scenario.run).unwrap().has_archive = true;
-    live(&mut scenario, async |process| {
-        send_and_seal(process).await;
+    live_with(&mut scenario, usize::MAX, async |process| {
+        process.group_bytes_max.set(1024);
+        process.run.queues.replace(vec![QUEUE]);
+        for now_ms in [5000, 5500] {
+            process.append_messages_at(now_ms).unwrap();
+        }
+        process.store.roll();
+        process.store.checkpoints_saved().await;
         process.run.set_rule(QUEUE.topic, Rule::Own(Duration::from_secs(1)));
         process.hide_expired(QUEUE, 0).await.unwrap();
-        assert!(process.floor(QUEUE) > 0);
-        process.clean(Orders { aged_before_ms: 5999, ..orders_at(process, 5999) }).await;
-        audit::check_files(process);
-        let mut archived = audit::numbers_in(&process.archive.media.borrow(), |_| true).into_iter();
-        let model = process.run.model.borrow();
-        assert!(!archived.any(|number| model.queues[&QUEUE].iter().any(|one| one.number == number)));
+        assert_eq!(process.floor(QUEUE), process.store.bounds(QUEUE).max_offset);
+        assert!(process.clean(orders_at(process, 6000)).await.cleaned.segments_rewritten > 0);
+        assert_eq!(process.archive.media.borrow().names(), [""; 0]);
     });
 }
 
@@ -194,6 +205,23 @@ fn a_spare_segment_does_not_take_the_room_that_was_lent_to_retention() {
             };
             assert!(store.log.lend_reserve(work).await.unwrap() < full_bytes);
             world.sleep(disk.latency * world.number(..16) as u32).await;
+        }
+    });
+}
+
+/// Zeros that landed later would grow the file again, and on a full disk end the store.
+#[test]
+fn a_segment_is_not_cut_to_size_while_zeros_are_on_their_way_to_it() {
+    live(&mut Scenario::new(World::new(0, false)), async |process| {
+        for _ in 0..300 {
+            for _ in 0..8 {
+                process.acknowledge(process.append_state().unwrap()).await;
+            }
+            // This much moves the zeros on.
+            (0..64).for_each(|_| _ = process.append_state().unwrap());
+            process.acknowledge(process.append_state().unwrap()).await;
+            process.store.roll();
+            process.store.checkpoints_saved().await;
         }
     });
 }
