@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backup;
 mod bad_input;
 mod command_line;
 mod config;
@@ -17,4 +18,6 @@ mod protocol;
 mod registration;
 mod remoting;
 mod retention;
+mod store_tools;
+mod upgrade;
 mod waits;

@@ -10,6 +10,7 @@ mod core;
 mod error;
 mod filters;
 mod members;
+pub mod offline;
 mod producers;
 mod runtime;
 mod settings;

@@ -14,6 +14,7 @@ mod held;
 mod ids;
 mod log;
 mod lookup;
+pub mod offline;
 mod queue;
 mod read;
 mod recovery;

@@ -156,10 +156,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
         }
 
-        let first_position = selection.entries.first().map_or(Position::MAX, Entry::start);
+        let first_position = selection.entries.first().map(Entry::start);
         let is_gone = || {
             let queues = self.derived.queues.borrow();
-            queues.by_key.get(&request.queue).is_none_or(|queue| !queue.keeps(request.offset, first_position))
+            queues.by_key.get(&request.queue).is_none_or(|queue| match first_position {
+                Some(position) => !queue.keeps(request.offset, position),
+                // After a repair a queue may be nothing but a gap, with no span.
+                None => request.offset < queue.min_offset,
+            })
         };
         let mut read = Read {
             messages: Vec::with_capacity(selection.bytes),
@@ -212,7 +216,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         request: &ReadRequest,
         wanted: impl Fn(i32) -> bool,
     ) -> bool {
-        let Some(first) = selection.entries.first().or(entries.first()) else { return false };
+        let Some(next) = entries.first() else {
+            // A repair can leave a gap at the queue's end, which the reader must pass.
+            selection.next_offset = selection.next_offset.max(self.bounds(request.queue).max_offset);
+            return false;
+        };
+        let first = selection.entries.first().unwrap_or(next);
         let limit = if self.in_memory(first) { request.from_memory } else { request.from_disk };
         selection.entries.reserve(entries.len().min(limit.count));
         for entry in entries {
@@ -231,7 +240,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 return false;
             }
         }
-        !entries.is_empty()
+        true
     }
 
     /// Shows `visit` committed entries of the queue, from the first that reaches `target`, as far as
