@@ -101,6 +101,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
     }
 
+    /// False if a repair has given the committed message up.
+    pub async fn is_listed(&self, Held { queue, position, .. }: Held) -> Result<bool, StoreError> {
+        let is_first = |entries: &[Entry]| entries.first().is_some_and(|entry| entry.start() == position);
+        self.with_entries(queue, Target::Offset(position), is_first).await
+    }
+
     /// The messages end to end, committed or not. They must be in the order of their positions, and not yet released.
     pub async fn read_held(&self, held: &[Held]) -> Result<Vec<u8>, StoreError> {
         let (cold, warm) = held.split_at(held.partition_point(|held| !self.in_memory(&held.entry())));

@@ -192,8 +192,11 @@ fn restore_topics(
     let (mut topics, mut names) = (BTreeMap::<u32, Homes>::new(), BTreeMap::new());
     for (id, shard) in shards {
         let mut unknown = Vec::new();
-        for (QueueKey { topic, queue }, offsets) in shard.queues() {
-            topics.entry(topic).or_default().entry(queue).or_default().push(id.0);
+        for (key @ QueueKey { topic, queue }, offsets) in shard.queues() {
+            let homes = topics.entry(topic).or_default();
+            if !key.is_held() {
+                homes.entry(queue).or_default().push(id.0);
+            }
             if topic >= first_unknown_id && catalog.topic_name(topic).is_none() && !offsets.is_empty() {
                 unknown.push(topic);
             }

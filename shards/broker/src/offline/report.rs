@@ -14,7 +14,7 @@ pub(super) const CATALOG_IN_DOUBT: &str = "changes to topics and groups may be l
     messages or a group may be gone or have older settings, a deleted one may be back, and a group that is made \
     again starts without its offsets";
 const SHARD_IN_DOUBT: &str = "consumer offsets and queue locks may have gone back to earlier values or be gone, and \
-    which cannot be known; messages may then be delivered again";
+    which cannot be known; messages may then be delivered again, and timers and open transactions lost";
 
 /// What a line of a report is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,11 @@ impl<'a> Narrator<'a> {
     fn name(&self, queue: QueueKey, offsets: &Range<u64>) -> Option<String> {
         let topic = self.catalog.filter(|catalog| catalog.is_live(queue.topic))?.topic_name(queue.topic)?;
         let (first, last) = (offsets.start, offsets.end - 1);
+        if queue.is_held() {
+            return Some(format!(
+                "topic {topic}: the timer or half message at position {first}, unless its wait had ended"
+            ));
+        }
         let offsets =
             if first == last { format!("offset {first}") } else { format!("offsets {first}-{last}") };
         Some(format!("topic {topic} queue {} {offsets}", queue.queue))

@@ -99,6 +99,15 @@ impl Core {
         }
         // While a commit could not be stored, no check is used up.
         shard.check_writable()?;
+        shard.store.committed(position + 1).await;
+        if !shard
+            .store
+            .is_listed(held(position, current()?))
+            .await
+            .map_err(|error| shard.read_fault(error))?
+        {
+            return shard.log_wait(WaitRecord::Closed { position });
+        }
         let bytes = shard.read_half(position, current()?).await?;
         let (half, message, settings) = (current()?, decode(&bytes), &self.settings().waits);
         let check_at_ms = now_ms() + settings.check_interval.as_millis() as i64;
@@ -209,13 +218,8 @@ impl Shard {
         self.append_releases(&mut drafts, [closed]).map(drop)
     }
 
-    async fn read_half(
-        &self,
-        position: Position,
-        Half { topic, length, .. }: Half,
-    ) -> Result<Vec<u8>, BrokerError> {
-        let held = [Held { queue: QueueKey::held(topic, HALVES), position, length }];
-        self.store.read_held(&held).await.map_err(|error| {
+    async fn read_half(&self, position: Position, half: Half) -> Result<Vec<u8>, BrokerError> {
+        self.store.read_held(&[held(position, half)]).await.map_err(|error| {
             match self.store.machine().0.waits.halves().contains_key(&position) {
                 true => self.read_fault(error),
                 false => CLOSED,
@@ -239,4 +243,8 @@ impl Shard {
         }
         Ok(())
     }
+}
+
+fn held(position: Position, Half { topic, length, .. }: Half) -> Held {
+    Held { queue: QueueKey::held(topic, HALVES), position, length }
 }

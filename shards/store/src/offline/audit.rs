@@ -110,7 +110,9 @@ impl<M: Machine> Log<M> {
             .borrow()
             .by_key
             .get(&queue)
-            .map_or(0..0, |queue| queue.min_offset..queue.next_offset)
+            .map_or(if queue.is_held() { u64::MAX..u64::MAX } else { 0..0 }, |queue| {
+                queue.min_offset..queue.next_offset
+            })
     }
 
     /// Gives where the next segment starts.
@@ -135,7 +137,7 @@ impl<M: Machine> Log<M> {
                         && found.queues.replay(queue, start, positions, bytes).is_ok()
                 });
                 if let Some(message) = message {
-                    let removed = message.queue_offset < offsets.start;
+                    let removed = message.queue_offset < offsets.start || queue.is_held();
                     return observer.message(queue, &message, removed).map_err(OfflineError::Output);
                 }
                 self.rejected.insert(position);
@@ -276,7 +278,7 @@ impl<M: Machine> Log<M> {
             Vec::from_iter(self.queues().into_iter().map(|(key, _)| key).chain(placed.iter().copied()));
         queues.sort_unstable();
         queues.dedup();
-        for queue in queues.into_iter().filter(|&queue| self.doubt.of(queue) > 0) {
+        for queue in queues.into_iter().filter(|&queue| !queue.is_held() && self.doubt.of(queue) > 0) {
             let next = self.offsets(queue).end;
             let offsets = next..next + self.doubt.of(queue);
             self.raise_next_offset(queue, offsets.end);

@@ -112,7 +112,7 @@ impl Ledger {
     ) -> Result<()> {
         let (expected, since) = self.seen.insert(queue, (offset, position)).unwrap_or_default();
         let first_hole = self.holes.get(self.holes.partition_point(|&hole| hole < since));
-        if first_hole.is_some_and(|&hole| hole <= position) {
+        if !queue.is_held() && first_hole.is_some_and(|&hole| hole <= position) {
             self.lose(queue, expected.max(floor)..offset, observer)?;
         }
         Ok(())

@@ -135,7 +135,11 @@ impl<M: Machine> Log<M> {
         self.doubt.add(positions.end - positions.start);
     }
 
+    /// The offsets of a held queue are positions, which never come again.
     pub(super) fn raise_next_offset(&self, key: QueueKey, offset: u64) {
+        if key.is_held() {
+            return;
+        }
         let queues = &mut *self.derived.queues.borrow_mut();
         queues.topics.insert(key.topic);
         let queue = queues.by_key.entry(key).or_default();
