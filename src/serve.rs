@@ -167,6 +167,7 @@ fn broker_settings(config: &Config) -> rmq_broker::Settings {
         permission: config.broker_permission,
         region_id: config.region_id.clone(),
         trace_on: config.trace_on,
+        store_replies: config.store_replies,
         auto_create_topics: config.auto_create_topics,
         default_topic_queues: config.default_topic_queues,
         auto_create_groups: config.auto_create_groups,

@@ -49,6 +49,8 @@ pub struct Config {
     pub trace_topic: Option<String>,
     pub trace_on: bool,
     pub region_id: String,
+    /// `storeReplyMessageEnable`.
+    pub store_replies: bool,
 
     pub store_root: PathBuf,
     /// Where the shards' logs live, if not under `store_root`.

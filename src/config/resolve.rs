@@ -46,6 +46,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         trace_topic: settings.bool("traceTopicEnable").then(|| settings.text("msgTraceTopicName")),
         trace_on: settings.bool("traceOn"),
         region_id: settings.text("regionId"),
+        store_replies: settings.bool("storeReplyMessageEnable"),
         store_root,
         commit_log_roots,
         in_memory: !settings.bool("storeMsgTrue"),

@@ -1,5 +1,6 @@
 //! The rules of Remoting that clients rely on, request by request.
 
+mod conflicts;
 mod deletion;
 mod filters;
 mod groups;
@@ -7,5 +8,6 @@ mod listing;
 mod lookups;
 mod offsets;
 mod pulls;
+mod replies;
 mod topics;
 mod transport;

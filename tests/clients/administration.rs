@@ -2,7 +2,7 @@
 
 use rmq_client::{Connection, Request};
 use rmq_wire::body::{SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig};
-use rmq_wire::code::request::{GET_ALL_SUBSCRIPTIONGROUP_CONFIG, GET_MIN_OFFSET};
+use rmq_wire::code::request::{GET_ALL_SUBSCRIPTIONGROUP_CONFIG, GET_MIN_OFFSET, QUERY_MESSAGE};
 
 use crate::support::broker::Broker;
 use crate::support::{PATIENCE, wait_until};
@@ -43,6 +43,17 @@ fn messages_are_found_by_key_id_and_time(play: Play, shards: usize) {
     let find = "messages_are_found_by_key_id_and_time";
     play_then_restart(play, &mut broker, &["messages_are_sent_with_keys", find]);
     play(find, &broker);
+}
+
+fn traces_are_stored_and_found_by_key(play: Play, shards: usize) {
+    let broker = Broker::new(shards).set("traceTopicEnable", true).started();
+    play("a_message_is_sent_and_consumed_with_tracing", &broker);
+    let query = Request::new(QUERY_MESSAGE).field("topic", "RMQ_SYS_TRACE_TOPIC").field("key", "traced-key");
+    let query = query.field("maxNum", 64).field("beginTimestamp", 0).field("endTimestamp", i64::MAX);
+    let found = String::from_utf8_lossy(&connect(&broker).call_ok(&query).unwrap().body).into_owned();
+    for step in ["Pub\u{1}", "SubBefore\u{1}", "SubAfter\u{1}"] {
+        assert!(found.contains(step), "no {step:?} in {found:?}");
+    }
 }
 
 fn a_consumer_whose_offset_has_expired_goes_on_from_what_is_left(play: Play, shards: usize) {
@@ -94,6 +105,7 @@ macro_rules! tests {
             tests!(@each $client;
                 a_deleted_topic_is_gone_and_starts_empty_when_made_again,
                 a_consumer_whose_offset_has_expired_goes_on_from_what_is_left,
+                traces_are_stored_and_found_by_key,
                 thousands_of_topics_and_groups_are_listed
                 $(, $further)*
             );

@@ -34,6 +34,7 @@ macro_rules! scenarios {
                 tags_select_messages,
                 sql_selects_messages_for_a_push_consumer,
                 sql_selects_messages_for_a_pull_consumer,
+                each_requester_gets_its_own_replies,
                 broadcasting_reaches_every_consumer,
                 global_order_survives_a_handover,
                 partitioned_order_holds_for_each_key,

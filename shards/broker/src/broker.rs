@@ -11,6 +11,7 @@ use futures_lite::FutureExt;
 use futures_lite::future::block_on;
 use futures_util::future::join_all;
 use rmq_engine::catalog::Catalog;
+use rmq_engine::conflicts::Disputes;
 use rmq_engine::membership::Membership;
 use rmq_engine::producers::Producers;
 use rmq_store::disk::HostDisk;
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub catalog: ArcSwap<Catalog>,
     pub catalog_changed: Event,
     pub membership: ArcSwap<Membership>,
+    pub disputes: ArcSwap<Disputes>,
     pub producers: ArcSwap<Producers>,
     failures: async_channel::Sender<StoreError>,
 }
@@ -60,6 +62,7 @@ impl Broker {
             catalog: ArcSwap::default(),
             catalog_changed: Event::new(),
             membership: ArcSwap::default(),
+            disputes: ArcSwap::default(),
             producers: ArcSwap::default(),
             failures: report_failure,
         });

@@ -1,10 +1,12 @@
 //! What lives on one core. The API's methods are in `api/`, by subject.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use rmq_engine::catalog::Catalog;
 use rmq_engine::membership::ConnectionId;
 use rustc_hash::FxHashMap;
@@ -16,6 +18,7 @@ use crate::catalog::CatalogWriter;
 use crate::filters::FilterCache;
 use crate::members::MembersWriter;
 use crate::producers::ProducersWriter;
+use crate::replies::Handover;
 use crate::runtime::mesh::Port;
 use crate::runtime::router::{Job, Router};
 use crate::shard::Shard;
@@ -25,6 +28,9 @@ pub(crate) const HOME: usize = 0;
 
 /// A connected client, as far as the broker speaks to it unasked.
 pub trait Client {
+    fn peer(&self) -> SocketAddr;
+    /// `record` is the reply to one of the client's request messages, in the layout of a pull.
+    fn take_reply(&self, record: Vec<u8>) -> LocalBoxFuture<'_, Handover>;
     /// The group's members or topics have changed, so its queues must be divided again.
     fn rebalance(&self, group: &Arc<str>);
 }

@@ -36,6 +36,8 @@ pub enum BrokerError {
     #[error(transparent)]
     TooManyProducers(#[from] TooManyProducers),
     #[error(transparent)]
+    Reply(#[from] crate::ReplyError),
+    #[error(transparent)]
     NoSpace(#[from] NoSpace),
     #[error("the broker's disk {0}; free some space, and writes resume by themselves")]
     DiskLimit(std::sync::Arc<str>),

@@ -5,17 +5,21 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use rmq_clock::Throttle;
+use rmq_engine::conflicts::Conflict;
 use rmq_engine::filter::Filter;
 use rmq_engine::membership::{
     ConnectionId, GROUP_BYTES_MAX, Heartbeat, Rebalance, Roster, RosterFull, Subscription,
 };
 use rmq_wire::body::{SubscriptionData, TopicConfig};
+use rmq_wire::message::Message;
 use rmq_wire::name;
 
 use crate::core::HOME;
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, Pull, PullStatus, Pulled};
 
 /// After parsing a longer one, other tasks get a turn.
 const LONG_EXPRESSION_BYTES: usize = 1 << 10;
@@ -25,6 +29,7 @@ pub(crate) struct MembersWriter {
     roster: RefCell<Roster>,
     /// The task that drops silent members runs only while there are members.
     expiring: Cell<bool>,
+    warnings: Throttle,
 }
 
 impl Core {
@@ -60,6 +65,7 @@ impl Core {
         self.ensure_topic(TopicConfig::new(format!("{}{}", name::RETRY_PREFIX, beat.group), retry_queues))
             .await?;
         self.call(HOME, move |home| {
+            home.report_conflicts(connection, &beat);
             let joined = home.members_writer.roster.borrow_mut().heartbeat(connection, beat, Instant::now());
             std::future::ready(
                 joined.map(|rebalance| home.publish_members(rebalance)).map_err(BrokerError::from),
@@ -96,6 +102,42 @@ impl Core {
             .unwrap_or_default()
     }
 
+    /// Counts what the filter has left out of a pull, if the group's members subscribe differently.
+    pub fn note_filtered(&self, group: &str, pull: &Pull, pulled: &Pulled) {
+        if pull.filter.needs_properties()
+            && matches!(pulled.status, PullStatus::Found | PullStatus::NoMatch)
+            && let Some(count) = self.shared.disputes.load().get(group)
+        {
+            let examined = pulled.next_offset.saturating_sub(pulled.min_offset.max(pull.offset as u64));
+            let mut messages = &pulled.messages[..];
+            let given = std::iter::from_fn(|| Message::decode(&mut messages)).count();
+            count.fetch_add(examined.saturating_sub(given as u64), Ordering::Relaxed);
+        }
+    }
+
+    /// A member that has died stays on the roster for the heartbeat timeout, so that is the grace.
+    fn report_conflicts(self: &Rc<Self>, connection: ConnectionId, beat: &Heartbeat) {
+        let (writer, grace) = (&self.members_writer, self.settings().heartbeat_timeout);
+        let conflicts = writer
+            .roster
+            .borrow_mut()
+            .conflicts(connection, beat, Instant::now(), grace, || writer.warnings.allows());
+        for conflict in conflicts {
+            glommio::spawn_local(self.clone().log_conflict(conflict)).detach();
+        }
+    }
+
+    async fn log_conflict(self: Rc<Self>, conflict: Conflict) {
+        let [here, there] = conflict.connections.map(|connection| {
+            self.call(connection.core.into(), move |core| {
+                std::future::ready(core.client(connection).map(|client| client.peer()))
+            })
+        });
+        if let (Some(here), Some(there)) = (here.await, there.await) {
+            tracing::warn!("{}", conflict.explain([here, there]));
+        }
+    }
+
     fn publish_members(self: &Rc<Self>, rebalances: impl IntoIterator<Item = Rebalance>) {
         let membership = self.members_writer.roster.borrow().membership().clone();
         if !membership.is_empty() && !self.members_writer.expiring.replace(true) {
@@ -103,6 +145,10 @@ impl Core {
         }
         if !membership.ptr_eq(&self.shared.membership.load()) {
             self.shared.membership.store(Arc::new(membership));
+        }
+        let disputes = self.members_writer.roster.borrow().disputes().clone();
+        if !disputes.ptr_eq(&self.shared.disputes.load()) {
+            self.shared.disputes.store(Arc::new(disputes));
         }
         for Rebalance { group, connections } in rebalances {
             let wanted = self

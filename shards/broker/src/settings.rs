@@ -29,6 +29,7 @@ pub struct Settings {
     pub permission: u32,
     pub region_id: String,
     pub trace_on: bool,
+    pub store_replies: bool,
 
     pub auto_create_topics: bool,
     pub default_topic_queues: u32,

@@ -4,6 +4,7 @@
 //! so that a replay of the log takes the very path that the request took.
 
 pub mod catalog;
+pub mod conflicts;
 pub mod filter;
 pub mod laggards;
 pub mod locks;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::conflicts::{Conflict, ConflictWatch, Disputes};
 use crate::filter::{Filter, FilterError};
 
 /// All that heartbeats may make the broker remember.
@@ -84,11 +85,29 @@ pub struct Roster {
     /// When each connection last spoke for each of its groups.
     heard: HashMap<ConnectionId, HashMap<Arc<str>, Instant>>,
     bytes: usize,
+    watch: ConflictWatch,
 }
 
 impl Roster {
     pub fn membership(&self) -> &Membership {
         &self.groups
+    }
+
+    pub fn disputes(&self) -> &Disputes {
+        self.watch.disputes()
+    }
+
+    /// The conflicts that this heartbeat shows to have lasted for `grace`. Ask before [`Roster::heartbeat`].
+    pub fn conflicts(
+        &mut self,
+        connection: ConnectionId,
+        beat: &Heartbeat,
+        now: Instant,
+        grace: Duration,
+        may_report: impl FnMut() -> bool,
+    ) -> Vec<Conflict> {
+        let Some(in_force) = self.groups.get(&beat.group) else { return Vec::new() };
+        self.watch.conflicts((connection, beat), in_force, (now, grace), may_report)
     }
 
     pub fn heartbeat(
@@ -99,8 +118,8 @@ impl Roster {
     ) -> Result<Option<Rebalance>, RosterFull> {
         let old = self.groups.get(&beat.group).cloned().unwrap_or_default();
         let mut new = ConsumerGroup { broadcasting: beat.broadcasting, ..(*old).clone() };
-        new.members.insert(connection, beat.client_id);
-        if let Some(mut subscriptions) = beat.subscriptions {
+        new.members.insert(connection, beat.client_id.clone());
+        if let Some(mut subscriptions) = beat.subscriptions.clone() {
             for (topic, subscription) in &mut subscriptions {
                 if let Some(newer) =
                     old.subscriptions.get(topic).filter(|known| known.version > subscription.version)
@@ -114,6 +133,7 @@ impl Roster {
             return Err(RosterFull);
         }
         self.heard.entry(connection).or_default().insert(beat.group.clone(), now);
+        self.watch.heartbeat(connection, &beat, now);
         Ok(self.replace(beat.group, &old, new))
     }
 
@@ -123,6 +143,7 @@ impl Roster {
         if groups.is_empty() {
             self.heard.remove(&connection);
         }
+        self.watch.leave(connection, &name);
         let old = self.groups[group].clone();
         let mut new = (*old).clone();
         new.members.remove(&connection);

@@ -78,6 +78,10 @@ impl<'a> InFlight<'a> {
         self.0.borrow().push(Box::pin(request));
     }
 
+    pub async fn finished(&self) {
+        poll_fn(|context| self.poll(context)).await;
+    }
+
     /// Ready when none is left.
     fn poll(&self, context: &mut Context) -> Poll<()> {
         let mut requests = self.0.borrow_mut();
@@ -216,6 +220,15 @@ impl Connection {
         if !self.finishing.get() {
             self.finish_signal.listen().await;
         }
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        self.finishing.get()
+    }
+
+    /// Since when the client has taken next to nothing of what waits for it.
+    pub fn unread_since(&self) -> Option<Instant> {
+        self.sending.0.get().map(|(since, _)| since)
     }
 
     pub fn is_aborted(&self) -> bool {

@@ -39,6 +39,7 @@ pub const KEYS: &[Key] = &[
     fixed("msgTraceTopicName", Name, "RMQ_SYS_TRACE_TOPIC"),
     fixed("traceOn", Bool, "true"),
     fixed("regionId", Name, "DefaultRegion"),
+    fixed("storeReplyMessageEnable", Bool, "true"),
     // Storage
     fixed("storePathRootDir", Folder, "~/store"),
     derived("storePathCommitLog", Kind::Folders),

@@ -71,7 +71,7 @@ const SWITCHES: &str = "
     offsetCheckInSlave popResponseReturnActualRetryTopic readAheadCacheEnable readUnCommitted
     realTimeNotifyConsumerChange recallMessageEnable recordGetMessageResult rejectPullConsumerEnable
     rejectTransactionMessage retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline
-    skipWhenCKRePutReachMaxTimes slaveReadEnable storeReplyMessageEnable supportActingMaster syncFromLastFile
+    skipWhenCKRePutReachMaxTimes slaveReadEnable supportActingMaster syncFromLastFile
     syncMasterFlushOffsetWhenStartup tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable
     tieredStoreGroupCommit timerEnableCheckMetrics timerEnableRetryUntilSuccess timerInterceptDelayLevel
     timerSkipUnknownError timerStopDequeue timerStopEnqueue timerWheelEnable tls.test.mode.enable

@@ -20,6 +20,7 @@ const RSS_MAX: usize = 2 * BUDGET;
 crate::on_one_and_two_shards!(
     a_sender_that_never_reads_is_paused_and_loses_nothing,
     a_puller_that_never_reads_costs_little,
+    a_requester_that_never_reads_costs_little,
     many_pullers_that_never_read_cost_little,
     a_flood_of_long_polls_costs_little,
     many_half_frames_cost_little,
@@ -125,4 +126,16 @@ fn small_half_frames_do_not_hold_up_a_large_send(shards: usize) {
     let mut hoarders: Vec<_> = (0..400).map(|_| connect(&broker)).collect();
     offer(&mut hoarders, &frame[..8], 1);
     assert_serves_body(&broker, &vec![7; 4 * MIB]);
+}
+
+fn a_requester_that_never_reads_costs_little(shards: usize) {
+    let (broker, mut replier) = start(shards);
+    let mut requester = connect(&broker);
+    requester.ok(&producer_heartbeat("deaf"));
+    let reply = reply_to("deaf", vec![7; MIB]);
+    let answers: Vec<_> = (0..OFFERED / MIB).map(|_| replier.call(&reply)).collect();
+    let taken = answers.iter().filter(|answer| answer.code() == 0).count();
+    assert!(answers[taken].remark().contains("is not reading"), "{}", answers[taken].remark());
+    assert_eq!(replier.ok(&max_offset(0).with("topic", REPLY_TOPIC)).number("offset"), taken as u64);
+    assert_unharmed(&broker, vec![requester]);
 }

@@ -9,6 +9,7 @@ use super::{GROUP, Request, TOPIC};
 use crate::support::broker::BROKER_NAME;
 
 pub const UNKNOWN_CODE: i32 = 9999;
+pub const REPLY_TOPIC: &str = "DefaultCluster_REPLY_TOPIC";
 
 /// A send with the long field names.
 pub fn send(queue: u32, body: impl Into<Vec<u8>>) -> Request {
@@ -122,6 +123,18 @@ pub fn consumer(tags: &str, version: u64) -> Value {
 pub fn heartbeat(client: &str, consumer: Value) -> Request {
     let body = json!({ "clientID": client, "producerDataSet": [], "consumerDataSet": [consumer] });
     Request::new(HEART_BEAT).body(body.to_string())
+}
+
+pub fn producer_heartbeat(client: &str) -> Request {
+    let body = json!({ "clientID": client, "producerDataSet": [{ "groupName": "writers" }] });
+    Request::new(HEART_BEAT).body(body.to_string())
+}
+
+/// The reply to a request message from `client`.
+pub fn reply_to(client: &str, body: impl Into<Vec<u8>>) -> Request {
+    let mut reply = send(0, body).with("topic", REPLY_TOPIC);
+    reply.code = SEND_REPLY_MESSAGE;
+    reply.with("properties", format!("CORRELATION_ID\u{1}1\u{2}REPLY_TO_CLIENT\u{1}{client}"))
 }
 
 /// Request 41 or 42.

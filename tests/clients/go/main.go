@@ -27,6 +27,7 @@ var scenarios = map[string]func(*stage){
 	"tags_select_messages":                         tagsSelectMessages,
 	"sql_selects_messages_for_a_push_consumer":     sqlSelectsMessagesForAPushConsumer,
 	"sql_selects_messages_for_a_pull_consumer":     sqlSelectsMessagesForAPullConsumer,
+	"each_requester_gets_its_own_replies":          eachRequesterGetsItsOwnReplies,
 	"broadcasting_reaches_every_consumer":          broadcastingReachesEveryConsumer,
 	"global_order_survives_a_handover":             globalOrderSurvivesAHandover,
 	"partitioned_order_holds_for_each_key":         partitionedOrderHoldsForEachKey,
@@ -40,6 +41,7 @@ var scenarios = map[string]func(*stage){
 	"the_topic_is_made_again_and_starts_empty":     theTopicIsMadeAgainAndStartsEmpty,
 	"the_new_topic_holds_only_its_own_messages":    theNewTopicHoldsOnlyItsOwnMessages,
 	"the_consumer_goes_on_from_what_is_left":       theConsumerGoesOnFromWhatIsLeft,
+	"a_message_is_sent_and_consumed_with_tracing":  aMessageIsSentAndConsumedWithTracing,
 	"every_topic_and_group_is_listed":              everyTopicAndGroupIsListed,
 }
 

@@ -8,16 +8,19 @@ mod offsets;
 mod pull;
 mod reader;
 mod reply;
+mod request_reply;
 mod send;
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 pub(crate) use listing::Snapshots;
 use reply::{Asker, Outcome, Refusal, Reply};
-use rmq_broker::{Client, ConnectionId, Core};
+use rmq_broker::{Client, ConnectionId, Core, Handover};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
@@ -73,6 +76,10 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
 
         request::QUERY_MESSAGE => lookup::by_key(session, request).await,
         request::VIEW_MESSAGE_BY_ID => lookup::by_position(session, request).await,
+
+        request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
+            Box::pin(request_reply::reply(session, request)).await
+        }
 
         request::HEART_BEAT => clients::heartbeat(session, request).await,
         request::UNREGISTER_CLIENT => clients::unregister(session, request).await,
@@ -134,5 +141,13 @@ impl Client for Connection {
             });
             self.wake();
         }
+    }
+
+    fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    fn take_reply(&self, record: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
+        Box::pin(request_reply::push(self, record))
     }
 }

@@ -22,7 +22,7 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     if let Some(offset) = header.commit_offset.and_then(|offset| u64::try_from(offset).ok()) {
         session.core.note_progress(pull.consumer, offset);
     }
-    let mut pulled = read(session, &pull).await?;
+    let mut pulled = read(session, header.group, &pull).await?;
 
     if let (PullStatus::NothingNew, Some(wait_ms)) = (pulled.status, header.wait_ms) {
         let wait = session
@@ -39,7 +39,7 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
             let woken = await_message(session, header.topic, &pull, deadline).await;
             // The subscription may have changed, and the old one must not skip what the new one wants.
             pull = resolve(session, request, &header, pull.offset).await?;
-            pulled = read(session, &pull).await?;
+            pulled = read(session, header.group, &pull).await?;
             if !woken || pulled.status != PullStatus::NoMatch || Instant::now() >= deadline {
                 break;
             }
@@ -98,7 +98,7 @@ fn go_filter(
 }
 
 /// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.
-async fn read(session: Session<'_>, pull: &Pull) -> Result<Pulled, Refusal> {
+async fn read(session: Session<'_>, group: &str, pull: &Pull) -> Result<Pulled, Refusal> {
     let (replies, settings) = (&session.connection.replies, session.core.settings());
     let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
     let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
@@ -110,7 +110,10 @@ async fn read(session: Session<'_>, pull: &Pull) -> Result<Pulled, Refusal> {
         let _charge = replies.charge(grant);
         match session.core.pull(pull, grant).await? {
             Pulled { status: PullStatus::NeedsGrant(bytes), .. } => grant = bytes,
-            pulled => return Ok(pulled),
+            pulled => {
+                session.core.note_filtered(group, pull, &pulled);
+                return Ok(pulled);
+            }
         }
     }
 }

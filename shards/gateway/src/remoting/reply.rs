@@ -18,6 +18,12 @@ pub(super) type Outcome = Result<Reply, Refusal>;
 
 pub(super) enum Reply {
     Done,
+    /// The handler has written its own answer.
+    Answered,
+    /// To a reply message that was handed over, and has no place in a queue.
+    NotStored {
+        queue_id: i32,
+    },
     /// One header field.
     Number(&'static str, i64),
     Body(Vec<u8>),
@@ -86,6 +92,7 @@ impl From<BrokerError> for Refusal {
             BrokerError::Catalog(CatalogError::Full { .. })
             | BrokerError::Filter(FilterError::SqlDisabled)
             | BrokerError::RosterFull(_)
+            | BrokerError::Reply(_)
             | BrokerError::TooManyProducers(_)
             | BrokerError::StateFull(_)
             | BrokerError::Unreadable => response::SYSTEM_ERROR,
@@ -160,6 +167,12 @@ impl Asker {
     pub fn answer(self, connection: &Connection, outcome: Outcome) {
         match outcome {
             Err(refusal) => self.refuse(connection, refusal),
+            Ok(Reply::Answered) => {}
+            Ok(Reply::NotStored { queue_id }) => {
+                self.respond(connection, response::SUCCESS, Vec::new(), |frame| {
+                    frame.number("msgId", 0).number("queueId", queue_id).number("queueOffset", 0)
+                })
+            }
             Ok(Reply::Done) => self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame),
             Ok(Reply::Number(name, value)) => {
                 self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.number(name, value))

@@ -87,6 +87,18 @@ fn short_name(name: &[u8]) -> u8 {
 }
 
 impl<'a> SendHeader<'a> {
+    /// For the requests that have a send's fields but are not sends: 324 and 325.
+    pub fn of_frame(frame: &'a frame::Frame) -> Result<Self, FieldError> {
+        let mut fields = Fields::default();
+        for (name, value) in &frame.fields {
+            let letter = if let &[letter] = name.as_bytes() { letter } else { short_name(name.as_bytes()) };
+            if let Some(field) = fields.get_mut(usize::from(letter.wrapping_sub(b'a'))) {
+                *field = Text::Plain(value.as_bytes());
+            }
+        }
+        Self::new(&fields)
+    }
+
     #[inline(always)]
     fn new(fields: &Fields<'a>) -> Result<Self, FieldError> {
         let field = |letter: u8| fields[usize::from(letter - b'a')];

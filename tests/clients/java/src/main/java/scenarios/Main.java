@@ -50,7 +50,7 @@ public final class Main {
     private static Method find(String scenario) {
         String name = Pattern.compile("_(.)").matcher(scenario).replaceAll(match -> match.group(1).toUpperCase());
         return Stream.of(Sends.class, Refusals.class, PushConsumers.class, LitePullConsumers.class, Lookups.class,
-                Administration.class, SqlFilters.class)
+                Administration.class, SqlFilters.class, Requests.class, Traces.class)
             .flatMap(subject -> Arrays.stream(subject.getDeclaredMethods()))
             .filter(method -> method.getName().equals(name))
             .findAny()

@@ -69,7 +69,10 @@ final class Stage implements AutoCloseable {
 
     /** A push consumer in the scenario's group, not yet started. */
     DefaultMQPushConsumer pushConsumer(String tags) throws MQClientException {
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group);
+        return subscribe(new DefaultMQPushConsumer(group), tags);
+    }
+
+    DefaultMQPushConsumer subscribe(DefaultMQPushConsumer consumer, String tags) throws MQClientException {
         configure(consumer, consumer::shutdown);
         consumer.setConsumeThreadMin(4);
         consumer.setAwaitTerminationMillisWhenShutdown(TIMEOUT_MILLIS);
