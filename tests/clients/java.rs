@@ -24,9 +24,14 @@ pub static V4: Java = Java::new("java_4", VERSION_4, &[]);
 pub static V5_BINARY_VIP: Java = Java::new("java_5_binary_vip", VERSION_5, BINARY_HEADERS_AND_VIP_PORT);
 pub static V4_BINARY_VIP: Java = Java::new("java_4_binary_vip", VERSION_4, BINARY_HEADERS_AND_VIP_PORT);
 
+/// With the version of the client that the starter itself asks for.
+pub static SPRING: Java =
+    Java::new("spring", "5.3.2", &["-Dscenarios=scenarios.SpringScenarios"]).with_profile("spring");
+
 pub struct Java {
     name: &'static str,
     version: &'static str,
+    profile: Option<&'static str>,
     options: &'static [&'static str],
     jvm: OnceLock<Jvm>,
 }
@@ -43,7 +48,12 @@ type Waiting = Option<HashMap<String, Sender<String>>>;
 
 impl Java {
     const fn new(name: &'static str, version: &'static str, options: &'static [&'static str]) -> Self {
-        Self { name, version, options, jvm: OnceLock::new() }
+        Self { name, version, profile: None, options, jvm: OnceLock::new() }
+    }
+
+    const fn with_profile(mut self, profile: &'static str) -> Self {
+        self.profile = Some(profile);
+        self
     }
 
     pub fn play(&self, scenario: &str, name_server: SocketAddr, broker: SocketAddr) {
@@ -66,7 +76,7 @@ impl Java {
         let home = output(&format!("{}-home", self.name));
         let _ = fs::remove_dir_all(&home);
         fs::create_dir_all(&home).unwrap();
-        let mut child = java(self.version, None, &home)
+        let mut child = java(self.version, self.profile, &home)
             .args(self.options)
             // No periodic rebalance, which would hide a notice that the broker failed to send.
             .arg("-Drocketmq.client.rebalance.waitInterval=3600000")

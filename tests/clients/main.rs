@@ -60,3 +60,13 @@ scenarios!(java_4: crate::java::V4, offsets_are_found_by_time, a_bad_sql_filter_
 scenarios!(java_5_binary_vip: crate::java::V5_BINARY_VIP, offsets_are_found_by_time);
 scenarios!(java_4_binary_vip: crate::java::V4_BINARY_VIP, offsets_are_found_by_time);
 scenarios!(go_2: crate::go::Go);
+
+mod spring {
+    scenarios!(@tests crate::java::SPRING;
+        every_kind_of_send_reaches_a_listener,
+        an_orderly_listener_gets_each_key_in_order,
+        sql_selects_messages_for_a_listener,
+        the_template_receives,
+        a_listener_replies_to_the_template
+    );
+}

@@ -18,7 +18,8 @@ import java.util.stream.Stream;
  *
  * <p>Each line on stdin is {@code ID SCENARIO NAME_SERVER BROKER}. It is answered on stdout by {@code ID ok}, or by
  * {@code ID} and a stack trace with its line breaks escaped. The scenario {@code tags_filter} is the static method
- * {@code tagsFilter}. The JVM ends when stdin does.
+ * {@code tagsFilter}. The property {@code scenarios} names a class to search instead of the usual ones.
+ * The JVM ends when stdin does.
  */
 public final class Main {
     private Main() {
@@ -47,11 +48,13 @@ public final class Main {
         }
     }
 
-    private static Method find(String scenario) {
+    private static Method find(String scenario) throws ClassNotFoundException {
         String name = Pattern.compile("_(.)").matcher(scenario).replaceAll(match -> match.group(1).toUpperCase());
-        return Stream.of(Sends.class, Refusals.class, PushConsumers.class, LitePullConsumers.class, Lookups.class,
-                Administration.class, SqlFilters.class, Requests.class, Traces.class)
-            .flatMap(subject -> Arrays.stream(subject.getDeclaredMethods()))
+        String only = System.getProperty("scenarios");
+        Stream<Class<?>> subjects = only != null ? Stream.of(Class.forName(only))
+            : Stream.of(Sends.class, Refusals.class, PushConsumers.class, LitePullConsumers.class, Lookups.class,
+                Administration.class, SqlFilters.class, Requests.class, Traces.class);
+        return subjects.flatMap(subject -> Arrays.stream(subject.getDeclaredMethods()))
             .filter(method -> method.getName().equals(name))
             .findAny()
             .orElseThrow(() -> new IllegalArgumentException("no scenario is named " + name));

@@ -31,6 +31,8 @@ import org.apache.rocketmq.common.message.MessageQueue;
 final class Stage implements AutoCloseable {
     static final String CLUSTER = "DefaultCluster";
     static final int TIMEOUT_MILLIS = 20_000;
+    /** The client skips the heartbeat after a rebalance if another is under way, and cannot pull until the next. */
+    static final int HEARTBEAT_MILLIS = 2000;
 
     String topic = unique("topic");
     String group = unique("group");
@@ -92,8 +94,7 @@ final class Stage implements AutoCloseable {
         client.setNamesrvAddr(nameServer);
         client.setInstanceName(unique("instance"));
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);
-        // The client skips the heartbeat after a rebalance if another is under way, and cannot pull until the next.
-        client.setHeartbeatBrokerInterval(2000);
+        client.setHeartbeatBrokerInterval(HEARTBEAT_MILLIS);
         shutdowns.push(shutdown);
     }
 
