@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use crate::config::{self, Config, NameServer};
 use crate::listeners::{self, Listeners};
 use crate::namesrv;
-use crate::registration::Registration;
+use crate::registration::{Registration, answer_route_queries};
 use crate::routes::{Identity, Routes};
 
 /// Less than the 30 s after which Kubernetes kills a pod.
@@ -44,6 +44,11 @@ async fn serve(config: Config) -> Result<()> {
     let (topics_changed, topic_changes) = watch::channel(());
     let registration = match &config.name_server {
         NameServer::External { addresses, register_period } => {
+            tokio::spawn(answer_route_queries(
+                addresses.clone(),
+                Identity::new(&config),
+                broker.route_queries(),
+            ));
             Some(Registration::start(addresses, *register_period, &routes, &topic_changes))
         }
         NameServer::Embedded { .. } => None,
@@ -191,6 +196,7 @@ fn broker_settings(config: &Config) -> rmq_broker::Settings {
         sql_filters: config.sql_filters,
         notify_rebalance: config.notify_consumer_ids_changed,
         heartbeat_timeout: config.heartbeat_timeout,
+        request_mode: config.request_mode,
     }
 }
 

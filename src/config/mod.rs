@@ -77,6 +77,8 @@ pub struct Config {
     pub connection_idle_timeout: Option<Duration>,
     /// `channelExpiredTimeout`: how long a client stays in its groups without a heartbeat.
     pub heartbeat_timeout: Duration,
+    /// `defaultMessageRequestMode` and `defaultPopShareQueueNum`.
+    pub request_mode: rmq_broker::RequestMode,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rmq_broker::RequestMode;
+use rmq_wire::body::MessageRequestMode;
+
 use super::machine::Machine;
 use super::settings::Settings;
 use super::value::{Kind, MIB, Value};
@@ -68,6 +71,11 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         notify_consumer_ids_changed: settings.bool("notifyConsumerIdsChangedEnable"),
         connection_idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
         heartbeat_timeout: milliseconds("channelExpiredTimeout"),
+        request_mode: RequestMode {
+            mode: MessageRequestMode::from_name(&settings.text("defaultMessageRequestMode"))
+                .unwrap_or_default(),
+            shared_with: u32::try_from(settings.integer::<i64>("defaultPopShareQueueNum")).unwrap_or(0),
+        },
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps the broker registered with external name servers.
 
+mod lookup;
 mod requests;
 mod session;
 #[cfg(test)]
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub use lookup::answer_route_queries;
 use rmq_engine::catalog::{Catalog, Topic};
 use session::{Configs, Session};
 use tokio::sync::watch;

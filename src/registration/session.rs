@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rmq_client::{Reply, Request, successful};
-use rmq_wire::body::{self, DataVersion, TopicConfig, TopicRouteData};
-use rmq_wire::code::response::SUCCESS;
+use rmq_wire::body::{self, DataVersion, QueueData, TopicConfig, TopicRouteData};
+use rmq_wire::code::response::{SUCCESS, TOPIC_NOT_EXIST};
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FrameWriter};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -105,6 +105,15 @@ impl Session {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Empty if no broker has the topic.
+    pub async fn route(&mut self, topic: &str) -> Result<Vec<QueueData>> {
+        let reply = self.call_all(vec![requests::route(topic)]).await?.remove(0);
+        if reply.code == TOPIC_NOT_EXIST {
+            return Ok(Vec::new());
+        }
+        Ok(body::decode::<TopicRouteData>(&successful(reply)?.body)?.queue_datas)
     }
 
     pub async fn unregister(&mut self) -> Result<()> {

@@ -13,6 +13,7 @@ mod lifecycle;
 mod many_topics;
 mod numbered;
 mod placement;
+mod pop;
 mod protocol;
 mod registration;
 mod remoting;

@@ -8,6 +8,7 @@ mod administration;
 mod go;
 mod java;
 mod name_server;
+mod pop;
 mod programs;
 
 use support::broker::Broker;

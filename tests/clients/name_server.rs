@@ -13,13 +13,13 @@ use crate::support::ports::Ports;
 use crate::support::process::Process;
 use crate::support::{PATIENCE, wait_until};
 
-struct NameServer {
-    address: SocketAddr,
+pub struct NameServer {
+    pub address: SocketAddr,
     _held: (Process, TempDir, Ports),
 }
 
 impl NameServer {
-    fn start(version: &str, settings: &str) -> Self {
+    pub fn start(version: &str, settings: &str) -> Self {
         let (home, ports) = (tempfile::tempdir().unwrap(), Ports::reserve());
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, ports.name_server()));
         let settings = format!("bindAddress={}\nlistenPort={}\n{settings}\n", address.ip(), address.port());
@@ -39,7 +39,7 @@ impl NameServer {
     }
 
     /// A broker that registers here, not yet started.
-    fn broker(&self, shards: usize) -> Broker {
+    pub fn broker(&self, shards: usize) -> Broker {
         Broker::new(shards).unset("namesrvListenPort").arg("-n").arg(self.address.to_string())
     }
 }

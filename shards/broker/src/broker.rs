@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use event_listener::{Event, EventListener};
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
@@ -25,7 +25,7 @@ use crate::runtime::router::Job;
 use crate::runtime::{executor, mesh};
 use crate::shard::Shard;
 use crate::storage::Storage;
-use crate::{Core, Settings, StartError, cleanup};
+use crate::{Core, RouteQuery, Settings, StartError, cleanup};
 
 /// What all cores and the control thread see.
 pub(crate) struct Shared {
@@ -36,11 +36,13 @@ pub(crate) struct Shared {
     pub membership: ArcSwap<Membership>,
     pub disputes: ArcSwap<Disputes>,
     pub producers: ArcSwap<Producers>,
+    /// Absent while this broker is the whole cluster.
+    pub route_queries: ArcSwapOption<async_channel::Sender<RouteQuery>>,
     failures: async_channel::Sender<StoreError>,
 }
 
 pub struct Broker {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// One for each core. They are not the message path; closing one ends its core.
     commands: Vec<async_channel::Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
@@ -64,6 +66,7 @@ impl Broker {
             membership: ArcSwap::default(),
             disputes: ArcSwap::default(),
             producers: ArcSwap::default(),
+            route_queries: ArcSwapOption::empty(),
             failures: report_failure,
         });
 

@@ -153,7 +153,7 @@ impl Core {
     }
 
     /// Says whether anything changed.
-    async fn change_catalog(
+    pub(crate) async fn change_catalog(
         self: &Rc<Self>,
         decide: impl FnOnce(&Catalog) -> Result<Option<Change>, CatalogError> + Send + 'static,
     ) -> Result<bool, BrokerError> {

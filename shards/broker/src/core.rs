@@ -12,6 +12,7 @@ use rmq_engine::membership::ConnectionId;
 use rustc_hash::FxHashMap;
 
 use crate::Settings;
+use crate::api::pop::CorePop;
 use crate::api::send::Composer;
 use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
@@ -41,6 +42,7 @@ pub struct Core {
     pub(crate) router: Router,
     pub(crate) composer: Composer,
     pub(crate) filters: FilterCache,
+    pub(crate) pop: CorePop,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These three are used only on [`HOME`].
@@ -58,6 +60,7 @@ impl Core {
             filters: FilterCache::default(),
             shared,
             router: Router::new(port),
+            pop: CorePop::default(),
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),

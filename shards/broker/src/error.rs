@@ -27,6 +27,10 @@ pub enum BrokerError {
     Forbidden(String),
     #[error("{0}")]
     IllegalMessage(String),
+    #[error("{0}")]
+    OutOfRange(String),
+    #[error("the receipt handle no longer holds its message, which was acknowledged or is delivered again")]
+    StaleHandle,
     #[error("{0} are not supported")]
     Unsupported(&'static str),
     #[error(transparent)]

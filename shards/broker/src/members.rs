@@ -150,15 +150,15 @@ impl Core {
         if !disputes.ptr_eq(&self.shared.disputes.load()) {
             self.shared.disputes.store(Arc::new(disputes));
         }
-        for Rebalance { group, connections } in rebalances {
-            let wanted = self
-                .catalog()
-                .group(&group)
-                .is_some_and(|group| group.config.notify_consumer_ids_changed_enable);
-            for connection in connections.into_iter().filter(|_| wanted && self.settings().notify_rebalance) {
-                let group = group.clone();
-                self.with_client(connection, move |client| client.rebalance(&group));
-            }
+        rebalances.into_iter().for_each(|rebalance| self.notify_members(rebalance));
+    }
+
+    pub(crate) fn notify_members(self: &Rc<Self>, Rebalance { group, connections }: Rebalance) {
+        let wanted =
+            self.catalog().group(&group).is_some_and(|group| group.config.notify_consumer_ids_changed_enable);
+        for connection in connections.into_iter().filter(|_| wanted && self.settings().notify_rebalance) {
+            let group = group.clone();
+            self.with_client(connection, move |client| client.rebalance(&group));
         }
     }
 

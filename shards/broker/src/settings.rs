@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rmq_engine::catalog::BuiltInTopic;
+use rmq_engine::pop::assignment::RequestMode;
 use rmq_store::disk::BLOCK_BYTES;
 use rmq_store::{Flush, Limit, LogId, Options, StoreId};
 use rmq_wire::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
@@ -57,6 +58,8 @@ pub struct Settings {
     pub sql_filters: bool,
     pub notify_rebalance: bool,
     pub heartbeat_timeout: Duration,
+    /// For a group that has none of its own for the topic.
+    pub request_mode: RequestMode,
 }
 
 /// Percentages are of a shard's file system.
@@ -96,6 +99,11 @@ impl Settings {
     /// How many consumer offsets a shard keeps, at about 64 bytes each.
     pub(crate) fn state_keys_per_shard(&self) -> usize {
         (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(1 << 19)
+    }
+
+    /// How many popped messages a shard keeps track of, at about 128 bytes each.
+    pub(crate) fn leases_per_shard(&self) -> usize {
+        self.state_keys_per_shard() / 4
     }
 
     pub(crate) fn catalog_options(&self, store: StoreId, create: bool) -> Options {

@@ -16,6 +16,7 @@ use rmq_store::{
     Bounds, Drafts, Epoch, LogId, Machine, Options, Position, QueueKey, Rule, Store, StoreError,
 };
 
+use crate::api::pop::ShardPop;
 use crate::broker::{Shared, open_store};
 use crate::cleanup::Cleanup;
 use crate::{BrokerError, Core, Durability};
@@ -42,6 +43,7 @@ pub(crate) struct Shard {
     /// Why sends are refused, while the disk is past a limit.
     pub refusal: RefCell<Option<BrokerError>>,
     pub laggards: RefCell<Laggards>,
+    pub pop: ShardPop,
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
@@ -75,6 +77,7 @@ impl Shard {
             cleanup: Cleanup::default(),
             refusal: RefCell::default(),
             laggards: RefCell::default(),
+            pop: ShardPop::default(),
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),
             expiring_locks: Cell::new(false),
@@ -116,6 +119,7 @@ impl Shard {
 
     pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Result<(), BrokerError> {
         let record = self.store.machine().0.move_offset(key, offset, self.state_keys_max)?;
+        self.pop.lobbies.changed(key);
         self.log(record)
     }
 

@@ -9,5 +9,6 @@ pub mod filter;
 pub mod laggards;
 pub mod locks;
 pub mod membership;
+pub mod pop;
 pub mod producers;
 pub mod shard_state;

@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
+use crate::pop::{Leases, PopChange};
 
 /// An id takes up to five bytes, so this keeps a record under 4 KiB.
 const FORGET_IDS_MAX: usize = 800;
@@ -30,10 +31,15 @@ pub enum ShardRecord<'a> {
     Unlock {
         key: GroupQueue,
     },
-    /// Drops every offset and lock of these topics and groups.
+    /// Drops every offset, lock and lease of these topics and groups.
     Forget {
         topics: Vec<u32>,
         groups: Vec<u32>,
+    },
+    Pop {
+        key: GroupQueue,
+        #[serde(borrow)]
+        change: PopChange<'a>,
     },
 }
 
@@ -54,6 +60,8 @@ pub struct StateFull {
 pub struct ShardState {
     offsets: FxHashMap<GroupQueue, u64>,
     pub locks: Locks,
+    /// A queue that has leases has an offset too.
+    pub leases: Leases,
 }
 
 impl ShardState {
@@ -95,7 +103,15 @@ impl ShardState {
 
     pub fn apply(&mut self, record: &[u8]) -> Result<(), String> {
         match postcard::from_bytes(record).map_err(|error| format!("an unreadable state record ({error})"))? {
-            ShardRecord::Offset { key, offset } => drop(self.offsets.insert(key, offset)),
+            ShardRecord::Offset { key, offset } => {
+                let offset = self.leases.follow_offset(key, offset);
+                self.offsets.insert(key, offset);
+            }
+            ShardRecord::Pop { key, change } => {
+                if let Some(offset) = self.leases.apply(key, change) {
+                    self.offsets.insert(key, offset);
+                }
+            }
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),
             ShardRecord::Forget { topics, groups } => {
@@ -103,6 +119,7 @@ impl ShardState {
                 let keep = |key: &GroupQueue| !topics.contains(&key.topic) && !groups.contains(&key.group);
                 self.offsets.retain(|key, _| keep(key));
                 self.locks.retain(keep);
+                self.leases.retain(keep);
             }
         }
         Ok(())
@@ -111,7 +128,8 @@ impl ShardState {
     /// The records that rebuild this state.
     pub fn records(&self) -> impl Iterator<Item = ShardRecord<'_>> {
         let offsets = self.offsets.iter().map(|(&key, &offset)| ShardRecord::Offset { key, offset });
-        offsets.chain(self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner }))
+        let locks = self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner });
+        offsets.chain(locks).chain(self.leases.records())
     }
 }
 

@@ -42,6 +42,23 @@ pub mod request {
     pub const GET_TOPIC_CONFIG: i32 = 351;
     pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
     pub const LITE_PULL_MESSAGE: i32 = 361;
+    pub const QUERY_ASSIGNMENT: i32 = 400;
+    pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
+    pub const POP_MESSAGE: i32 = 200_050;
+    pub const ACK_MESSAGE: i32 = 200_051;
+    pub const PEEK_MESSAGE: i32 = 200_052;
+    pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;
+    pub const NOTIFICATION: i32 = 200_054;
+    pub const POLLING_INFO: i32 = 200_055;
+    pub const BATCH_ACK_MESSAGE: i32 = 200_151;
+
+    /// A binary header has room for only the low 16 bits of a code, which still tell POP's apart.
+    pub fn widened(code: i32, encoding: crate::frame::Encoding) -> i32 {
+        let wide = code.wrapping_add(POP_MESSAGE & !0xFFFF);
+        let is_cut = encoding == crate::frame::Encoding::Binary
+            && matches!(wide, POP_MESSAGE..=POLLING_INFO | BATCH_ACK_MESSAGE);
+        if is_cut { wide } else { code }
+    }
 }
 
 pub mod response {
@@ -63,4 +80,7 @@ pub mod response {
     pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const SUBSCRIPTION_GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POLLING_FULL: i32 = 209;
+    pub const POLLING_TIMEOUT: i32 = 210;
 }

@@ -74,6 +74,8 @@ pub const KEYS: &[Key] = &[
     fixed("notifyConsumerIdsChangedEnable", Bool, "true"),
     fixed("serverChannelMaxIdleTimeSeconds", Integer(0, JAVA_INT_MAX), "120"),
     fixed("channelExpiredTimeout", POSITIVE, "120000"),
+    fixed("defaultMessageRequestMode", OneOf(&["PULL", "POP"]), "PULL"),
+    fixed("defaultPopShareQueueNum", ANY, "-1"),
 ];
 
 const fn fixed(name: &'static str, kind: Kind, default: &'static str) -> Key {

@@ -46,7 +46,6 @@ const SAFETY: &[Key] = &[
 ];
 
 const TYPED: &[(&str, Kind)] = &[
-    ("defaultMessageRequestMode", OneOf(&["PULL", "POP"])),
     ("haListenPort", Integer(0, 65535)),
     ("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"])),
     ("metricsPromExporterPort", Integer(0, 65535)),
@@ -82,7 +81,7 @@ const NUMBERS: &str = "
     broadcastOffsetExpireSecond brokerElectionPriority brokerHeartbeatInterval brokerNotActiveTimeoutMillis
     cgColdReadThreshold checkSyncStateSetPeriod cleanOfflineBrokerInterval commitLogRollingInterval
     commitLogRollingMinimumSize compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
-    consumerFallbehindThreshold controllerHeartBeatTimeoutMills defaultPopShareQueueNum defaultQueryMaxNum
+    consumerFallbehindThreshold controllerHeartBeatTimeoutMills defaultQueryMaxNum
     deleteFileBatchMax disappearTimeAfterStart fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout
     globalColdReadThreshold haHousekeepingInterval haMaxGapNotInSync haMaxTimeSlaveNotCatchup
     haSendHeartbeatInterval haTransferBatchSize loadBalancePollNameServerInterval maxBatchDeleteFilesNum

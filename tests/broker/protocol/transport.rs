@@ -22,8 +22,8 @@ crate::on_one_and_two_shards!(
 fn requests_that_are_not_built_say_so(shards: usize) {
     let (broker, connection) = start_with_topic(Broker::new(shards));
     for mut server in [connection, Connection::open(broker.name_server_address())] {
-        // Send-back, transaction verdict, statistics, recall, assignment, POP, ack.
-        for code in [36, 37, 202, 370, 400, 200_050, 200_051, UNKNOWN_CODE, -1] {
+        // Send-back, transaction verdict, statistics, recall, POP rollback.
+        for code in [36, 37, 202, 370, 200_056, UNKNOWN_CODE, -1] {
             let reply = server.call(&Request::new(code)).expect(REQUEST_CODE_NOT_SUPPORTED);
             assert!(reply.remark().contains(&code.to_string()), "{}", reply.remark());
         }

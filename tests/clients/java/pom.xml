@@ -10,6 +10,8 @@
   <properties>
     <rocketmq.version>5.5.0</rocketmq.version>
     <output>${project.basedir}/../../../target/tmp/clients/java-${rocketmq.version}</output>
+    <!-- Sources that need a newer client than this one. -->
+    <left.out>none</left.out>
     <maven.compiler.release>11</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
@@ -65,6 +67,9 @@
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.13.0</version>
         <configuration>
+          <excludes>
+            <exclude>${left.out}</exclude>
+          </excludes>
           <proc>none</proc>
           <showWarnings>true</showWarnings>
           <compilerArgs>

@@ -4,6 +4,7 @@ pub(crate) mod consume;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;
+pub(crate) mod pop;
 pub(crate) mod send;
 
 use rmq_engine::catalog::{Catalog, Topic};

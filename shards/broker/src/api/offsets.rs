@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use rmq_store::Bounds;
+use rmq_store::{Bounds, QueueKey};
 use rmq_wire::name;
 
+use crate::shard::Shard;
 use crate::{BrokerError, Core, Queue};
 
 /// A queue is young while its first message is within this much of its log's end. RocketMQ asks
@@ -17,6 +18,12 @@ pub enum Boundary {
     Lower,
     /// The last message stored at or before the time, or the queue's start.
     Upper,
+}
+
+impl Shard {
+    pub(crate) fn is_young(&self, queue: QueueKey) -> bool {
+        self.store.bytes_since_first_message(queue) < YOUNG_QUEUE_LOG_BYTES
+    }
 }
 
 impl Core {
@@ -71,8 +78,7 @@ impl Core {
                 return stored;
             }
             let is_whole = shard.bounds(queue.key, 0).await.ok().is_none_or(|bounds| bounds.min_offset == 0);
-            (is_whole && shard.store.bytes_since_first_message(queue.key) < YOUNG_QUEUE_LOG_BYTES)
-                .then_some(0)
+            (is_whole && shard.is_young(queue.key)).then_some(0)
         })
         .await
     }

@@ -130,6 +130,7 @@ impl Shard {
             erase_delay: if self.store.is_out_of_space() { Duration::ZERO } else { settings.erase_delay },
         };
         self.sift_state(&catalog);
+        self.drop_expired_leases();
         let mut round = self.store.clean(&policy, archive).await;
         report(round.error.take(), &self.cleanup.faults);
         self.announce(&round);

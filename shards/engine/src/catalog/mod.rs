@@ -8,6 +8,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -18,6 +19,8 @@ use rmq_wire::body::{
 };
 pub use rules::{BuiltInTopic, CatalogError};
 use serde::{Deserialize, Serialize};
+
+use crate::pop::assignment::RequestMode;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -49,6 +52,9 @@ pub enum Origin {
 pub struct Group {
     pub id: u32,
     pub config: SubscriptionGroupConfig,
+    /// By topic, where one was set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub request_modes: BTreeMap<String, RequestMode>,
 }
 
 /// Stored as JSON: a field that is added needs a default.

@@ -6,6 +6,7 @@ use rmq_wire::body::{PERM_INHERIT, SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::name::{self, NameError};
 
 use super::{Catalog, Change, Group, Origin, Topic, attributes};
+use crate::pop::assignment::RequestMode;
 
 const TOPIC_QUEUES_MAX: u32 = 65_536;
 const QUEUES_MAX: usize = 4_000_000;
@@ -89,8 +90,20 @@ impl Catalog {
             None => self.new_id()?,
         };
         config.attributes = attributes::edit(old.map(|group| &group.config.attributes), &config.attributes)?;
-        let group = Group { id, config };
-        if old == Some(&group) {
+        let request_modes = old.map(|old| old.request_modes.clone()).unwrap_or_default();
+        self.replace_group(Group { id, config, request_modes })
+    }
+
+    /// Sets how a group reads a topic, and drops the group's modes for topics that are gone.
+    pub fn set_request_mode(&self, group: &str, topic: &str, mode: RequestMode) -> Decision {
+        let Some(mut group) = self.group(group).cloned() else { return Ok(None) };
+        group.request_modes.insert(topic.to_owned(), mode);
+        group.request_modes.retain(|topic, _| self.topic(topic).is_some());
+        self.replace_group(group)
+    }
+
+    fn replace_group(&self, group: Group) -> Decision {
+        if self.group(&group.config.group_name) == Some(&group) {
             return Ok(None);
         }
         let change = Change::Group(Arc::new(group));

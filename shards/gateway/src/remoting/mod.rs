@@ -5,6 +5,9 @@ mod clients;
 mod listing;
 mod lookup;
 mod offsets;
+mod pop;
+mod pop_assignment;
+mod pop_receipts;
 mod pull;
 mod reader;
 mod reply;
@@ -65,8 +68,21 @@ pub(crate) async fn converse(connection: &Rc<Connection>) {
 }
 
 async fn handle(session: Session<'_>, request: &Request) -> Outcome {
-    match request.code {
+    match request::widened(request.code, request.encoding) {
         request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => pull::pull(session, request).await,
+
+        // Boxed, since every pull and ack would otherwise carry the largest of these futures.
+        request::POP_MESSAGE => Box::pin(pop::receive(session, request)).await,
+        request::PEEK_MESSAGE => Box::pin(pop::peek(session, request)).await,
+        request::NOTIFICATION => Box::pin(pop::notification(session, request)).await,
+        request::POLLING_INFO => Box::pin(pop::polling_info(session, request)).await,
+        request::ACK_MESSAGE => pop_receipts::ack(session, request).await,
+        request::BATCH_ACK_MESSAGE => Box::pin(pop_receipts::batch_ack(session, request)).await,
+        request::CHANGE_MESSAGE_INVISIBLETIME => {
+            Box::pin(pop_receipts::change_invisible_time(session, request)).await
+        }
+        request::QUERY_ASSIGNMENT => Box::pin(pop_assignment::query(session, request)).await,
+        request::SET_MESSAGE_REQUEST_MODE => Box::pin(pop_assignment::set_mode(session, request)).await,
 
         request::QUERY_CONSUMER_OFFSET => offsets::group_offset(session, request).await,
         request::UPDATE_CONSUMER_OFFSET => offsets::commit(session, request).await,

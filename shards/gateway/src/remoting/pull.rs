@@ -12,9 +12,9 @@ use super::{GO_CLIENT_VERSION, Request, Session};
 use crate::memory::ALLOWANCE_BYTES;
 
 /// Clients ask for 15 or 20 s.
-const WAIT_MAX: Duration = Duration::from_secs(600);
+pub(super) const WAIT_MAX: Duration = Duration::from_secs(600);
 /// Keeps a reply inside a frame, whatever the settings say.
-const GRANT_BYTES_MAX: usize = 8 << 20;
+pub(super) const GRANT_BYTES_MAX: usize = 8 << 20;
 
 pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     let header = PullHeader::decode(request)?;

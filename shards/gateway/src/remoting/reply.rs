@@ -35,6 +35,12 @@ pub(super) enum Reply {
         newest: Stamp,
         messages: Vec<u8>,
     },
+    /// The pieces of the body are sent end to end.
+    Fields {
+        code: i32,
+        fields: Vec<(&'static str, String)>,
+        body: Vec<Vec<u8>>,
+    },
     Pull {
         code: i32,
         header: PullReply,
@@ -99,6 +105,8 @@ impl From<BrokerError> for Refusal {
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
                 response::INVALID_PARAMETER
             }
+            BrokerError::OutOfRange(_) => response::INVALID_PARAMETER,
+            BrokerError::StaleHandle => response::NO_MESSAGE,
             BrokerError::NoTopic(_) => response::TOPIC_NOT_EXIST,
             BrokerError::NoGroup(_) => response::SUBSCRIPTION_GROUP_NOT_EXIST,
             BrokerError::NoSubscription { .. } => response::SUBSCRIPTION_NOT_EXIST,
@@ -187,6 +195,16 @@ impl Asker {
                         .number("indexLastUpdateTimestamp", newest.stored_at_ms)
                         .number("indexLastUpdatePhyoffset", newest.position)
                 })
+            }
+            Ok(Reply::Fields { .. }) if self.one_way => {}
+            Ok(Reply::Fields { code, fields, body }) => {
+                let mut outbox = connection.outbox();
+                outbox.write(|out| {
+                    let frame = FrameWriter::response(out, self.encoding, code, self.opaque, None);
+                    let frame = fields.iter().fold(frame, |frame, (name, value)| frame.field(name, value));
+                    frame.finish_before(body.iter().map(Vec::len).sum());
+                });
+                body.into_iter().for_each(|piece| outbox.push(piece));
             }
             Ok(Reply::Pull { code, header, messages }) => {
                 self.respond(connection, code, messages, |frame| header.write(frame))

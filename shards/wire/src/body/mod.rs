@@ -9,6 +9,7 @@ mod group;
 mod heartbeat;
 mod lenient;
 mod lock;
+mod pop;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,10 @@ pub use heartbeat::{
     MessageModel, ProducerData, SubscriptionData,
 };
 pub use lock::{LockBatchRequestBody, LockBatchResponseBody, MessageQueue, UnlockBatchRequestBody};
+pub use pop::{
+    BatchAck, BatchAckMessageRequestBody, MessageQueueAssignment, MessageRequestMode,
+    QueryAssignmentRequestBody, QueryAssignmentResponseBody, SetMessageRequestModeRequestBody,
+};
 pub use route::{
     BrokerData, ClusterInfo, MASTER_ID, QueueData, RegisterBrokerBody, TopicList, TopicRouteData,
 };

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod property;
+pub mod redelivery;
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -12,6 +12,7 @@ pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
 pub const MSG_REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
 pub const POP_CK: &str = "POP_CK";
+pub const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 pub const TRAN_MSG: &str = "TRAN_MSG";
 pub const DELAY: &str = "DELAY";
 pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";

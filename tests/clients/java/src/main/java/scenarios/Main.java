@@ -54,9 +54,19 @@ public final class Main {
         Stream<Class<?>> subjects = only != null ? Stream.of(Class.forName(only))
             : Stream.of(Sends.class, Refusals.class, PushConsumers.class, LitePullConsumers.class, Lookups.class,
                 Administration.class, SqlFilters.class, Requests.class, Traces.class);
-        return subjects.flatMap(subject -> Arrays.stream(subject.getDeclaredMethods()))
+        return Stream.concat(subjects, Stream.of("PopConsumers", "PopCalls").flatMap(Main::ifBuilt))
+            .flatMap(subject -> Arrays.stream(subject.getDeclaredMethods()))
             .filter(method -> method.getName().equals(name))
             .findAny()
             .orElseThrow(() -> new IllegalArgumentException("no scenario is named " + name));
+    }
+
+    /** A class that is left out for clients too old for it. */
+    private static Stream<Class<?>> ifBuilt(String name) {
+        try {
+            return Stream.of(Class.forName("scenarios." + name));
+        } catch (ClassNotFoundException leftOut) {
+            return Stream.empty();
+        }
     }
 }

@@ -1,0 +1,191 @@
+//! Receiving on lease, and looking without taking: requests 200050, 200052, 200054 and 200055.
+
+use std::time::{Duration, Instant};
+
+use futures_lite::FutureExt;
+use rmq_broker::{BrokerError, Order, Receive, Received, Source, Start, Woken};
+use rmq_wire::code::response;
+use rmq_wire::frame::FieldError;
+use rmq_wire::header::{ORDERED_REVIVE_QUEUE, OffsetInfo, PopScope};
+
+use super::pull::{GRANT_BYTES_MAX, WAIT_MAX};
+use super::reply::{Outcome, Refusal, Reply};
+use super::{Request, Session};
+use crate::memory::ALLOWANCE_BYTES;
+
+/// What watching one queue takes, on its shard.
+const WATCH_BYTES: usize = 256;
+/// RocketMQ's `ConsumeInitMode.MIN`.
+const START_AT_FIRST: i32 = 0;
+
+pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome {
+    let mut poll = LongPoll::new(session, request)?;
+    let expression = request.field("exp").unwrap_or_default();
+    let kind = request.field("expType").filter(|_| !expression.is_empty()).unwrap_or_default();
+    let count_max = request.number("maxMsgNums")?;
+    let invisible = Duration::from_millis(request.number("invisibleTime")?);
+    let start = if request.number_or("initMode", 0)? == START_AT_FIRST { Start::First } else { Start::Last };
+    let take = async |source: &Source| {
+        // Each time anew, since a request that waits is not charged for a parsed filter.
+        let filter = session.core.filter(kind, expression).map_err(BrokerError::from)?;
+        let receive = Receive { count_max, invisible, start, filter };
+        with_grant(session, async |grant| session.core.receive(source, &receive, grant).await).await
+    };
+
+    let mut source = poll.source().await?;
+    let mut received = take(&source).await?;
+    let mut empty_code = response::POLLING_TIMEOUT;
+    while received.batches.is_empty() {
+        let woken = match poll.wait(&source).await {
+            Waited::TimeUp => break,
+            Waited::NoRoom => {
+                empty_code = response::POLLING_FULL;
+                break;
+            }
+            Waited::Ended(woken) => woken,
+        };
+        source = poll.source().await?;
+        received = match woken {
+            Some(woken) => take(&source.clone().narrowed_to(woken)).await?,
+            None => take(&source).await?,
+        };
+    }
+
+    let mut info = OffsetInfo::default();
+    received.batches.iter().for_each(|batch| info.push(poll.scope.topic, batch.queue_id, &batch.offsets));
+    let revive_queue_id = if poll.scope.ordered { ORDERED_REVIVE_QUEUE } else { 0 };
+    let mut fields = lease_fields(received.popped_at_ms, invisible.as_millis() as i64, revive_queue_id);
+    fields.extend([("startOffsetInfo", info.starts), ("msgOffsetInfo", info.offsets)]);
+    Ok(reply(received, empty_code, fields))
+}
+
+pub(super) async fn peek(session: Session<'_>, request: &Request) -> Outcome {
+    let count_max = request.number("maxMsgNums")?;
+    let source = LongPoll::new(session, request)?.source().await?;
+    let peeked =
+        with_grant(session, async |grant| session.core.peek(&source, count_max, grant).await).await?;
+    Ok(reply(peeked, response::PULL_NOT_FOUND, lease_fields(0, 0, 0)))
+}
+
+pub(super) async fn notification(session: Session<'_>, request: &Request) -> Outcome {
+    let mut poll = LongPoll::new(session, request)?;
+    let (has_message, is_full) = loop {
+        let source = poll.source().await?;
+        if session.core.has_offer(&source).await {
+            break (true, false);
+        }
+        match poll.wait(&source).await {
+            Waited::TimeUp => break (false, false),
+            Waited::NoRoom => break (false, true),
+            Waited::Ended(Some(_)) => break (true, false),
+            Waited::Ended(None) => {}
+        }
+    };
+    let fields = vec![("hasMsg", has_message.to_string()), ("pollingFull", is_full.to_string())];
+    Ok(Reply::Fields { code: response::SUCCESS, fields, body: Vec::new() })
+}
+
+pub(super) async fn polling_info(session: Session<'_>, request: &Request) -> Outcome {
+    let source = LongPoll::new(session, request)?.source().await?;
+    Ok(Reply::Number("pollingNum", session.core.waiting_count(&source).await as i64))
+}
+
+/// The fields that a client puts in a receipt handle.
+pub(super) fn lease_fields(
+    popped_at_ms: i64,
+    invisible_ms: i64,
+    revive_queue_id: i32,
+) -> Vec<(&'static str, String)> {
+    vec![
+        ("popTime", popped_at_ms.to_string()),
+        ("invisibleTime", invisible_ms.to_string()),
+        ("reviveQid", revive_queue_id.to_string()),
+    ]
+}
+
+fn reply(received: Received, empty_code: i32, mut fields: Vec<(&'static str, String)>) -> Reply {
+    fields.push(("restNum", received.backlog.to_string()));
+    let code = if received.batches.is_empty() { empty_code } else { response::SUCCESS };
+    Reply::Fields { code, fields, body: received.batches.into_iter().map(|batch| batch.messages).collect() }
+}
+
+/// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.
+async fn with_grant(
+    session: Session<'_>,
+    read: impl AsyncFn(usize) -> Result<Received, BrokerError>,
+) -> Result<Received, Refusal> {
+    let (replies, settings) = (&session.connection.replies, session.core.settings());
+    let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
+    let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
+    loop {
+        replies.room_for(grant).await;
+        if session.connection.is_aborted() {
+            return Err(Refusal::new(response::SYSTEM_ERROR, "the client has gone"));
+        }
+        let _charge = replies.charge(grant);
+        match read(grant).await? {
+            Received { bytes_needed: Some(bytes), .. } => grant = bytes,
+            received => return Ok(received),
+        }
+    }
+}
+
+struct LongPoll<'a> {
+    session: Session<'a>,
+    request: &'a Request,
+    scope: PopScope<'a>,
+    /// By this broker's clock, since the client's `bornTime` may be far off.
+    deadline: Instant,
+    is_parked: bool,
+}
+
+enum Waited {
+    /// `None` if the topic has changed.
+    Ended(Option<Woken>),
+    TimeUp,
+    NoRoom,
+}
+
+impl<'a> LongPoll<'a> {
+    fn new(session: Session<'a>, request: &'a Request) -> Result<Self, FieldError> {
+        let wait = Duration::from_millis(request.number_or::<i64>("pollTime", 0)?.max(0) as u64);
+        let (scope, deadline) = (PopScope::decode(request)?, Instant::now() + wait.min(WAIT_MAX));
+        Ok(Self { session, request, scope, deadline, is_parked: false })
+    }
+
+    async fn source(&self) -> Result<Source, BrokerError> {
+        let PopScope { group, topic, queue_id, ordered, attempt } = self.scope;
+        let order = if ordered { Order::Queue { attempt } } else { Order::Any };
+        self.session.core.source(group, topic, queue_id, order).await
+    }
+
+    /// A request that waits gives back its place among those in flight, so that it holds up no other.
+    async fn wait(&mut self, source: &Source) -> Waited {
+        let Session { connection, core, .. } = self.session;
+        if Instant::now() >= self.deadline {
+            return Waited::TimeUp;
+        }
+        if std::mem::replace(&mut self.is_parked, true) {
+            // A filter may be passing over a long backlog, in which no wait would ever have to.
+            rmq_clock::yield_now().await;
+        } else {
+            let bytes = self.request.bytes + source.queue_count() * WATCH_BYTES;
+            if !connection.parked.has_room(bytes) {
+                return Waited::NoRoom;
+            }
+            self.request.charge.set(Some(connection.parked.charge(bytes)));
+        }
+        // A client that has gone is given nothing more, since that would only delay it for the others.
+        let given_up = async {
+            connection.finishing().or(rmq_clock::sleep_until(self.deadline)).await;
+            Waited::TimeUp
+        };
+        let deleted = async {
+            connection.site.topic_deleted(self.scope.topic).await;
+            None
+        };
+        given_up
+            .or(async { Waited::Ended(deleted.or(core.await_offer(source, self.scope.topic)).await) })
+            .await
+    }
+}
