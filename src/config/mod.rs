@@ -50,6 +50,8 @@ pub struct Config {
     pub trace_topic: Option<String>,
     pub trace_on: bool,
     pub region_id: String,
+    /// `storeReplyMessageEnable`.
+    pub store_replies: bool,
 
     pub store_root: PathBuf,
     /// Where the shards' logs live, if not under `store_root`.
@@ -77,6 +79,8 @@ pub struct Config {
     pub connection_idle_timeout: Option<Duration>,
     /// `channelExpiredTimeout`: how long a client stays in its groups without a heartbeat.
     pub heartbeat_timeout: Duration,
+    /// `defaultMessageRequestMode` and `defaultPopShareQueueNum`.
+    pub request_mode: rmq_broker::RequestMode,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

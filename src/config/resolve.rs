@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rmq_broker::RequestMode;
+use rmq_wire::body::MessageRequestMode;
+
 use super::machine::Machine;
 use super::settings::Settings;
 use super::value::{Kind, MIB, Value};
@@ -47,6 +50,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         trace_topic: settings.bool("traceTopicEnable").then(|| settings.text("msgTraceTopicName")),
         trace_on: settings.bool("traceOn"),
         region_id: settings.text("regionId"),
+        store_replies: settings.bool("storeReplyMessageEnable"),
         store_root,
         commit_log_roots,
         in_memory: !settings.bool("storeMsgTrue"),
@@ -69,6 +73,11 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         notify_consumer_ids_changed: settings.bool("notifyConsumerIdsChangedEnable"),
         connection_idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
         heartbeat_timeout: milliseconds("channelExpiredTimeout"),
+        request_mode: RequestMode {
+            mode: MessageRequestMode::from_name(&settings.text("defaultMessageRequestMode"))
+                .unwrap_or_default(),
+            shared_with: u32::try_from(settings.integer::<i64>("defaultPopShareQueueNum")).unwrap_or(0),
+        },
     }
 }
 

@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use event_listener::{Event, EventListener};
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 use futures_lite::future::block_on;
 use futures_util::future::join_all;
 use rmq_engine::catalog::Catalog;
+use rmq_engine::conflicts::Disputes;
 use rmq_engine::membership::Membership;
 use rmq_engine::producers::Producers;
 use rmq_store::disk::HostDisk;
@@ -24,7 +25,7 @@ use crate::runtime::router::Job;
 use crate::runtime::{executor, mesh};
 use crate::shard::Shard;
 use crate::storage::Storage;
-use crate::{Core, Settings, StartError, cleanup, waits};
+use crate::{Core, RouteQuery, Settings, StartError, cleanup, waits};
 
 /// What all cores and the control thread see.
 pub(crate) struct Shared {
@@ -33,12 +34,15 @@ pub(crate) struct Shared {
     pub catalog: ArcSwap<Catalog>,
     pub catalog_changed: Event,
     pub membership: ArcSwap<Membership>,
+    pub disputes: ArcSwap<Disputes>,
     pub producers: ArcSwap<Producers>,
+    /// Absent while this broker is the whole cluster.
+    pub route_queries: ArcSwapOption<async_channel::Sender<RouteQuery>>,
     failures: async_channel::Sender<StoreError>,
 }
 
 pub struct Broker {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// One for each core. They are not the message path; closing one ends its core.
     commands: Vec<async_channel::Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
@@ -60,7 +64,9 @@ impl Broker {
             catalog: ArcSwap::default(),
             catalog_changed: Event::new(),
             membership: ArcSwap::default(),
+            disputes: ArcSwap::default(),
             producers: ArcSwap::default(),
+            route_queries: ArcSwapOption::empty(),
             failures: report_failure,
         });
 

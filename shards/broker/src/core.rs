@@ -1,20 +1,24 @@
 //! What lives on one core. The API's methods are in `api/`, by subject.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use rmq_engine::catalog::Catalog;
 use rmq_engine::membership::ConnectionId;
 use rustc_hash::FxHashMap;
 
 use crate::api::compose::Composer;
+use crate::api::pop::CorePop;
 use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
 use crate::filters::FilterCache;
 use crate::members::MembersWriter;
 use crate::producers::ProducersWriter;
+use crate::replies::Handover;
 use crate::runtime::mesh::Port;
 use crate::runtime::router::{Job, Router};
 use crate::shard::Shard;
@@ -25,6 +29,9 @@ pub(crate) const HOME: usize = 0;
 
 /// A connected client, as far as the broker speaks to it unasked.
 pub trait Client {
+    fn peer(&self) -> SocketAddr;
+    /// `record` is the reply to one of the client's request messages, in the layout of a pull.
+    fn take_reply(&self, record: Vec<u8>) -> LocalBoxFuture<'_, Handover>;
     /// The group's members or topics have changed, so its queues must be divided again.
     fn rebalance(&self, group: &Arc<str>);
     /// The answer comes as a verdict. A client that is not reading may be left out.
@@ -37,6 +44,7 @@ pub struct Core {
     pub(crate) router: Router,
     pub(crate) composer: Composer,
     pub(crate) filters: FilterCache,
+    pub(crate) pop: CorePop,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These three are used only on [`HOME`].
@@ -55,6 +63,7 @@ impl Core {
             filters: FilterCache::default(),
             shared,
             router: Router::new(port),
+            pop: CorePop::default(),
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),

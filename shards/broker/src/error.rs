@@ -34,6 +34,10 @@ pub enum BrokerError {
     TooLate(&'static str),
     #[error("there is no message at the position {0}; it may have expired")]
     NoMessage(u64),
+    #[error("{0}")]
+    OutOfRange(String),
+    #[error("the receipt handle no longer holds its message, which was acknowledged or is delivered again")]
+    StaleHandle,
     #[error("{0} are not supported")]
     Unsupported(&'static str),
     #[error(transparent)]
@@ -42,6 +46,8 @@ pub enum BrokerError {
     RosterFull(#[from] RosterFull),
     #[error(transparent)]
     TooManyProducers(#[from] TooManyProducers),
+    #[error(transparent)]
+    Reply(#[from] crate::ReplyError),
     #[error(transparent)]
     NoSpace(#[from] NoSpace),
     #[error("the broker's disk {0}; free some space, and writes resume by themselves")]

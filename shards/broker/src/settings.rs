@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rmq_engine::catalog::BuiltInTopic;
+use rmq_engine::pop::assignment::RequestMode;
 use rmq_store::disk::BLOCK_BYTES;
 use rmq_store::{Flush, Limit, LogId, Options, StoreId};
 use rmq_wire::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
@@ -29,6 +30,7 @@ pub struct Settings {
     pub permission: u32,
     pub region_id: String,
     pub trace_on: bool,
+    pub store_replies: bool,
 
     pub auto_create_topics: bool,
     pub default_topic_queues: u32,
@@ -57,6 +59,8 @@ pub struct Settings {
     pub sql_filters: bool,
     pub notify_rebalance: bool,
     pub heartbeat_timeout: Duration,
+    /// For a group that has none of its own for the topic.
+    pub request_mode: RequestMode,
 }
 
 /// Percentages are of a shard's file system.
@@ -113,6 +117,11 @@ impl Settings {
     /// How many timers a shard has in memory, at about 64 bytes each.
     pub(crate) fn timer_window_count(&self) -> usize {
         (self.memory_budget_bytes / self.cores.len() / 32 / 64).clamp(4 << 10, 1 << 20)
+    }
+
+    /// How many popped messages a shard keeps track of, at about 128 bytes each.
+    pub(crate) fn leases_per_shard(&self) -> usize {
+        self.state_keys_per_shard() / 4
     }
 
     pub(crate) fn catalog_options(&self, store: StoreId, create: bool) -> Options {

@@ -4,10 +4,12 @@
 //! so that a replay of the log takes the very path that the request took.
 
 pub mod catalog;
+pub mod conflicts;
 pub mod filter;
 pub mod laggards;
 pub mod locks;
 pub mod membership;
+pub mod pop;
 pub mod producers;
 pub mod shard_state;
 pub mod waits;

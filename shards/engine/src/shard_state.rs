@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
 use crate::waits::{WaitRecord, Waits};
+use crate::pop::{Leases, PopChange};
 
 /// An id takes up to five bytes, so this keeps a record under 4 KiB.
 const FORGET_IDS_MAX: usize = 800;
@@ -31,10 +32,15 @@ pub enum ShardRecord<'a> {
     Unlock {
         key: GroupQueue,
     },
-    /// Drops every offset and lock of these topics and groups.
+    /// Drops every offset, lock and lease of these topics and groups.
     Forget {
         topics: Vec<u32>,
         groups: Vec<u32>,
+    },
+    Pop {
+        key: GroupQueue,
+        #[serde(borrow)]
+        change: PopChange<'a>,
     },
     Wait(WaitRecord),
 }
@@ -57,6 +63,8 @@ pub struct ShardState {
     offsets: FxHashMap<GroupQueue, u64>,
     pub locks: Locks,
     pub waits: Waits,
+    /// A queue that has leases has an offset too.
+    pub leases: Leases,
 }
 
 impl ShardState {
@@ -98,7 +106,15 @@ impl ShardState {
 
     pub fn apply(&mut self, record: &[u8]) -> Result<(), String> {
         match postcard::from_bytes(record).map_err(|error| format!("an unreadable state record ({error})"))? {
-            ShardRecord::Offset { key, offset } => drop(self.offsets.insert(key, offset)),
+            ShardRecord::Offset { key, offset } => {
+                let offset = self.leases.follow_offset(key, offset);
+                self.offsets.insert(key, offset);
+            }
+            ShardRecord::Pop { key, change } => {
+                if let Some(offset) = self.leases.apply(key, change) {
+                    self.offsets.insert(key, offset);
+                }
+            }
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),
             ShardRecord::Wait(record) => self.waits.apply(record),
@@ -107,6 +123,7 @@ impl ShardState {
                 let keep = |key: &GroupQueue| !topics.contains(&key.topic) && !groups.contains(&key.group);
                 self.offsets.retain(|key, _| keep(key));
                 self.locks.retain(keep);
+                self.leases.retain(keep);
             }
         }
         Ok(())
@@ -115,9 +132,8 @@ impl ShardState {
     /// The records that rebuild this state.
     pub fn records(&self) -> impl Iterator<Item = ShardRecord<'_>> {
         let offsets = self.offsets.iter().map(|(&key, &offset)| ShardRecord::Offset { key, offset });
-        offsets
-            .chain(self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner }))
-            .chain(self.waits.records().map(ShardRecord::Wait))
+        let locks = self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner });
+        offsets.chain(locks).chain(self.leases.records()).chain(self.waits.records().map(ShardRecord::Wait))
     }
 }
 

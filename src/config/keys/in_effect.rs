@@ -41,6 +41,7 @@ pub const KEYS: &[Key] = &[
     fixed("msgTraceTopicName", Name, "RMQ_SYS_TRACE_TOPIC"),
     fixed("traceOn", Bool, "true"),
     fixed("regionId", Name, "DefaultRegion"),
+    fixed("storeReplyMessageEnable", Bool, "true"),
     // Storage
     fixed("storePathRootDir", Folder, "~/store"),
     derived("storePathCommitLog", Kind::Folders),
@@ -83,6 +84,8 @@ pub const KEYS: &[Key] = &[
     fixed("notifyConsumerIdsChangedEnable", Bool, "true"),
     fixed("serverChannelMaxIdleTimeSeconds", Integer(0, JAVA_INT_MAX), "120"),
     fixed("channelExpiredTimeout", POSITIVE, "120000"),
+    fixed("defaultMessageRequestMode", OneOf(&["PULL", "POP"]), "PULL"),
+    fixed("defaultPopShareQueueNum", ANY, "-1"),
 ];
 
 const fn fixed(name: &'static str, kind: Kind, default: &'static str) -> Key {

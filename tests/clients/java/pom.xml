@@ -10,6 +10,8 @@
   <properties>
     <rocketmq.version>5.5.0</rocketmq.version>
     <output>${project.basedir}/../../../target/tmp/clients/java-${rocketmq.version}</output>
+    <!-- Sources that need a newer client than this one. -->
+    <left.out>none</left.out>
     <maven.compiler.release>11</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
@@ -33,6 +35,29 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>spring</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-spring-boot-starter</artifactId>
+          <version>2.3.4</version>
+        </dependency>
+      </dependencies>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-compiler-plugin</artifactId>
+            <configuration>
+              <compileSourceRoots>
+                <root>${project.basedir}/src/main/java</root>
+                <root>${project.basedir}/src/spring/java</root>
+              </compileSourceRoots>
+            </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
   </profiles>
 
   <build>
@@ -42,6 +67,9 @@
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.13.0</version>
         <configuration>
+          <excludes>
+            <exclude>${left.out}</exclude>
+          </excludes>
           <proc>none</proc>
           <showWarnings>true</showWarnings>
           <compilerArgs>
@@ -62,6 +90,9 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>checkstyle.xml</configLocation>
+          <sourceDirectories>
+            <folder>src</folder>
+          </sourceDirectories>
         </configuration>
       </plugin>
     </plugins>

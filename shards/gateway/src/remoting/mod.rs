@@ -5,20 +5,26 @@ mod clients;
 mod listing;
 mod lookup;
 mod offsets;
+mod pop;
+mod pop_assignment;
+mod pop_receipts;
 mod pull;
 mod reader;
 mod reply;
+mod request_reply;
 mod send;
 mod waits;
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 pub(crate) use listing::Snapshots;
 use reply::{Asker, Outcome, Refusal, Reply};
-use rmq_broker::{Client, ConnectionId, Core};
+use rmq_broker::{Client, ConnectionId, Core, Handover};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
@@ -63,8 +69,21 @@ pub(crate) async fn converse(connection: &Rc<Connection>) {
 }
 
 async fn handle(session: Session<'_>, request: &Request) -> Outcome {
-    match request.code {
+    match request::widened(request.code, request.encoding) {
         request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => pull::pull(session, request).await,
+
+        // Boxed, since every pull and ack would otherwise carry the largest of these futures.
+        request::POP_MESSAGE => Box::pin(pop::receive(session, request)).await,
+        request::PEEK_MESSAGE => Box::pin(pop::peek(session, request)).await,
+        request::NOTIFICATION => Box::pin(pop::notification(session, request)).await,
+        request::POLLING_INFO => Box::pin(pop::polling_info(session, request)).await,
+        request::ACK_MESSAGE => pop_receipts::ack(session, request).await,
+        request::BATCH_ACK_MESSAGE => Box::pin(pop_receipts::batch_ack(session, request)).await,
+        request::CHANGE_MESSAGE_INVISIBLETIME => {
+            Box::pin(pop_receipts::change_invisible_time(session, request)).await
+        }
+        request::QUERY_ASSIGNMENT => Box::pin(pop_assignment::query(session, request)).await,
+        request::SET_MESSAGE_REQUEST_MODE => Box::pin(pop_assignment::set_mode(session, request)).await,
 
         request::QUERY_CONSUMER_OFFSET => offsets::group_offset(session, request).await,
         request::UPDATE_CONSUMER_OFFSET => offsets::commit(session, request).await,
@@ -79,6 +98,10 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
 
         request::QUERY_MESSAGE => lookup::by_key(session, request).await,
         request::VIEW_MESSAGE_BY_ID => lookup::by_position(session, request).await,
+
+        request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
+            Box::pin(request_reply::reply(session, request)).await
+        }
 
         request::HEART_BEAT => clients::heartbeat(session, request).await,
         request::UNREGISTER_CLIENT => clients::unregister(session, request).await,
@@ -145,5 +168,13 @@ impl Client for Connection {
             });
             self.wake();
         }
+    }
+
+    fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    fn take_reply(&self, record: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
+        Box::pin(request_reply::push(self, record))
     }
 }

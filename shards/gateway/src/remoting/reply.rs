@@ -18,6 +18,12 @@ pub(super) type Outcome = Result<Reply, Refusal>;
 
 pub(super) enum Reply {
     Done,
+    /// The handler has written its own answer.
+    Answered,
+    /// To a reply message that was handed over, and has no place in a queue.
+    NotStored {
+        queue_id: i32,
+    },
     /// One header field.
     Number(&'static str, i64),
     Text(&'static str, String),
@@ -29,6 +35,12 @@ pub(super) enum Reply {
     Query {
         newest: Stamp,
         messages: Vec<u8>,
+    },
+    /// The pieces of the body are sent end to end.
+    Fields {
+        code: i32,
+        fields: Vec<(&'static str, String)>,
+        body: Vec<Vec<u8>>,
     },
     Pull {
         code: i32,
@@ -87,6 +99,7 @@ impl From<BrokerError> for Refusal {
             BrokerError::Catalog(CatalogError::Full { .. })
             | BrokerError::Filter(FilterError::SqlDisabled)
             | BrokerError::RosterFull(_)
+            | BrokerError::Reply(_)
             | BrokerError::TooManyProducers(_)
             | BrokerError::StateFull(_)
             | BrokerError::NoMessage(_)
@@ -94,6 +107,8 @@ impl From<BrokerError> for Refusal {
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
                 response::INVALID_PARAMETER
             }
+            BrokerError::OutOfRange(_) => response::INVALID_PARAMETER,
+            BrokerError::StaleHandle => response::NO_MESSAGE,
             BrokerError::NoTopic(_) => response::TOPIC_NOT_EXIST,
             BrokerError::NoGroup(_) => response::SUBSCRIPTION_GROUP_NOT_EXIST,
             BrokerError::NoSubscription { .. } => response::SUBSCRIPTION_NOT_EXIST,
@@ -163,6 +178,12 @@ impl Asker {
     pub fn answer(self, connection: &Connection, outcome: Outcome) {
         match outcome {
             Err(refusal) => self.refuse(connection, refusal),
+            Ok(Reply::Answered) => {}
+            Ok(Reply::NotStored { queue_id }) => {
+                self.respond(connection, response::SUCCESS, Vec::new(), |frame| {
+                    frame.number("msgId", 0).number("queueId", queue_id).number("queueOffset", 0)
+                })
+            }
             Ok(Reply::Done) => self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame),
             Ok(Reply::Number(name, value)) => {
                 self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.number(name, value))
@@ -180,6 +201,16 @@ impl Asker {
                         .number("indexLastUpdateTimestamp", newest.stored_at_ms)
                         .number("indexLastUpdatePhyoffset", newest.position)
                 })
+            }
+            Ok(Reply::Fields { .. }) if self.one_way => {}
+            Ok(Reply::Fields { code, fields, body }) => {
+                let mut outbox = connection.outbox();
+                outbox.write(|out| {
+                    let frame = FrameWriter::response(out, self.encoding, code, self.opaque, None);
+                    let frame = fields.iter().fold(frame, |frame, (name, value)| frame.field(name, value));
+                    frame.finish_before(body.iter().map(Vec::len).sum());
+                });
+                body.into_iter().for_each(|piece| outbox.push(piece));
             }
             Ok(Reply::Pull { code, header, messages }) => {
                 self.respond(connection, code, messages, |frame| header.write(frame))
