@@ -183,6 +183,7 @@ fn broker_settings(config: &Config) -> rmq_broker::Settings {
             config::Flush::Async => Flush::Async { interval: config.flush_interval },
         },
         flush_timeout: config.sync_flush_timeout,
+        sync_spacing: config.sync_spacing,
         message_bytes_max: config.message_bytes_max,
         memory_budget_bytes: config.memory_budget_bytes as usize,
         pull_from_memory: limit(config.pull_from_memory),

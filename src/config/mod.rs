@@ -60,6 +60,7 @@ pub struct Config {
     pub segment_bytes: u64,
     pub flush: Flush,
     pub sync_flush_timeout: Duration,
+    pub sync_spacing: Duration,
     pub flush_interval: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: u64,

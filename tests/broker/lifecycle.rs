@@ -208,3 +208,30 @@ pub fn fail_io_uring_setup(errno: i32) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+#[test]
+fn a_catalog_older_than_its_shards_is_refused_however_often_it_is_tried() {
+    let mut broker = Broker::new(2).started();
+    broker.terminate();
+    let (catalog, older) = (broker.store().join("catalog"), broker.folder().join("older"));
+    assert!(std::process::Command::new("cp").arg("-r").args([&catalog, &older]).status().unwrap().success());
+    broker.start();
+    broker.terminate();
+    std::fs::remove_dir_all(&catalog).unwrap();
+    std::fs::rename(&older, &catalog).unwrap();
+    for _ in 0..3 {
+        assert!(broker.refused_start().contains("is older than the shards"));
+    }
+}
+
+/// With a second between syncs, a lone sender that was held back would outlast the test's patience.
+#[test]
+fn spaced_syncs_serve_several_senders_and_never_delay_a_lone_one() {
+    let (_broker, mut connection) =
+        crate::remoting::start_with_topic(Broker::new(2).set("syncSpacingMicros", 1_000_000));
+    let sends = || (0..200).map(|number| crate::remoting::requests::send(number % 4, "paced"));
+    connection.all_ok(sends());
+    let mut sends = sends();
+    crate::support::wait_until("the lone sends", || sends.next().map(|send| connection.ok(&send)).is_none());
+    assert_eq!(connection.offsets(crate::remoting::TOPIC, 0), 0..100);
+}

@@ -156,7 +156,6 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
     let writer =
         CatalogWriter::open(&home, settings.catalog_options(storage.id(), !storage.has_shards())).await?;
     let epoch = Epoch { counter: writer.store.epoch().counter + 1, id: random_id() };
-    writer.store.committed(writer.store.begin_epoch(epoch)).await;
     let known = writer.store.machine().0.shard_count();
     assert!(home.catalog_writer.set(writer).is_ok());
 
@@ -180,7 +179,14 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
         .into_iter()
         .collect::<Result<(), _>>()?;
 
+    // Not before the shards have been checked, or refused starts would bring a stale catalog up to their epoch.
     let writer = home.catalog_writer();
+    writer.store.committed(writer.store.begin_epoch(epoch)).await;
+    let begin_epoch = move |core: Rc<Core>| {
+        core.shards.get().into_iter().flatten().for_each(|shard| _ = shard.store.begin_epoch(epoch));
+        std::future::ready(())
+    };
+    join_all((0..core_count).map(|core| home.call(core, begin_epoch))).await;
     writer.append(|catalog| Ok(catalog.grow_shards(shard_count as u8)))?;
     for topic in settings.built_in_topics() {
         writer.append(|catalog| catalog.put_built_in(topic))?;

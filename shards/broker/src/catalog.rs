@@ -36,7 +36,7 @@ pub(crate) struct CatalogWriter {
 
 impl CatalogWriter {
     pub async fn open(core: &Core, options: Options) -> Result<Self, StoreError> {
-        let disk = core.shared.storage.open(&options, CATALOG_MEMORY_BYTES)?;
+        let disk = core.shared.storage.open(&options, core.settings(), CATALOG_MEMORY_BYTES)?;
         let store = open_store(core, disk, CatalogMachine::default(), options).await?;
         Ok(Self { store, publishing: Cell::new(false) })
     }

@@ -48,6 +48,8 @@ pub struct Settings {
     pub flush: Flush,
     /// After this long, a send is told that its outcome is unknown.
     pub flush_timeout: Duration,
+    /// The least time between a device's small synced writes, while several sends wait.
+    pub sync_spacing: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: usize,
 
@@ -127,7 +129,7 @@ impl Settings {
             segment_bytes: self.shard_segment_bytes(),
             // An entry takes 32 bytes, and up to four times that while lists grow and a segment is sealed.
             segment_entries_max: (share / 8 / 128).clamp(4 << 10, 512 << 10),
-            log_cache_bytes: (share / 3).min(LOG_CACHE_BYTES_MAX),
+            log_cache_bytes: (share / 4).min(LOG_CACHE_BYTES_MAX),
             index_cache_bytes: (share / 8).min(INDEX_CACHE_BYTES_MAX),
             backlog_cache_bytes: (share / 8).min(BACKLOG_CACHE_BYTES_MAX),
         };

@@ -52,6 +52,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
+    /// The caller begins `epoch`, once the catalog has.
     pub async fn open(
         core: &Core,
         options: Options,
@@ -59,13 +60,16 @@ impl Shard {
         shard_count: usize,
     ) -> Result<Rc<Self>, StoreError> {
         let (shared, log) = (core.shared.clone(), options.log);
-        let disk = shared.storage.open(&options, shared.settings.memory_store(shard_count).capacity_bytes)?;
+        let disk = shared.storage.open(
+            &options,
+            core.settings(),
+            shared.settings.memory_store(shard_count).capacity_bytes,
+        )?;
         let store = open_store(core, disk.clone(), ShardMachine::default(), options).await?;
         if store.epoch().counter >= epoch.counter {
             // The catalog is older than this shard, so it may give the shard's topic ids to other topics.
             return Err(StoreError::Stale { path: shared.storage.log_folder(LogId::CATALOG) });
         }
-        store.begin_epoch(epoch);
         store.machine_mut().0.locks.renew_all(Instant::now());
         let shard = Rc::new(Self {
             store,

@@ -1,14 +1,19 @@
 //! Where a broker's logs live: in folders, or only in memory.
 
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use rmq_store::disk::{HostDisk, MemoryDisk, UringDisk};
-use rmq_store::{LogId, Options, Root, RootError, StoreError, StoreId};
+use rmq_store::disk::{Device, HostDisk, MemoryDisk, UringDisk};
+use rmq_store::{Flush, LogId, Options, Root, RootError, StoreError, StoreId};
 
 use crate::Settings;
 
 pub(crate) enum Storage {
-    Folders(Root),
+    /// With the devices that its logs are on, by number. Only a start takes the lock.
+    Folders(Root, Mutex<BTreeMap<u64, Arc<Device>>>),
     Memory(StoreId),
 }
 
@@ -18,32 +23,48 @@ impl Storage {
         if settings.in_memory {
             return Ok(Self::Memory(new_id));
         }
-        Root::claim_spread(&settings.store_root, &settings.commit_log_roots, new_id).map(Self::Folders)
+        Root::claim_spread(&settings.store_root, &settings.commit_log_roots, new_id)
+            .map(|root| Self::Folders(root, Mutex::default()))
     }
 
     pub fn id(&self) -> StoreId {
         match self {
-            Self::Folders(root) => root.id,
+            Self::Folders(root, _) => root.id,
             Self::Memory(id) => *id,
         }
     }
 
     pub fn has_shards(&self) -> bool {
-        matches!(self, Self::Folders(root) if root.has_shards())
+        matches!(self, Self::Folders(root, _) if root.has_shards())
     }
 
     pub fn log_folder(&self, log: LogId) -> PathBuf {
         match self {
-            Self::Folders(root) => root.log_folder(log),
+            Self::Folders(root, _) => root.log_folder(log),
             Self::Memory(_) => format!("memory/{}", log.0).into(),
         }
     }
 
     /// In memory, the log's files may take `memory_bytes`. This blocks, which is harmless before the broker serves.
-    pub fn open(&self, options: &Options, memory_bytes: u64) -> Result<HostDisk, StoreError> {
+    pub fn open(
+        &self,
+        options: &Options,
+        settings: &Settings,
+        memory_bytes: u64,
+    ) -> Result<HostDisk, StoreError> {
         Ok(match self {
-            Self::Folders(root) => {
-                HostDisk::Real(UringDisk::new(root.prepare_log_folder(options.log, options.create)?))
+            Self::Folders(root, devices) => {
+                let folder = root.prepare_log_folder(options.log, options.create)?;
+                let number = folder.metadata().map_or(0, |metadata| metadata.dev());
+                let spacing =
+                    if settings.flush == Flush::Sync { settings.sync_spacing } else { Duration::ZERO };
+                let device = devices
+                    .lock()
+                    .expect("a panic aborts")
+                    .entry(number)
+                    .or_insert_with(|| Device::new(spacing).into())
+                    .clone();
+                HostDisk::Real(UringDisk::on(folder, device))
             }
             // The spare segment and the reserve are empty.
             Self::Memory(_) => HostDisk::Memory(MemoryDisk::new(

@@ -11,7 +11,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use async_lock::OnceCell;
-use futures_util::future::try_join_all;
+use event_listener::Event;
+use futures_util::future::{select_all, try_join_all};
 
 use crate::cache::Cache;
 use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
@@ -20,16 +21,17 @@ use crate::file::Kind;
 use crate::log::format::Record;
 use crate::log::segment::SegmentFile;
 use crate::queue::index::Entry;
-use crate::wait::Bell;
+
 use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
 
 const OPEN_SEGMENTS_MAX: usize = 32;
-const CACHED_BLOCK_BYTES_MAX: u64 = 512 << 10;
+const CACHED_BLOCK_BYTES_MAX: u64 = 256 << 10;
 /// A queue is dense if it has one in this many of the bytes that a read spans.
 const DENSE_ONE_IN: u64 = 64;
-const BLOCKS_AHEAD: u64 = 4;
+const BLOCKS_AHEAD: u64 = 16;
+const READERS_AHEAD: usize = 6;
 /// Beyond this the oldest wish is dropped: its reader has got there by itself.
-const WISHES_MAX: usize = 32;
+const WISHES_MAX: usize = 64;
 
 /// Empty while it is being read, so that those who want it meanwhile wait for the same read.
 type Block = Rc<OnceCell<Vec<u8>>>;
@@ -46,7 +48,7 @@ pub(crate) struct Backlog<F> {
     blocks: RefCell<Cache<(Position, u64), Block>>,
     /// Blocks to read ahead.
     wishes: RefCell<VecDeque<(Rc<SegmentFile<F>>, Position)>>,
-    wish_bell: Bell,
+    wished: Event,
 }
 
 impl<F> Backlog<F> {
@@ -56,10 +58,11 @@ impl<F> Backlog<F> {
             open_segments: RefCell::new(Cache::new(segment_weight_min * OPEN_SEGMENTS_MAX)),
             segment_weight_min,
             forgotten_count: Cell::new(0),
-            block_bytes: block_start(cache_bytes as u64 / 16).clamp(BLOCK_BYTES, CACHED_BLOCK_BYTES_MAX),
+            block_bytes: block_start(cache_bytes as u64 / BLOCKS_AHEAD / 4)
+                .clamp(BLOCK_BYTES, CACHED_BLOCK_BYTES_MAX),
             blocks: RefCell::new(Cache::new(cache_bytes - cache_bytes / 8)),
             wishes: RefCell::default(),
-            wish_bell: Bell::default(),
+            wished: Event::new(),
         }
     }
 
@@ -113,14 +116,20 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
     }
 
-    /// Reads one wished-for block at a time, which is all the room that read-ahead takes on the disk.
     pub(crate) async fn read_ahead(&self) -> Result<Infallible, StoreError> {
-        loop {
-            let (file, start) =
-                self.backlog.wish_bell.until(|| self.backlog.wishes.borrow_mut().pop_front()).await;
-            // A reader that needs the block will meet the fault again, and report it.
-            let _ = self.block(&file, start).await;
-        }
+        let reader = async |number| -> Infallible {
+            loop {
+                // Beside appends, reads go one at a time anyway, and more readers would only crowd retention out.
+                let is_wanted = number == 0 || !self.derived.folder.disk.is_appending();
+                let wish = is_wanted.then(|| self.backlog.wishes.borrow_mut().pop_front()).flatten();
+                match wish {
+                    // A reader that needs the block will meet the fault again, and report it.
+                    Some((file, start)) => drop(self.block(&file, start).await),
+                    None => self.backlog.wished.listen().await,
+                }
+            }
+        };
+        Ok(select_all((0..READERS_AHEAD).map(|number| Box::pin(reader(number)))).await.0)
     }
 
     async fn read_each(
@@ -163,6 +172,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 if current.as_ref().is_none_or(|&(current, _)| current != start) {
                     self.wish_for_blocks_after(file, start);
                     let block = self.block(file, start).await;
+
                     current = Some((start, block.map_err(|error| (wanted.entry.offset.get(), error))?));
                 }
                 let bytes =
@@ -227,7 +237,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                     wishes.pop_front();
                 }
                 wishes.push_back((file.clone(), start));
-                backlog.wish_bell.ring();
+                backlog.wished.notify(usize::MAX);
             }
         }
     }

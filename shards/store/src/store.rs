@@ -184,6 +184,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
         let stored_at_ms = self.clock_ms.get();
 
+        self.log.sends_waiting.update(|count| count + drafts.groups.len());
         drafts.positions.reserve_exact(drafts.drafts.len());
         for group in &mut drafts.groups {
             self.make_room(group.bytes);

@@ -46,6 +46,7 @@ pub const KEYS: &[Key] = &[
     fixed("mappedFileSizeCommitLog", Bytes(MIB, 2 * GIB), "64MiB").upstream("1073741824"),
     fixed("flushDiskType", OneOf(&["SYNC_FLUSH", "ASYNC_FLUSH"]), "SYNC_FLUSH").upstream("ASYNC_FLUSH"),
     fixed("syncFlushTimeout", POSITIVE, "5000"),
+    fixed("syncSpacingMicros", Integer(0, 1_000_000), "0").ours(),
     fixed("flushIntervalCommitLog", POSITIVE, "500"),
     derived("maxMessageSize", Bytes(KIB, FRAME_PAYLOAD_MAX)).upstream("4194304"),
     derived("memoryBudget", Bytes(64 * MIB, i64::MAX)).ours(),

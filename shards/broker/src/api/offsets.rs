@@ -64,7 +64,7 @@ impl Core {
         queue: Queue,
         young_from_start: bool,
     ) -> Option<u64> {
-        let group = self.catalog().group(group).map(|group| group.id);
+        let group = self.catalog().group_id(group);
         self.call_shard(queue.shard, move |shard| async move {
             let stored = group.and_then(|group| shard.store.machine().0.offset(queue.for_group(group)));
             if stored.is_some() || !young_from_start {

@@ -27,6 +27,9 @@ const SNAPSHOTS_KEPT: usize = 2;
 /// A snapshot is skipped until the log has grown by this many times the last one's size.
 const LOG_BYTES_PER_SNAPSHOT_BYTE: u64 = 16;
 
+/// A search within a span steps through at most this many segments that lack its queue.
+const NEAR_SEGMENTS: usize = 3;
+
 /// The work that one roll leaves, to be done once the segment is synced.
 pub(crate) struct Checkpoint {
     /// The part of the segment that was used.
@@ -82,7 +85,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
     pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
-        let contents = self.queues.borrow_mut().take_contents();
+        let near =
+            self.sealed.segments.borrow().iter().rev().take(NEAR_SEGMENTS).next_back().map(|info| info.start);
+        let contents = self.queues.borrow_mut().take_contents(near.unwrap_or(segment.start));
         let logged_before =
             self.sealed.logged.replace(self.sealed.logged.get() + (segment.end - segment.start));
         let info = SegmentInfo { start: segment.start, newest_ms: contents.newest_ms, logged_before };

@@ -77,8 +77,22 @@ impl Disk for HostDisk {
         either!(self, disk => disk.sync_folder().await)
     }
 
+    async fn dispose(&self, file: HostFile) {
+        if let (Self::Real(disk), HostFile::Real(file)) = (self, file) {
+            disk.dispose(file).await;
+        }
+    }
+
+    fn is_appending(&self) -> bool {
+        either!(self, disk => disk.is_appending())
+    }
+
     async fn map(&self, name: &str, range: Range<u64>) -> io::Result<Bytes> {
         either!(self, disk => disk.map(name, range).await)
+    }
+
+    fn next_sync_in(&self) -> Duration {
+        either!(self, disk => disk.next_sync_in())
     }
 
     async fn sleep(&self, duration: Duration) {

@@ -1,5 +1,6 @@
 //! All that the store asks of the machine, so that the same code runs on io_uring and in a simulation.
 
+mod device;
 mod host;
 mod memory;
 pub(crate) mod plain;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use device::Device;
 pub use host::HostDisk;
 pub use memory::MemoryDisk;
 pub use uring::{UringDisk, offload};
@@ -52,6 +54,18 @@ pub trait Disk: 'static {
     async fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     async fn remove(&self, name: &str) -> io::Result<()>;
     async fn sync_folder(&self) -> io::Result<()>;
+
+    /// Closes a file whose name is durably gone. Where freeing its space all at once would hold up appends, that is spread out.
+    async fn dispose(&self, _file: Self::File) {}
+    /// Whether any log on the device is taking appends, which background work should leave room for.
+    fn is_appending(&self) -> bool {
+        false
+    }
+
+    /// How long a small synced write had better wait.
+    fn next_sync_in(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Maps part of a file that is never written again, with its pages already in memory.
     async fn map(&self, name: &str, range: Range<u64>) -> io::Result<Bytes>;

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -10,10 +12,28 @@ use bytes::Bytes;
 use glommio::io::{BufferedFile, DmaFile, OpenOptions, ReadResult};
 use rustix::fs::{FlockOperation, flock};
 
+use super::device::{Device, Lane};
 use super::{Access, Disk, DiskFile};
 
 /// Still about a quarter of a CPU that the core keeps busy.
 const HELPER_NICENESS: i32 = 5;
+
+const SHRINK_STEP_BYTES: u64 = 1 << 20;
+/// A read that began before its file was replaced soon ends. A backup that has the file open need not.
+const READER_WAIT: Duration = Duration::from_millis(5);
+const READER_WAITS_MAX: usize = 20;
+
+/// Whether the file has no name left, not even a backup's hard link, and no process has it open or mapped elsewhere.
+fn is_abandoned(file: &impl AsRawFd) -> bool {
+    // SAFETY: `file` owns the descriptor, and outlives this borrow.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) };
+    // SAFETY: this command takes only integers.
+    let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+    // The kernel grants a write lease only to a file's one opener.
+    rustix::fs::fstat(descriptor).is_ok_and(|status| status.st_nlink == 0)
+        && lease(libc::F_WRLCK)
+        && lease(libc::F_UNLCK)
+}
 
 /// Runs blocking work on the core's helper thread.
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -28,12 +48,18 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 #[derive(Clone)]
 pub struct UringDisk {
     folder: PathBuf,
+    lane: Rc<Lane>,
 }
 
 impl UringDisk {
     /// The folder must exist.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
+        Self::on(folder, Arc::new(Device::new(Duration::ZERO)))
+    }
+
+    /// For a folder that shares its device with other logs.
+    pub fn on(folder: PathBuf, device: Arc<Device>) -> Self {
+        Self { folder, lane: Rc::new(Lane::new(device)) }
     }
 
     pub(super) async fn sizes(&self) -> io::Result<Vec<(String, u64)>> {
@@ -75,22 +101,24 @@ impl Disk for UringDisk {
         let path = self.path(name);
         let mut options = OpenOptions::new();
         options.read(true).write(access != Access::Read).mode(0o640);
-        Ok(match access {
-            Access::Read | Access::Trim => UringFile::Direct(plain(options.dma_open(path).await)?),
+        let handle = match access {
+            Access::Read | Access::Trim => Handle::Direct(plain(options.dma_open(path).await)?),
             Access::Create => {
-                UringFile::Direct(plain(options.create(true).truncate(true).dma_open(path).await)?)
+                Handle::Direct(plain(options.create(true).truncate(true).dma_open(path).await)?)
             }
             Access::WriteSynced => {
                 let file = plain(options.custom_flags(libc::O_DSYNC).dma_open(path).await)?;
                 self.wait_for_earlier_writers(&file).await?;
-                UringFile::Direct(file)
+                Handle::Direct(file)
             }
             Access::WriteBuffered => {
                 let file = plain(options.buffered_open(path).await)?;
                 self.wait_for_earlier_writers(&file).await?;
-                UringFile::Buffered(file)
+                Handle::Buffered(file)
             }
-        })
+        };
+        let is_log = matches!(access, Access::WriteSynced | Access::WriteBuffered);
+        Ok(UringFile { handle, lane: self.lane.clone(), is_log })
     }
 
     async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -106,6 +134,30 @@ impl Disk for UringDisk {
     async fn sync_folder(&self) -> io::Result<()> {
         let folder = self.folder.clone();
         self.offload(move || fs::File::open(folder)?.sync_all()).await
+    }
+
+    /// On a volume mounted with `discard`, freeing a whole segment stops every write, and the thread that
+    /// closes it, for tens of milliseconds. So the file is cut down first, in steps and off the core.
+    async fn dispose(&self, file: UringFile) {
+        let Handle::Direct(direct) = &file.handle else { return };
+        let Ok(mut length) = direct.file_size().await else { return };
+        let mut waits = 0..READER_WAITS_MAX;
+        while !is_abandoned(direct) {
+            if length <= SHRINK_STEP_BYTES || waits.next().is_none() {
+                return;
+            }
+            self.sleep(READER_WAIT).await;
+        }
+        while length > 0 {
+            length =
+                if self.lane.device.is_appending() { length.saturating_sub(SHRINK_STEP_BYTES) } else { 0 };
+            // Whatever this fails to free, closing the file does.
+            let _ = self.lane.background(SHRINK_STEP_BYTES as usize, file.truncate(length)).await;
+        }
+    }
+
+    fn is_appending(&self) -> bool {
+        self.lane.device.is_appending()
     }
 
     async fn map(&self, name: &str, range: Range<u64>) -> io::Result<Bytes> {
@@ -125,6 +177,10 @@ impl Disk for UringDisk {
         .await
     }
 
+    fn next_sync_in(&self) -> Duration {
+        self.lane.device.next_sync_in()
+    }
+
     async fn sleep(&self, duration: Duration) {
         rmq_clock::sleep(duration).await;
     }
@@ -138,7 +194,14 @@ impl Disk for UringDisk {
     }
 }
 
-pub enum UringFile {
+pub struct UringFile {
+    handle: Handle,
+    lane: Rc<Lane>,
+    /// It takes appends, which wait for nothing. All other reads and writes are background work.
+    is_log: bool,
+}
+
+enum Handle {
     Direct(DmaFile),
     Buffered(BufferedFile),
 }
@@ -146,9 +209,9 @@ pub enum UringFile {
 /// The two kinds of file have the same methods, but share no trait.
 macro_rules! either {
     ($this:expr, $file:ident => $call:expr) => {
-        plain(match $this {
-            UringFile::Direct($file) => $call.await,
-            UringFile::Buffered($file) => $call.await,
+        plain(match &$this.handle {
+            Handle::Direct($file) => $call.await,
+            Handle::Buffered($file) => $call.await,
         })
     };
 }
@@ -157,24 +220,32 @@ impl DiskFile for UringFile {
     type Data = ReadResult;
 
     async fn read(&self, offset: u64, length: usize) -> io::Result<ReadResult> {
-        either!(self, file => file.read_at(offset, length))
+        self.lane.background(length, async { either!(self, file => file.read_at(offset, length)) }).await
     }
 
     async fn write(&self, offset: u64, length: usize, fill: impl FnOnce(&mut [u8])) -> io::Result<()> {
-        let written = plain(match self {
-            Self::Direct(file) => {
-                let mut buffer = file.alloc_dma_buffer(length);
-                fill(buffer.as_bytes_mut());
-                file.write_at(buffer, offset).await
+        let write = async {
+            match &self.handle {
+                Handle::Direct(file) => {
+                    let mut buffer = file.alloc_dma_buffer(length);
+                    fill(buffer.as_bytes_mut());
+                    file.write_at(buffer, offset).await
+                }
+                Handle::Buffered(file) => {
+                    let mut buffer = vec![0; length];
+                    fill(&mut buffer);
+                    file.write_at(buffer, offset).await
+                }
             }
-            Self::Buffered(file) => {
-                let mut buffer = vec![0; length];
-                fill(&mut buffer);
-                file.write_at(buffer, offset).await
-            }
-        })?;
+        };
+        let written = if self.is_log {
+            self.lane.device.note_append(length);
+            write.await
+        } else {
+            Box::pin(self.lane.background(length, write)).await
+        };
         // A write to a file comes up short only when space runs out.
-        if written == length { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+        if plain(written)? == length { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     async fn sync(&self) -> io::Result<()> {
@@ -196,4 +267,25 @@ fn plain<T>(outcome: glommio::Result<T, ()>) -> io::Result<T> {
         glommio::GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),
     })
+}
+
+#[test]
+fn a_file_is_abandoned_only_without_links_readers_and_mappings() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, link) = (folder.path().join("file"), folder.path().join("link"));
+    fs::write(&path, "bytes").unwrap();
+    fs::hard_link(&path, &link).unwrap();
+    let ours = fs::File::options().read(true).write(true).open(&path).unwrap();
+    fs::remove_file(&path).unwrap();
+    assert!(!is_abandoned(&ours));
+
+    let reader = fs::File::open(&link).unwrap();
+    fs::remove_file(&link).unwrap();
+    assert!(!is_abandoned(&ours));
+    // SAFETY: nothing changes the file.
+    let mapping = unsafe { memmap2::Mmap::map(&reader) }.unwrap();
+    drop(reader);
+    assert!(!is_abandoned(&ours));
+    drop(mapping);
+    assert!(is_abandoned(&ours));
 }

@@ -214,6 +214,20 @@ impl<D: Disk> Folder<D> {
         self.disk.list().await.context("list", &self.disk, "")
     }
 
+    /// Does `work`, which durably removes or replaces `name`, and then [disposes](Disk::dispose) of the old file.
+    pub async fn disposing(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<(), StoreError>>,
+    ) -> Result<(), StoreError> {
+        let old = self.disk.open(name, Access::Trim).await;
+        work.await?;
+        if let Ok(old) = old {
+            self.disk.dispose(old).await;
+        }
+        Ok(())
+    }
+
     /// A file that is already gone counts as removed.
     pub async fn remove(&self, name: &str) -> Result<(), StoreError> {
         match self.disk.remove(name).await {

@@ -4,6 +4,7 @@
 pub(crate) mod appender;
 pub(crate) mod format;
 pub(crate) mod mark;
+mod pacing;
 pub(crate) mod packed;
 pub(crate) mod scan;
 pub(crate) mod segment;
@@ -46,6 +47,8 @@ pub(crate) struct CommitLog<D: Disk> {
     written: Watermark,
     pub synced: Watermark,
     pub committed: Watermark,
+    /// Appended since the writer last took a batch.
+    pub sends_waiting: Cell<usize>,
     /// Somebody waits for a sync, and should not wait out the flush interval.
     sync_wanted: Cell<bool>,
 
@@ -79,6 +82,7 @@ impl<D: Disk> CommitLog<D> {
             synced: Watermark::new(end),
             committed: Watermark::new(end),
 
+            sends_waiting: Cell::new(0),
             sync_wanted: Cell::new(false),
             writer_bell: Bell::default(),
 

@@ -13,6 +13,7 @@ use futures_lite::{FutureExt, StreamExt};
 use futures_util::stream::FuturesOrdered;
 
 use super::appender::Batch;
+use super::pacing::Pacer;
 use super::{CommitLog, WritableSegment, tail};
 use crate::disk::{DiskFile, block_end, block_start};
 use crate::error::IoContext;
@@ -24,13 +25,14 @@ const WRITES_IN_FLIGHT_MAX: usize = 2;
 const MARK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl<D: Disk> CommitLog<D> {
-    /// Group commit with no timer: a batch is whatever was appended while the disk was busy.
+    /// Group commit: a batch is whatever was appended while the disk was busy.
     pub async fn write_batches(&self) -> Result<Infallible, StoreError> {
         let mut in_flight = FuturesOrdered::new();
-        let mut held = None;
+        let (mut held, mut pacer) = (None, Pacer::default());
         poll_fn(|context| {
             loop {
-                while in_flight.len() < WRITES_IN_FLIGHT_MAX
+                while !pacer.holds_back(self, !in_flight.is_empty(), context)
+                    && in_flight.len() < WRITES_IN_FLIGHT_MAX
                     && let Some(batch) =
                         held.take().or_else(|| self.appender.borrow_mut().take_batch(!in_flight.is_empty()))
                 {
@@ -38,6 +40,7 @@ impl<D: Disk> CommitLog<D> {
                         held = Some(batch);
                         break;
                     };
+                    pacer.note_batch(self);
                     in_flight.push_back(self.write(file, batch));
                 }
                 self.writer_bell.listen(context.waker());

@@ -27,9 +27,15 @@ pub(crate) struct Span {
 pub(crate) struct Directory(pub Vec<Span>);
 
 impl Directory {
-    /// Notes the queue's first entry in a segment.
-    pub fn push(&mut self, segment: Position, entry: &Entry) {
+    /// Notes the queue's first entry in a segment. A span that ends at or after `near_from` is extended to it.
+    pub fn push(&mut self, segment: Position, entry: &Entry, near_from: Option<Position>) {
         let spans = &mut self.0;
+        if let Some(last) =
+            spans.last_mut().filter(|last| near_from.is_some_and(|near| last.last_segment >= near))
+        {
+            last.last_segment = segment.into();
+            return;
+        }
         if spans.len() == SPAN_COUNT_MAX {
             let merged_width =
                 |&left: &usize| spans[left + 1].last_segment.get() - spans[left].first_segment.get();
@@ -70,11 +76,26 @@ fn a_full_directory_still_covers_every_segment() {
 
     let mut directory = Directory::default();
     for segment in 0..1000 {
-        directory.push(segment * segment, &Entry { offset: (segment * 10).into(), ..Entry::new_zeroed() });
+        directory.push(
+            segment * segment,
+            &Entry { offset: (segment * 10).into(), ..Entry::new_zeroed() },
+            None,
+        );
     }
     assert_eq!(directory.0.len(), SPAN_COUNT_MAX);
     for segment in 0..1000 {
         let span = directory.candidates(Target::Offset(segment * 10 + 5)).next().unwrap();
         assert!(span.contains(&(segment * segment)));
     }
+}
+
+#[test]
+fn near_segments_share_a_span_and_distant_ones_do_not() {
+    use zerocopy::FromZeros;
+
+    let mut directory = Directory::default();
+    for segment in [10, 11, 14, 30, 31] {
+        directory.push(segment, &Entry { offset: segment.into(), ..Entry::new_zeroed() }, Some(segment - 4));
+    }
+    assert_eq!(Vec::from_iter(directory.candidates(Target::Offset(0))), [10..=14, 30..=31]);
 }

@@ -18,6 +18,10 @@ use rustc_hash::FxHashMap;
 use crate::drafts::Terms;
 use crate::{Position, QueueKey};
 
+/// Among more queues than this, one that is in most segments gets one span for them all. Its searches take
+/// a few steps more, and snapshots stay small.
+const EXACT_DIRECTORIES_MAX: usize = if cfg!(test) { 4 } else { 4096 };
+
 /// What a search through a queue looks for: the first message that reaches it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
@@ -127,11 +131,14 @@ pub(crate) struct Queues {
     pub topics: BTreeSet<u32>,
     /// Of the open segment.
     pub contents: Contents,
+    /// See [`Directory::push`].
+    near_from: Option<Position>,
 }
 
 impl Queues {
-    /// Ends the open segment's contents. The next is likely to be as large.
-    pub fn take_contents(&mut self) -> Contents {
+    /// Ends the open segment's contents. The next is likely to be as large. `near` is a segment a few before it.
+    pub fn take_contents(&mut self, near: Position) -> Contents {
+        self.near_from = (self.by_key.len() > EXACT_DIRECTORIES_MAX).then_some(near);
         let next =
             Contents { keys: Vec::with_capacity(self.contents.keys.len() * 9 / 8), ..Contents::default() };
         std::mem::replace(&mut self.contents, next)
@@ -152,7 +159,7 @@ impl Queues {
             if queue.next_offset == 0 {
                 self.topics.insert(key.topic);
             }
-            queue.directory.push(segment, &entry);
+            queue.directory.push(segment, &entry, self.near_from);
         }
         queue.next_offset = entry.offset.get() + 1;
         queue.recent.push(entry);

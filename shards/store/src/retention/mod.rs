@@ -285,7 +285,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
         memory.outlooks.remove(&segment);
         round.bytes_copied += self.give_up(segment, &plan, &entries, archive).await?;
-        match self.carry_out(segment, &plan, &entries).await {
+        // The old index can be disposed of only once it is no longer mapped.
+        drop(runs);
+        match self.carry_out(segment, &plan, entries).await {
             Ok(copied) => round.bytes_copied += copied,
             // Nothing is owed to the archive any more, so the sweep goes on: later segments may free room for this.
             Err(error) => {
@@ -361,7 +363,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Frees the memory of the deleted topics that have no message left in any file.
     fn forget(&self, mut topics: BTreeSet<u32>) -> Result<(), StoreError> {
         for (key, queue) in &self.derived.queues.borrow().by_key {
-            if !queue.is_spent() {
+            if !queue.recent.is_empty() {
                 topics.remove(&key.topic);
             }
         }

@@ -54,13 +54,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
         &self,
         segment: Position,
         plan: &Plan,
-        entries: &Bytes,
+        entries: Bytes,
     ) -> Result<u64, StoreError> {
         let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
         if !plan.keeps_any() {
+            drop(entries);
             return self.remove_segment(segment).await.map(|()| 0);
         }
-        let kept = self.choose(plan, entries, |cut| cut.kept.clone()).await;
+        let kept = self.choose(plan, &entries, |cut| cut.kept.clone()).await;
         let kept_bytes = byte_count(&kept);
         let key_tree = self.index_section(segment, Section::Keys).await?;
         let name = Kind::Segment.name(segment);
@@ -75,26 +76,32 @@ impl<D: Disk, M: Machine> Store<D, M> {
             self.backlog.forget(segment);
             swapped
         };
-        self.log.with_room(swap).await?;
+        self.log.with_room(async || folder.disposing(&name, swap()).await).await?;
 
         // Until this lands the old index serves: all that it lists in excess is below the floors.
         let index = self.index_of_kept(segment, plan, entries, kept, key_tree).await;
-        let write =
-            async || sealed.change_index(segment, folder.write_sections(Kind::Index, segment, &index)).await;
+        let write = async || {
+            let replace = sealed.change_index(segment, folder.write_sections(Kind::Index, segment, &index));
+            folder.disposing(&Kind::Index.name(segment), replace).await
+        };
         self.log.with_room(write).await.map(|()| kept_bytes)
     }
 
     /// Removes the files of a segment that is no longer part of the log.
     pub(super) async fn remove_segment(&self, segment: Position) -> Result<(), StoreError> {
         let folder = &self.derived.folder;
+        let (index, log) = (Kind::Index.name(segment), Kind::Segment.name(segment));
         let remove = async {
-            folder.remove(&Kind::Index.name(segment)).await?;
-            folder.remove(&Kind::Segment.name(segment)).await?;
+            folder.remove(&index).await?;
+            folder.remove(&log).await?;
             folder.sync().await
         };
-        let removed = self.derived.sealed.change_index(segment, remove).await;
-        self.backlog.forget(segment);
-        removed
+        let remove = async {
+            let removed = self.derived.sealed.change_index(segment, remove).await;
+            self.backlog.forget(segment);
+            removed
+        };
+        folder.disposing(&log, folder.disposing(&index, remove)).await
     }
 
     async fn log_floors(&self, action: Action, segment: Position, plan: &Plan) -> Result<(), StoreError> {
@@ -198,14 +205,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
         &self,
         segment: Position,
         plan: &Plan,
-        entries: &Bytes,
+        entries: Bytes,
         kept: Records,
         key_tree: Bytes,
     ) -> [Bytes; Section::ALL.len()] {
         let disk = &self.derived.folder.disk;
         let (mut index, mut slices) = (IndexBuilder::new(plan.cuts.len(), kept.len()), Slices::default());
         for cut in &plan.cuts {
-            index.add_run(cut.run.queue(), &cut.run.entries(entries)[cut.kept.clone()]);
+            index.add_run(cut.run.queue(), &cut.run.entries(&entries)[cut.kept.clone()]);
             slices.spend(1 + cut.kept.len(), disk).await;
         }
         let is_kept = move |offset| kept.binary_search_by_key(&(segment + offset), |record| record.0).is_ok();
