@@ -220,6 +220,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         self.clock_ms
             .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
+        self.log.sends_waiting.update(|count| count + drafts.groups.len());
         drafts.positions.reserve_exact(drafts.drafts.len());
         Ok(self.clock_ms.get())
     }
