@@ -21,21 +21,21 @@ mod waits;
 
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
 pub use api::offsets::Boundary;
-pub use api::retry::SendBack;
-pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
 pub use api::pop::{
     AssignmentRequest, Batch, Handle, Order, Receive, Received, RouteQueries, RouteQuery, Source, Start,
     Woken,
 };
+pub use api::retry::SendBack;
+pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
 pub use broker::Broker;
 pub use error::{BrokerError, StartError};
 pub use replies::{Handover, ReplyError};
 pub use rmq_engine::catalog::{Catalog, CatalogError};
 pub use rmq_engine::filter::{Filter, FilterError, SQL92};
 pub use rmq_engine::membership::{ConnectionId, Heartbeat, Subscription};
-pub use rmq_engine::waits::delay::Delays;
 pub use rmq_engine::pop::Renewal;
 pub use rmq_engine::pop::assignment::RequestMode;
+pub use rmq_engine::waits::delay::Delays;
 pub use rmq_store::{Flush, Limit, Receipt, StoreError};
 pub use settings::{RetentionSettings, Settings, WaitSettings};
 pub use waits::transactions::{TransactionCheck, Verdict};

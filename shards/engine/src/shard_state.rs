@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
-use crate::waits::{WaitRecord, Waits};
 use crate::pop::{Leases, PopChange};
+use crate::waits::{WaitRecord, Waits};
 
 /// An id takes up to five bytes, so this keeps a record under 4 KiB.
 const FORGET_IDS_MAX: usize = 800;

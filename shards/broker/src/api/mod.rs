@@ -5,8 +5,8 @@ pub(crate) mod consume;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;
-pub(crate) mod retry;
 pub(crate) mod pop;
+pub(crate) mod retry;
 pub(crate) mod send;
 
 use rmq_engine::catalog::{Catalog, Topic};

@@ -10,12 +10,16 @@ import java.util.stream.Collectors;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.spring.annotation.ConsumeMode;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
+import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQReplyListener;
+import org.apache.rocketmq.spring.support.RocketMQUtil;
 import org.springframework.messaging.Message;
 import org.springframework.messaging.support.MessageBuilder;
 
@@ -103,6 +107,36 @@ final class SpringScenarios {
                 spring.template.convertAndSend(stage.topic, "n=" + n, Map.of("n", n));
             }
             spring.bean(BySql.class).awaitExactly("n=7", "n=9");
+        }
+    }
+
+    @RocketMQMessageListener(topic = SpringStage.TOPIC, consumerGroup = SpringStage.GROUP)
+    static class All extends Recorder {
+    }
+
+    static void theTemplateSendsTimersAndTransactions(Stage stage) throws Exception {
+        stage.createTopic(2);
+        try (SpringStage spring = new SpringStage(stage, All.class)) {
+            ((TransactionMQProducer) spring.template.getProducer()).setTransactionListener(
+                RocketMQUtil.convert(new RocketMQLocalTransactionListener() {
+                    @Override
+                    @SuppressWarnings("rawtypes")
+                    public RocketMQLocalTransactionState executeLocalTransaction(Message message, Object verdict) {
+                        return (RocketMQLocalTransactionState) verdict;
+                    }
+
+                    @Override
+                    @SuppressWarnings("rawtypes")
+                    public RocketMQLocalTransactionState checkLocalTransaction(Message message) {
+                        return RocketMQLocalTransactionState.UNKNOWN;
+                    }
+                }));
+            for (RocketMQLocalTransactionState verdict : RocketMQLocalTransactionState.values()) {
+                spring.template.sendMessageInTransaction(stage.topic, message(verdict.name()), verdict);
+            }
+            spring.template.syncSend(stage.topic, message("level"), Stage.TIMEOUT_MILLIS, 1);
+            spring.template.syncSendDelayTimeMills(stage.topic, "timer", 500);
+            spring.bean(All.class).awaitExactly("COMMIT", "level", "timer");
         }
     }
 
