@@ -58,10 +58,11 @@ fn queues_are_divided_by_the_groups_mode_which_survives_a_crash(shards: usize) {
     let refusal = admin.call(&query(TOPIC, "x", "CONSISTENT_HASH", "CLUSTERING"));
     assert!(refusal.expect(REQUEST_CODE_NOT_SUPPORTED).remark().contains("AVG_BY_CIRCLE"));
 
-    members[0].notice();
-    members[0].notice();
+    members[1].notice();
+    members[1].notice();
+    members[1].assert_silent();
     admin.ok(&set_mode(TOPIC, "POP", 1));
-    assert_eq!(members[0].notice().code, NOTIFY_CONSUMER_IDS_CHANGED);
+    assert_eq!(members[1].notice().code, NOTIFY_CONSUMER_IDS_CHANGED);
     assert_eq!(share(&mut admin, "y"), "POP a/2, POP a/3");
     admin.ok(&set_mode(TOPIC, "POP", 0));
     assert_eq!(shares(&mut admin), ["POP a/-1"; 4]);

@@ -76,11 +76,8 @@ fn a_consumer_that_goes_away_only_delays_its_messages(shards: usize) {
     assert_eq!(connection.pop_one(&pop(FOR_EVER_MS)).reconsume_times, 0);
 
     connection.ok(&send(2, "never read"));
-    connection.post(&pop(300).one_way());
-    wait_until("the lease", || {
-        connection.call(&on_topic(PEEK_MESSAGE).with("maxMsgNums", 1)).code() != SUCCESS
-    });
-    let again = connection.pop_one(&long_pop(FOR_EVER_MS));
+    connection.post(&pop(300).with("queueId", 2).one_way());
+    let again = connection.pop_one(&long_pop(FOR_EVER_MS).with("queueId", 2));
     assert_eq!((&*again.body, again.reconsume_times), ("never read", 1));
 }
 
