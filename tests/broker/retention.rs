@@ -245,3 +245,20 @@ fn the_catalogs_log_does_not_grow_with_changes_that_are_long_past() {
     connection.assert_holds(TOPIC, 0..1);
     assert_eq!(connection.offsets("wide", 59_999), 0..0);
 }
+
+#[test]
+fn a_stop_in_the_middle_of_a_clean_up_is_a_clean_one() {
+    let (mut broker, mut connection) = start(small_broker(2).set("logFlushInterval", 10), &["kept"]);
+    for round in 0..8 {
+        connection.ok(&create_topic(TOPIC, QUEUES));
+        connection.send_numbered(&[TOPIC], 0..10);
+        connection.send_numbered(&["kept"], round..round + 1);
+        connection.ok(&delete_topic(TOPIC));
+        std::thread::sleep(Duration::from_millis(10 + 5 * round));
+        broker.terminate();
+        broker.start();
+        connection = connect(&broker);
+    }
+    assert!(!broker.log().contains("panicked"));
+    connection.assert_holds("kept", 0..8);
+}

@@ -98,6 +98,9 @@ impl Shard {
     /// Gives the end of the messages, for [`Shard::await_durability`].
     pub fn append(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
         self.check_writable()?;
+        if let Some(refusal) = &*self.refusal.borrow() {
+            return Err(refusal.clone());
+        }
         if drafts.may_hold() {
             self.append_holding(drafts)
         } else {
@@ -105,13 +108,10 @@ impl Shard {
         }
     }
 
-    /// Whether messages can be appended now.
+    /// Whether messages can be appended now. The operator's limits on space hold back only sends.
     pub fn check_writable(&self) -> Result<(), BrokerError> {
         if !self.store.is_committed(self.overdue.get()) {
             return Err(BrokerError::DiskStalled);
-        }
-        if let Some(refusal) = &*self.refusal.borrow() {
-            return Err(refusal.clone());
         }
         if self.store.is_out_of_space() { Err(rmq_store::NoSpace.into()) } else { Ok(()) }
     }

@@ -15,7 +15,7 @@ use event_listener::Event;
 use futures_util::future::{select_all, try_join_all};
 
 use crate::cache::Cache;
-use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
+use crate::disk::{BLOCK_BYTES, DiskFile, IN_FLIGHT_BYTES_BESIDE_APPENDS, block_end, block_start};
 use crate::error::IoContext;
 use crate::file::Kind;
 use crate::log::format::Record;
@@ -251,11 +251,16 @@ impl<D: Disk, M: Machine> Store<D, M> {
             block
         });
         // A copy, since the disk's own buffers are few and the log's writer needs them.
-        block
-            .get_or_try_init(async || {
-                Ok::<_, StoreError>(self.read_places(file, start..start + block_bytes).await?.to_vec())
-            })
-            .await?;
+        let read = async || {
+            let is_appending = self.derived.folder.disk.is_appending();
+            let step = if is_appending { IN_FLIGHT_BYTES_BESIDE_APPENDS } else { *block_bytes as usize };
+            let (end, mut bytes) = (start + block_bytes, Vec::with_capacity(*block_bytes as usize));
+            for start in (start..end).step_by(step) {
+                bytes.extend_from_slice(&self.read_places(file, start..end.min(start + step as u64)).await?);
+            }
+            Ok::<_, StoreError>(bytes)
+        };
+        block.get_or_try_init(read).await?;
         Ok(block)
     }
 

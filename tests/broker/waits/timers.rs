@@ -71,6 +71,7 @@ fn a_recall_outlives_a_kill_and_comes_too_late_after_delivery(shards: usize) {
     await_count(&mut connection, 1, 1);
     assert_eq!(connection.bodies_of(TOPIC, 1), ["kept"]);
     connection.call(&recall(&kept)).expect(ILLEGAL_OPERATION);
+    assert!(![recalled, kept].iter().any(|sent| connection.has_message_at(position_of(sent))));
 }
 
 fn a_timer_outlives_its_topics_retention_but_not_its_deletion(shards: usize) {

@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
+use rmq_engine::waits::TimerId;
 use rmq_store::{Found, KeyQuery, LogId};
 use rmq_wire::message::Stamp;
 
 use super::find_topic;
-use crate::waits::HALVES;
+use crate::waits::{HALVES, decode};
 use crate::{BrokerError, Core};
 
 impl Core {
@@ -22,7 +23,7 @@ impl Core {
         LogId::of(position).filter(|log| usize::from(log.0) < self.catalog().shard_count())
     }
 
-    /// Of the held messages, it finds timers, and half messages that have no verdict.
+    /// Of the held messages, it finds only those that still wait.
     pub(crate) async fn find_message(self: &Rc<Self>, position: u64) -> Result<Option<Found>, BrokerError> {
         let Some(LogId(shard)) = self.shard_of(position) else { return Ok(None) };
         self.call_shard(shard, move |shard| async move {
@@ -31,8 +32,15 @@ impl Core {
                 None => Stamp::read(message)
                     .is_some_and(|stamp| stamp.stored_at_ms >= shard.stored_from_ms(queue.topic)),
                 Some(_) if shard.is_deleted(queue.topic) => false,
-                Some(number) => {
-                    number != HALVES || shard.store.machine().0.waits.open_half(position).is_some()
+                Some(HALVES) => shard.store.machine().0.waits.open_half(position).is_some(),
+                Some(_) => {
+                    let timer = TimerId {
+                        due_ms: decode(message).prepared_position as i64,
+                        position,
+                        topic: queue.topic,
+                    };
+                    let waits = &shard.store.machine().0.waits;
+                    !waits.has_passed(timer) && !waits.is_recalled(timer)
                 }
             };
             Ok(found.filter(is_live))

@@ -56,7 +56,11 @@ async fn run(home: Rc<Core>) {
         has_more =
             on_every_shard(&home, |shard, _| async move { shard.clean(0).await }).await.contains(&true);
 
-        if settings.bytes_max.is_some() || settings.force_percent.is_some() {
+        let is_full = |shard: Rc<Shard>, _| std::future::ready(shard.store.is_out_of_space());
+        // What has expired and is still to be erased may be all the excess there is.
+        if (settings.bytes_max.is_some() || settings.force_percent.is_some())
+            && (!has_more || on_every_shard(&home, is_full).await.contains(&true))
+        {
             let uses = on_every_shard(&home, |shard, _| async move { shard.usage().await }).await;
             let limits = settings.clone();
             let ends = offload(move || quota::forced_before(&uses, &limits)).await;
@@ -213,7 +217,8 @@ impl Shard {
             if end > 0 {
                 self.round(end).await;
             }
-            sealed.await;
+            // Waiting messages can become free to drop while nothing is sealed.
+            sealed.or(rmq_clock::sleep(settings.retention.period)).await;
         }
     }
 }

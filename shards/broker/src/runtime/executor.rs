@@ -43,6 +43,8 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
             Ok(executor) => {
                 let _ = report.send(Ok(()));
                 executor.run(async { main().await });
+                // A helper thread panics if it finishes a job after its executor is gone, and nothing can wait for it.
+                std::mem::forget(executor);
             }
             Err(error) => drop(report.send(Err(failed(&error)))),
         }

@@ -26,7 +26,8 @@ pub(crate) struct Waiting {
     window: RefCell<Window>,
     /// The window has a new first timer.
     timers_changed: Event,
-    window_low: Event,
+    /// The window is low, or a bucket has its first timer.
+    load_wanted: Event,
     half_added: Event,
 }
 
@@ -35,7 +36,7 @@ impl Waiting {
         Self {
             window: Window::new(window_count_max).into(),
             timers_changed: Event::new(),
-            window_low: Event::new(),
+            load_wanted: Event::new(),
             half_added: Event::new(),
         }
     }
@@ -54,7 +55,11 @@ impl Shard {
     /// Appends sends of which some may be held, and starts their waits.
     pub(crate) fn append_holding(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
         drafts.remark(|queue, mark| self.admit(queue, mark as i64).map(|due_ms| due_ms as u64))?;
+        let queue_count = self.store.held_queue_count();
         self.store.append_messages(drafts, now_ms())?;
+        if self.store.held_queue_count() > queue_count {
+            self.waiting.load_wanted.notify(1);
+        }
         for receipt in drafts.receipts() {
             let Some((message, length)) = receipt.held else { continue };
             let (position, topic) = (receipt.positions[0], receipt.queue.topic);

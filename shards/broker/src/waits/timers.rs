@@ -28,11 +28,15 @@ const BATCH_BYTES_MAX: u32 = 512 << 10;
 impl Shard {
     pub(super) async fn load_timers(self: Rc<Self>) {
         loop {
-            let low = self.waiting.window_low.listen();
+            let wanted = self.waiting.load_wanted.listen();
             match self.load_next_bucket().await {
                 Ok(true) => rmq_clock::yield_now().await,
-                Ok(false) => low.or(rmq_clock::sleep(LOOK_INTERVAL)).await,
-                Err(_) => rmq_clock::sleep(LOOK_INTERVAL).await,
+                Ok(false) if self.store.first_holding(0..HALVES).is_empty() => wanted.await,
+                Ok(false) => wanted.or(rmq_clock::sleep(LOOK_INTERVAL)).await,
+                Err(_) => {
+                    self.waiting.window.borrow_mut().abandon_loading();
+                    rmq_clock::sleep(LOOK_INTERVAL).await;
+                }
             }
             // On a full disk they wait for the next turn.
             let _ = self.release_past_buckets();
@@ -86,7 +90,7 @@ impl Shard {
                     Ok(end) => {
                         previous_end = end;
                         if self.waiting.window.borrow().is_low() {
-                            self.waiting.window_low.notify(1);
+                            self.waiting.load_wanted.notify(1);
                         }
                         rmq_clock::yield_now().await;
                     }

@@ -14,7 +14,7 @@ use rmq_wire::name;
 use super::{HALVES, decode};
 use crate::api::send::Delivery;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, Durability};
 
 const SWEEP_INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(1);
@@ -54,7 +54,7 @@ impl Core {
     }
 
     /// Makes a half message again of the one at `position`, whose checks had run out.
-    pub async fn resume_checks(self: &Rc<Self>, position: Position) -> Result<(), BrokerError> {
+    pub async fn resume_checks(self: &Rc<Self>, position: Position) -> Result<Durability, BrokerError> {
         let elsewhere = BrokerError::TooLate("the id is not that of a message in TRANS_CHECK_MAX_TIME_TOPIC");
         let bytes = self.message_at(position).await?.ok_or(elsewhere.clone())?;
         let message = decode(&bytes);
@@ -65,7 +65,7 @@ impl Core {
         let queue_id = message.property(property::REAL_QID).and_then(|id| id.parse().ok()).unwrap_or(-1);
         let properties =
             &property::edited(message.properties, &[property::REAL_TOPIC, property::REAL_QID], &[]);
-        self.resend(Message { topic, queue_id, properties, ..message }, Delivery::AsAsked).await.map(drop)
+        self.resend(Message { topic, queue_id, properties, ..message }, Delivery::AsAsked).await
     }
 
     pub(super) async fn check_halves(self: Rc<Self>, shard: Rc<Shard>) {
@@ -164,7 +164,7 @@ impl Core {
             properties,
             ..message
         };
-        if self.resend(copy, Delivery::AtOnce).await? != crate::Durability::Committed {
+        if self.resend(copy, Delivery::AtOnce).await? != Durability::Committed {
             return Err(BrokerError::DiskStalled);
         }
         if self.abandon_notices.allows() {

@@ -46,6 +46,12 @@ impl Window {
         self.open_before = TimerId::first_at(end_ms).max(self.complete_before);
     }
 
+    /// For a load that failed. What it had offered would count as room that is taken.
+    pub fn abandon_loading(&mut self) {
+        self.timers.split_off(&self.complete_before);
+        self.open_before = self.complete_before;
+    }
+
     pub fn finish_loading(&mut self) {
         self.complete_before = self.open_before;
     }
@@ -81,6 +87,7 @@ fn a_small_window_gives_every_timer_once_and_in_order() {
                     waiting.insert(timer);
                     window.offer(timer, 0);
                 }
+                (1, Some(_)) if random.u8(..100) == 0 => (loading = None, window.abandon_loading()).1,
                 (1 | 2, Some(rest)) => match rest.pop() {
                     Some(timer) => window.offer(timer, 0),
                     None => (loading = None, window.finish_loading()).1,

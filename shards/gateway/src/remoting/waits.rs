@@ -1,6 +1,6 @@
 //! Messages that wait or come again: requests 36, 37, 39, 323 and 370.
 
-use rmq_broker::{Durability, SendBack, TransactionCheck, Verdict};
+use rmq_broker::{BrokerError, Durability, SendBack, TransactionCheck, Verdict};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, FrameWriter};
 use rmq_wire::message::{position_in_offset_id, push_offset_id, sys_flag};
@@ -19,12 +19,16 @@ pub(super) async fn send_back(session: Session<'_>, request: &Request) -> Outcom
             .map(|_| request.number("maxReconsumeTimes"))
             .transpose()?,
     };
-    // The request is small, and the message that it copies may not be.
-    let _charge = session.connection.replies.charge(session.core.settings().message_bytes_max / 4);
-    match session.core.send_back(back).await? {
+    copy(session, session.core.send_back(back)).await
+}
+
+/// The request is small, and the message that it copies may not be.
+async fn copy(session: Session<'_>, work: impl Future<Output = Result<Durability, BrokerError>>) -> Outcome {
+    let _charge = session.connection.replies.charge(session.core.settings().message_bytes_max);
+    match work.await? {
         Durability::Committed => Ok(Reply::Done),
         Durability::Unknown => {
-            Err(Refusal::new(response::FLUSH_DISK_TIMEOUT, "the retry may or may not have been stored"))
+            Err(Refusal::new(response::FLUSH_DISK_TIMEOUT, "the copy may or may not have been stored"))
         }
     }
 }
@@ -52,8 +56,7 @@ pub(super) async fn end_transaction(session: Session<'_>, request: &Request) -> 
 pub(super) async fn resume_checks(session: Session<'_>, request: &Request) -> Outcome {
     let position = position_in_offset_id(request.required("msgId")?)
         .ok_or_else(|| Refusal::new(response::INVALID_PARAMETER, "msgId must be the message's offset id"))?;
-    session.core.resume_checks(position).await?;
-    Ok(Reply::Done)
+    copy(session, session.core.resume_checks(position)).await
 }
 
 pub(super) async fn recall(session: Session<'_>, request: &Request) -> Outcome {

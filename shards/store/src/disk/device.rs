@@ -12,15 +12,16 @@ use std::time::{Duration, Instant};
 use event_listener::Event;
 
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 20;
-const IN_FLIGHT_BYTES_BESIDE_APPENDS: usize = 256 << 10;
+pub(crate) const IN_FLIGHT_BYTES_BESIDE_APPENDS: usize = 128 << 10;
 /// A smaller operation counts as this, which bounds their number.
 const OPERATION_BYTES_MIN: usize = 16 << 10;
 /// Appends count as going on for this long after each.
 const APPENDING_NS: u64 = 20_000_000;
 const REST_NS_MAX: u64 = 20_000_000;
-/// Each appended byte lets this many background bytes go without a rest, so that readers and retention
-/// can always gain on the writers.
+/// In a stream of large appends, each byte lets this many background bytes go without a rest, so that readers and
+/// retention can gain on the writers. Beside small ones they do so anyway.
 const CREDIT_PER_BYTE: u64 = 3;
+const LARGE_APPEND_BYTES_MIN: u64 = 16 << 10;
 const CREDIT_BYTES_MAX: u64 = 8 << 20;
 
 /// What the logs on one device share, whichever cores they are on. Times are nanoseconds since `origin`.
@@ -29,6 +30,7 @@ pub struct Device {
     sync_spacing: Duration,
     /// 0 before the first.
     last_append: AtomicU64,
+    last_append_bytes: AtomicU64,
     resting_until: AtomicU64,
     credit_bytes: AtomicU64,
 }
@@ -41,6 +43,7 @@ impl Device {
             origin: Instant::now(),
             sync_spacing,
             last_append: zero(),
+            last_append_bytes: zero(),
             resting_until: zero(),
             credit_bytes: zero(),
         }
@@ -48,8 +51,9 @@ impl Device {
 
     pub(super) fn note_append(&self, bytes: usize) {
         self.last_append.store(self.now(), Relaxed);
-        if self.credit_bytes.load(Relaxed) < CREDIT_BYTES_MAX {
-            self.credit_bytes.fetch_add(CREDIT_PER_BYTE * bytes as u64, Relaxed);
+        let bytes = self.last_append_bytes.swap(bytes as u64, Relaxed).min(bytes as u64);
+        if bytes > LARGE_APPEND_BYTES_MIN && self.credit_bytes.load(Relaxed) < CREDIT_BYTES_MAX {
+            self.credit_bytes.fetch_add(CREDIT_PER_BYTE * bytes, Relaxed);
         }
     }
 

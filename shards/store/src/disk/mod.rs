@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use device::Device;
+pub(crate) use device::IN_FLIGHT_BYTES_BESIDE_APPENDS;
 pub use host::HostDisk;
 pub use memory::MemoryDisk;
 pub use uring::{UringDisk, offload};

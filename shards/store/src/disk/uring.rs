@@ -18,7 +18,7 @@ use super::{Access, Disk, DiskFile};
 /// Still about a quarter of a CPU that the core keeps busy.
 const HELPER_NICENESS: i32 = 5;
 
-const SHRINK_STEP_BYTES: u64 = 1 << 20;
+const SHRINK_STEP_BYTES: u64 = 512 << 10;
 /// A read that began before its file was replaced soon ends. A backup that has the file open need not.
 const READER_WAIT: Duration = Duration::from_millis(5);
 const READER_WAITS_MAX: usize = 20;

@@ -38,9 +38,14 @@ impl<'a> Pacer<'a> {
         }
         let (disk, bytes) = (&log.folder.disk, log.appender.borrow().end().position - log.written.get());
         let wait = disk.next_sync_in();
-        !wait.is_zero()
+        let holds_back = !wait.is_zero()
             && bytes < BATCH_BYTES_MAX
-            && self.pause.get_or_insert_with(|| Box::pin(disk.sleep(wait))).poll(context).is_pending()
+            && self.pause.get_or_insert_with(|| Box::pin(disk.sleep(wait))).poll(context).is_pending();
+        if !holds_back {
+            // The batch may yet have to wait for its file, and a pause that has ended must not be polled again.
+            self.pause = None;
+        }
+        holds_back
     }
 
     pub fn note_batch<D: Disk>(&mut self, log: &CommitLog<D>) {
