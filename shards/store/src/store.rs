@@ -199,6 +199,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.make_room(drafts.record_bytes() + records.iter().map(Vec::len).sum::<usize>());
         self.log.appender.borrow_mut().begin_append();
         (0..drafts.groups.len()).for_each(|group| self.push_group(drafts, group, stored_at_ms));
+        #[cfg(test)]
+        if crate::sim::Bug::SplitDelivery.is_planted() {
+            self.log.appender.borrow_mut().split_batch();
+        }
         for (payload, record) in states.iter().zip(&mut records) {
             self.derived.machine.borrow_mut().apply(payload).expect("a machine accepts its own records");
             self.log.appender.borrow_mut().push(record);

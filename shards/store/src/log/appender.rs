@@ -85,6 +85,12 @@ impl Appender {
         self.open();
     }
 
+    #[cfg(test)]
+    pub fn split_batch(&mut self) {
+        self.close(0);
+        self.open();
+    }
+
     /// Adds a record at `self.end().position`, sealing it first. The caller has checked for room.
     #[inline]
     pub fn push(&mut self, record: &mut [u8]) {

@@ -64,6 +64,10 @@ impl Outlook {
 
 /// The offset from which the run's messages must stay.
 pub(super) fn held_from(queue: QueueKey, rule: Rule, floor: u64) -> u64 {
+    #[cfg(test)]
+    if crate::sim::Bug::IgnoreHold.is_planted() {
+        return u64::MAX;
+    }
     if queue.is_held() && rule != Rule::Deleted { floor } else { u64::MAX }
 }
 

@@ -8,9 +8,10 @@ use rmq_wire::message::Stamp;
 use super::media::Media;
 use super::orders::Orders;
 use super::process::Process;
-use crate::Rule;
 use crate::file::{Folder, Kind, is_temporary};
 use crate::log::segment::SegmentFile;
+use crate::queue::Queue;
+use crate::{QueueKey, Rule};
 
 /// The numbers of the messages in the files that are `wanted`, by the unique key that follows each body.
 fn numbers_in(media: &Media, wanted: impl Fn(&str) -> bool) -> BTreeSet<u32> {
@@ -45,10 +46,17 @@ pub fn check_files(process: &Process) {
             "lost: a message of {queue:?} above its floor"
         );
     }
+    for (position, waiter) in &model.held {
+        let may_go = waiter.released.is_some() || process.run.rule(waiter.queue.topic) == Rule::Deleted;
+        assert!(may_go || logged.contains(&waiter.stored.number), "lost: the held message at {position}");
+    }
     if !process.run.has_archive {
         return;
     }
     let archived = numbers_in(&process.archive.media.borrow(), |name| !is_temporary(name));
+    for (position, waiter) in &model.held {
+        assert!(!archived.contains(&waiter.stored.number), "archived: the held message at {position}");
+    }
     for (queue, message) in model.all_messages() {
         let position = message.position;
         if archived.contains(&message.number) {
@@ -69,17 +77,39 @@ pub fn check_nothing_is_left(process: &Process, orders: &Orders) {
     let (model, media) = (process.run.model.borrow(), process.disk.media.borrow());
     let (names, present) = (media.names(), numbers_in(&media, |_| true));
     let snapshot = Kind::Snapshot.positions(&names).pop().unwrap_or(0);
-    let young = model.all_messages().filter(|(_, message)| message.stored_at_ms >= orders.aged_before_ms);
+    let held = || model.held.values().map(|waiter| (waiter.queue, &waiter.stored));
+    let all = || model.all_messages().chain(held());
+    let young = all().filter(|(_, message)| message.stored_at_ms >= orders.aged_before_ms);
     let aged_end = young.map(|(_, message)| message.segment).fold(snapshot, u64::min);
 
     let mut in_use = BTreeSet::new();
-    for (queue, message) in model.all_messages().filter(|(_, message)| present.contains(&message.number)) {
+    for (queue, message) in all().filter(|(_, message)| present.contains(&message.number)) {
         let is_due = orders.must_erase(queue, message)
             || (orders.rule(queue.topic) == Rule::Default && message.segment < aged_end)
             || message.segment < orders.forced_before.min(snapshot);
-        assert!(!is_due, "left behind: the message of {queue:?} at {}", message.position);
+        let waiter = model.held.get(&message.position);
+        let is_kept = waiter.is_some_and(|waiter| !waiter.is_left_to(orders));
+        if is_due && is_kept {
+            process.world.count("held messages kept past their time");
+        }
+        assert!(!is_due || is_kept, "left behind: the message of {queue:?} at {}", message.position);
         in_use.insert(message.segment);
     }
+
+    for waiter in model.held.values().filter(|waiter| !present.contains(&waiter.stored.number)) {
+        let is_released = waiter.released.is_some();
+        process.world.count(if is_released {
+            "released messages erased"
+        } else {
+            "waits erased with their topic"
+        });
+    }
+    let queues = process.store.derived.queues.borrow();
+    let is_idle = |queue: &QueueKey| queues.by_key.get(queue).is_some_and(Queue::is_spent);
+    let is_orphan =
+        |queue: &QueueKey| orders.rule(queue.topic) == Rule::Deleted && process.store.is_holding(*queue);
+    let kept = model.held_queues().into_iter().find(|queue| is_idle(queue) || is_orphan(queue));
+    assert_eq!(kept, None, "left behind: a held queue in memory");
 
     let segments = Kind::Segment.positions(&names);
     let empty = segments.iter().find(|&segment| *segment < snapshot && !in_use.contains(segment));

@@ -10,6 +10,8 @@ use crate::{Cleaned, Policy, QueueKey, Round, Rule, StoreError};
 
 /// One to end the open segment, one to erase, and spares for the segments that these fill themselves.
 const ROUNDS_MAX: usize = 6;
+/// A release may go unnoticed for as long as an earlier round's erase delay, so beside held messages that is short.
+const HOLDING_ERASE_DELAY_MAX: Duration = Duration::from_secs(2);
 
 impl Process {
     pub async fn clean_at_random(&self) {
@@ -45,6 +47,9 @@ impl Process {
         let world = &self.world;
         let mut orders = Orders::new(self.draw_now_ms(), self.run.rules.borrow().clone());
         orders.erase_delay = world.pick(&[Duration::ZERO, self.draw_age()]);
+        if self.run.holding.is_some() {
+            orders.erase_delay = orders.erase_delay.min(HOLDING_ERASE_DELAY_MAX);
+        }
         if world.one_in(odds) {
             orders.aged_before_ms = self.now_ms() - self.draw_age().as_millis() as i64;
         }
@@ -113,6 +118,7 @@ impl Process {
             run.model.borrow_mut().forget(&forgotten, self.store.appended());
         }
         run.all_queues().into_iter().for_each(|queue| _ = self.floor(queue));
+        self.check_held_floors();
         round
     }
 
@@ -137,6 +143,10 @@ impl Process {
 
     /// With no faults and no clients, a few rounds under the same orders do all that is due, and then nothing.
     pub async fn clean_until_done(&self) {
+        if self.run.holding.is_some() {
+            // The orders' clock may be five seconds behind.
+            self.world.sleep(HOLDING_ERASE_DELAY_MAX + Duration::from_secs(5)).await;
+        }
         let orders = self.draw_orders(2);
         self.store.checkpoints_saved().await;
         for _ in 0..ROUNDS_MAX {

@@ -65,6 +65,9 @@ impl Process {
 
         // Consumers go on, perhaps until their offsets have used up the open segment.
         self.repeat(2000, async |process| process.query().await);
+        if run.holding.is_some() {
+            self.repeat(2000, async |process| process.release_some().await);
+        }
         for _ in 0..world.pick(&[0, 8, usize::MAX]) {
             if self.append_state().is_err() {
                 break;

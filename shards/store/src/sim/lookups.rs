@@ -19,6 +19,11 @@ impl Process {
             (self.world.pick(&[exact.wrapping_add(error), exact.wrapping_sub(error)]), model.promised)
         };
         let found = self.store.message_at(position).await?;
+        let held = self.run.model.borrow().held.get(&position).map(|waiter| waiter.stored.append);
+        if let Some(append) = held {
+            self.check_found_held(position, found, append < promised);
+            return Ok(());
+        }
         let expected = self.model_at(position);
         match (found, expected) {
             (Some(found), Some((expected, offset, _))) => {

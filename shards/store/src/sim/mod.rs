@@ -7,6 +7,7 @@ mod damage;
 mod disk;
 mod executor;
 mod full_disk;
+mod held;
 mod life;
 mod lookups;
 mod media;
@@ -15,6 +16,7 @@ mod orders;
 mod process;
 mod readers;
 mod regressions;
+mod releasers;
 mod scenario;
 mod tears;
 mod tests;
@@ -47,6 +49,10 @@ pub(crate) enum Bug {
     LeaveOrphans,
     /// The reserve is never spent.
     HoardReserve,
+    /// A held message's copy and the record that ends its wait go into separate batches.
+    SplitDelivery,
+    /// Retention treats a held queue like any other.
+    IgnoreHold,
 }
 
 thread_local! {

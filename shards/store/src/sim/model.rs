@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::held::Waiter;
 use super::orders::Orders;
 use crate::{Bounds, Epoch, Machine, Position, QueueKey};
 
@@ -74,6 +75,9 @@ pub enum Content {
         number: usize,
     },
     Epoch(Epoch),
+    /// A message in a held queue. [`Model::held`] has it, and what each release did.
+    Hold,
+    Release,
     /// Queues of deleted topics start again from nothing. It holds what they had.
     Forget(BTreeMap<QueueKey, Vec<Stored>>),
 }
@@ -101,6 +105,8 @@ pub struct Recovered {
 pub struct Model {
     pub log: Vec<Append>,
     pub queues: BTreeMap<QueueKey, Vec<Stored>>,
+    /// Every message that was held, by its position.
+    pub held: BTreeMap<Position, Waiter>,
     /// Acknowledged or shown to a client: it must survive the process.
     pub promised: usize,
     /// It must survive power loss too.
@@ -193,7 +199,9 @@ impl Model {
             Content::Group { queue, first_offset } if !found.deleted_topics.contains(&queue.topic) => {
                 found.bounds[queue].max_offset > *first_offset
             }
-            Content::Group { .. } | Content::Forget(_) => append.end <= found.end,
+            Content::Group { .. } | Content::Forget(_) | Content::Hold | Content::Release => {
+                append.end <= found.end
+            }
             Content::State { number, .. } => record_count > *number,
             Content::Epoch(epoch) => found.epoch.counter >= epoch.counter,
         };
@@ -201,6 +209,7 @@ impl Model {
         let owed = if may_have_lost_unsynced { self.durable } else { self.promised };
         assert!(kept >= owed, "lost: {owed} appends were promised, and only {kept} came back");
 
+        self.recover_held(kept);
         let dropped = self.log.len() - kept;
         for append in self.log.drain(kept..).rev() {
             if let Content::Forget(queues) = append.content {
@@ -225,7 +234,7 @@ impl Model {
         let (mut ledger, mut epoch) = (Ledger::default(), Epoch::default());
         for append in &self.log {
             match &append.content {
-                Content::Group { .. } | Content::Forget(_) => {}
+                Content::Group { .. } | Content::Forget(_) | Content::Hold | Content::Release => {}
                 Content::State { record, .. } => ledger.apply(record).unwrap(),
                 Content::Epoch(begun) => epoch = *begun,
             }

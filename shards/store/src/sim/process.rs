@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use super::disk::SimDisk;
 use super::executor::World;
+use super::held::Holding;
 use super::model::{Ledger, Model};
-use crate::{Flush, Options, QueueKey, Rule, Store, StoreError};
+use crate::{Flush, NoSpace, Options, QueueKey, Rule, Store, StoreError};
 
 /// How many are in use at a time, at most.
 pub const TOPIC_COUNT: u32 = 3;
@@ -25,6 +26,8 @@ pub struct Run {
     /// One round in about this many changes a rule, or sweeps. Without it there are no rounds beside the clients.
     pub cleaning_odds: Option<u64>,
     pub has_archive: bool,
+    /// Without it, no message is held.
+    pub holding: Option<Holding>,
     /// Bodies are cut from this.
     pub noise: Vec<u8>,
     /// One message in this many is large enough to pad its batch.
@@ -58,6 +61,10 @@ impl Run {
 
     pub fn rule(&self, topic: u32) -> Rule {
         self.rules.borrow().get(&topic).copied().unwrap_or(Rule::Default)
+    }
+
+    pub fn is_barren(&self, topic: u32) -> bool {
+        self.holding.is_some_and(|holding| holding.has_barren_topics) && topic % TOPIC_COUNT == 1
     }
 
     pub fn set_rule(&self, topic: u32, rule: Rule) {
@@ -137,6 +144,12 @@ impl Process {
         let is_comparable =
             self.run.model.borrow().forget_count == before || self.run.rule(topic) != Rule::Deleted;
         Ok(is_comparable.then_some(answer))
+    }
+
+    /// An append may be refused only because the disk is full.
+    pub fn note_refusal(&self) {
+        assert!(self.disk.has_refused_space.get(), "unprovoked: {NoSpace}");
+        self.world.count("refused appends");
     }
 
     /// An operation may fail only because the disk did.

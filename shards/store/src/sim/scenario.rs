@@ -8,6 +8,7 @@ use super::audit;
 use super::damage::{Wound, harm_base, harm_derived_files};
 use super::disk::SimDisk;
 use super::executor::{Executor, Tally, World};
+use super::held::Holding;
 use super::life::{Life, PATIENCE_STEPS, fill_and_free, settle, until};
 use super::media::Media;
 use super::model::{Ledger, Model, Recovered};
@@ -15,10 +16,16 @@ use super::process::{Process, Run, TOPIC_COUNT};
 use crate::queue::{Queue, Target};
 use crate::{Flush, LogId, Options, QueueKey, Rule, Store, StoreError, StoreId};
 
+/// Seeds with this bit also hold messages.
+pub const HOLDING: u64 = 1 << 32;
+
 /// Panics at the first broken promise.
 pub fn simulate(seed: u64, tracing: bool) -> Tally {
     let world = World::new(seed, tracing);
     let mut scenario = Scenario::new(world.clone());
+    if seed & HOLDING != 0 {
+        scenario.hold(Holding { odds: world.pick(&[2, 4, 16]), has_barren_topics: world.one_in(2) });
+    }
     for _ in 0..if scenario.run.is_uniform { 80 } else { world.number(4..24) } {
         if world.one_in(8) {
             harm_derived_files(&scenario.run, &mut scenario.media.borrow_mut());
@@ -35,6 +42,9 @@ pub fn simulate(seed: u64, tracing: bool) -> Tally {
         scenario.live_on_a_full_disk();
     }
     scenario.live_in_peace();
+    if scenario.run.holding.is_some() {
+        scenario.live_to_end_all_waits();
+    }
     world.tally.take()
 }
 
@@ -77,6 +87,7 @@ impl Scenario {
             large_odds: world.pick(&[2, 10, 100]),
             cleaning_odds: world.pick(&[None, Some(2), Some(4), Some(16)]),
             has_archive: world.one_in(2),
+            holding: None,
             world,
             model: RefCell::new(model),
             queues: RefCell::new(queues),
@@ -96,6 +107,13 @@ impl Scenario {
             options,
             audited: Rc::default(),
         }
+    }
+
+    /// Call before the first life.
+    pub fn hold(&mut self, holding: Holding) {
+        let run = Rc::get_mut(&mut self.run).expect("no process yet");
+        (run.holding, run.is_uniform) = (Some(holding), false);
+        run.cleaning_odds.get_or_insert(4);
     }
 
     pub fn begin_life(&mut self) -> Life {
@@ -146,7 +164,7 @@ impl Scenario {
             world.trace(format_args!("RECOVERED to {}, without {dropped} appends", store.appended()));
             world.count(if dropped > 0 { "recoveries that dropped a tail" } else { "whole recoveries" });
             self.options.create = false;
-            Rc::new(Process {
+            let process = Rc::new(Process {
                 run: run.clone(),
                 world: world.clone(),
                 disk: life.disk.clone(),
@@ -156,7 +174,9 @@ impl Scenario {
                 group_bytes_max: Cell::new(Options::append_bytes_max(self.options.segment_bytes)),
                 winding_down: Cell::default(),
                 busy_count: Cell::default(),
-            })
+            });
+            process.check_held_floors();
+            process
         }))
     }
 
@@ -241,6 +261,15 @@ impl Scenario {
             process.read_back(audited.get(), |error| process.excuse(error)).await;
             audited.set(recovered);
         });
+        if self.run.holding.is_some() {
+            process.spawn(async |process| process.read_back_held(|error| process.excuse(error)).await);
+            process.repeat(40, async |process| {
+                process.look_up_held().await.unwrap_or_else(|error| process.excuse(&error));
+            });
+            for _ in 0..world.number(..3) {
+                process.repeat(world.pick(&[2, 20]), async |process| process.release_some().await);
+            }
+        }
         let is_cleaning = self.run.cleaning_odds.is_some() && !world.one_in(4);
         if is_cleaning {
             process.repeat(world.pick(&[4, 40]), async |process| process.clean_at_random().await);
@@ -290,6 +319,7 @@ impl Scenario {
                         }
                     }
                     process.read_back(0, failed).await;
+                    process.read_back_held(failed).await;
                 });
             }
         }
@@ -317,7 +347,27 @@ impl Scenario {
             process.change_a_rule();
             process.clean_until_done().await;
             process.read_back(0, |error| panic!("unprovoked: {error}")).await;
+            process.read_back_held(|error| panic!("unprovoked: {error}")).await;
             audit::read_archive(&process).await;
         });
+    }
+
+    /// Every wait can still be ended, and in that life or the next, retention takes what was released.
+    fn live_to_end_all_waits(&mut self) {
+        for is_last in [false, true] {
+            let mut life = self.begin_life();
+            let opened = self.open(&mut life, PATIENCE_STEPS).expect("a start that ends");
+            let process = opened.unwrap_or_else(|error| panic!("refused to start: {error}"));
+            self.start(&process);
+            life.finish("the end of all waits", async move {
+                process.release_all().await;
+                process.change_a_rule();
+                if is_last || process.world.one_in(2) {
+                    process.clean_until_done().await;
+                }
+                process.flush().await;
+            });
+            self.end_life(life);
+        }
     }
 }

@@ -2,10 +2,11 @@ use std::panic::catch_unwind;
 use std::time::{Duration, Instant};
 
 use super::executor::Tally;
-use super::scenario::{simulate, simulate_full_disk};
+use super::scenario::{HOLDING, simulate, simulate_full_disk};
 use super::{Bug, PLANTED};
 
 const QUICK_SEEDS: std::ops::Range<u64> = 0..64;
+const QUICK_HOLDING_SEEDS: std::ops::Range<u64> = HOLDING..HOLDING + 20;
 /// A planted bug that this many seeds miss counts as not caught.
 const HUNTED_SEEDS: u64 = 1000;
 
@@ -47,7 +48,7 @@ fn promises_hold_through_crashes_faults_and_damage() {
             let end = Instant::now() + Duration::from_secs(seconds);
             check(std::iter::repeat_with(|| fastrand::u64(..)).take_while(|_| Instant::now() < end), false)
         }
-        None => check(QUICK_SEEDS, false),
+        None => check(QUICK_SEEDS.chain(QUICK_HOLDING_SEEDS), false),
     };
     for event in [
         "acknowledged appends",
@@ -65,6 +66,11 @@ fn promises_hold_through_crashes_faults_and_damage() {
         "floors raised by readers",
         "full disks freed by age",
         "full disks freed by deletion",
+        "held messages delivered",
+        "held messages found by position",
+        "held messages kept past their time",
+        "held messages read",
+        "held queues forgotten and used again",
         "kills",
         "look-ups by position",
         "messages forced out",
@@ -75,6 +81,7 @@ fn promises_hold_through_crashes_faults_and_damage() {
         "reads below a floor",
         "recoveries that dropped a tail",
         "refused appends",
+        "released messages erased",
         "rounds that failed",
         "runs with merged directories",
         "searches by time",
@@ -85,7 +92,9 @@ fn promises_hold_through_crashes_faults_and_damage() {
         "topics forgotten",
         "unsynced changes lost",
         "unsynced names lost",
+        "waits cancelled",
         "waits ended",
+        "waits erased with their topic",
     ] {
         assert!(tally.contains_key(event), "the seeds led to no {event}");
     }
@@ -93,15 +102,16 @@ fn promises_hold_through_crashes_faults_and_damage() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..4 {
+    for seed in (0..4).chain([HOLDING]) {
         assert_eq!(simulate(seed, false), simulate(seed, false));
     }
 }
 
 /// The first seed that fails with the bug must pass without it.
 fn assert_caught(bug: Bug) {
+    let first = if matches!(bug, Bug::SplitDelivery | Bug::IgnoreHold) { HOLDING } else { 0 };
     PLANTED.set(Some(bug));
-    let caught = (0..HUNTED_SEEDS).find_map(|seed| Some((seed, attempt(seed, false).err()?)));
+    let caught = (first..first + HUNTED_SEEDS).find_map(|seed| Some((seed, attempt(seed, false).err()?)));
     PLANTED.set(None);
     let (seed, failure) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
     println!("seed {seed} caught {bug:?}: {failure}");
@@ -156,6 +166,16 @@ fn skipping_a_damaged_record_is_caught() {
 #[test]
 fn leaving_orphans_is_caught() {
     assert_caught(Bug::LeaveOrphans);
+}
+
+#[test]
+fn splitting_a_delivery_is_caught() {
+    assert_caught(Bug::SplitDelivery);
+}
+
+#[test]
+fn ignoring_a_hold_is_caught() {
+    assert_caught(Bug::IgnoreHold);
 }
 
 #[test]

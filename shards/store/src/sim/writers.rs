@@ -1,10 +1,12 @@
 //! Clients that append, and tell the model what they were answered.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use rmq_wire::message::{Message, Stamp};
 
+use super::held::{NUMBERS, mark_of};
 use super::model::{Content, Ledger, Stored};
 use super::process::Process;
 use crate::log::format::MESSAGE_PREFIX_BYTES;
@@ -14,6 +16,8 @@ pub const TAGS: [&str; 4] = ["", "red", "green", "blue"];
 pub const START_MS: i64 = 1_700_000_000_000;
 /// More than a message takes in the log beside its body.
 const OVERHEAD_BYTES: usize = 256;
+/// The copy must fit the smallest segment that a later life may have.
+const HELD_BODY_BYTES_MAX: usize = 3000;
 
 impl Process {
     pub fn begin_epoch(&self) -> usize {
@@ -32,10 +36,7 @@ impl Process {
                     self.spawn(async move |process| process.acknowledge(append).await);
                     last = Some(append);
                 }
-                Err(NoSpace) => {
-                    assert!(self.disk.has_refused_space.get(), "unprovoked: {NoSpace}");
-                    self.world.count("refused appends");
-                }
+                Err(NoSpace) => self.note_refusal(),
             }
             if self.world.one_in(2) {
                 self.disk.delay().await;
@@ -88,8 +89,19 @@ impl Process {
             self.draft_group(&mut drafts);
             drafts.cancel_group();
         }
+        if drafts.may_hold() {
+            let Ok(()) = drafts.remark(|_, mark| Ok::<_, Infallible>(!mark));
+            self.count_revivals(groups.iter().map(|group| group.0));
+        }
         let end = self.store.append_messages(&mut drafts, now_ms)?;
+        self.note_groups(&drafts, groups, now_ms);
+        let log = &self.run.model.borrow().log;
+        assert_eq!(log.last().map(|last| last.end), Some(end), "receipt: the position to wait for");
+        Ok(log.len() - 1)
+    }
 
+    /// Checks the receipts of `drafts`, which were just appended, and gives each group its append in the model.
+    pub fn note_groups(&self, drafts: &Drafts, groups: Vec<(QueueKey, Vec<Stored>)>, now_ms: i64) {
         let mut model = self.run.model.borrow_mut();
         let stamp = Stamp::read(&drafts.bytes[MESSAGE_PREFIX_BYTES..]).expect("a stamped message");
         let stored_at_ms = stamp.stored_at_ms;
@@ -104,7 +116,19 @@ impl Process {
             "order: the store time {stored_at_ms} is not in {allowed:?}"
         );
         assert_eq!(drafts.receipts().count(), groups.len(), "receipt: the count of groups");
-        for (receipt, (queue, messages)) in drafts.receipts().zip(groups) {
+        for (receipt, (queue, mut messages)) in drafts.receipts().zip(groups) {
+            if queue.is_held() {
+                let (mut message, position) = (messages.remove(0), receipt.positions[0]);
+                Stamp { queue_offset: position, position, stored_at_ms }.write(&mut message.bytes);
+                let held = (&message.bytes[..], (MESSAGE_PREFIX_BYTES + message.bytes.len()) as u32);
+                let told = (receipt.queue, receipt.first_offset, receipt.held);
+                assert!(told == (queue, position, Some(held)), "receipt: the held message at {position}");
+                let (segment, append) =
+                    (self.store.segment_of(position).expect("a segment"), model.log.len());
+                model.hold(queue, Stored { position, segment, stored_at_ms, append, ..message });
+                self.world.trace(format_args!("append {append}: held in {queue:?} at {position}"));
+                continue;
+            }
             let first_offset = model.queues[&queue].len() as u64;
             if first_offset == 0 && model.forget_count > 0 && self.run.rule(queue.topic) == Rule::Deleted {
                 self.world.count("sends to forgotten queues");
@@ -128,8 +152,6 @@ impl Process {
                 });
             }
         }
-        assert_eq!(model.log.last().map(|last| last.end), Some(end), "receipt: the position to wait for");
-        Ok(model.log.len() - 1)
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -139,13 +161,26 @@ impl Process {
     fn draft_group(&self, drafts: &mut Drafts) -> (QueueKey, Vec<Stored>) {
         let queue = self.run.pick_queue();
         drafts.begin_group(queue);
+        if self
+            .run
+            .holding
+            .is_some_and(|holding| self.run.is_barren(queue.topic) || self.world.one_in(holding.odds))
+        {
+            let number = self.world.pick(&NUMBERS);
+            drafts.hold_group(number);
+            let body = self.noise(self.body_bytes().min(HELD_BODY_BYTES_MAX));
+            return (
+                QueueKey::held(queue.topic, number),
+                vec![self.draft_message(drafts, queue, true, body)],
+            );
+        }
         let mut room = self.group_bytes_max.get();
         let count = if !self.run.is_uniform && self.world.one_in(4) { self.world.number(2..8) } else { 1 };
         let mut messages = Vec::new();
         while messages.len() < count as usize && room >= OVERHEAD_BYTES {
             let body_bytes = self.body_bytes().min(room - OVERHEAD_BYTES);
             room -= body_bytes + OVERHEAD_BYTES;
-            messages.push(self.draft_message(drafts, queue, body_bytes));
+            messages.push(self.draft_message(drafts, queue, false, self.noise(body_bytes)));
         }
         (queue, messages)
     }
@@ -159,8 +194,8 @@ impl Process {
         }
     }
 
-    /// No two messages of a run are alike.
-    fn draft_message(&self, drafts: &mut Drafts, queue: QueueKey, body_bytes: usize) -> Stored {
+    /// No two messages of a run are alike. A held one is drafted with its mark inverted, for [`Drafts::remark`] to set.
+    pub fn draft_message(&self, drafts: &mut Drafts, queue: QueueKey, is_held: bool, body: &[u8]) -> Stored {
         let number = self.run.sent_count.replace(self.run.sent_count.get() + 1);
         let tag = self.world.pick(&TAGS);
         let keys = [format!("k{}", self.world.skewed(64)), format!("u{number}")];
@@ -177,12 +212,13 @@ impl Process {
             stored_at_ms: 0,
             store_host: host,
             reconsume_times: 0,
-            prepared_position: 0,
-            body: self.noise(body_bytes),
+            prepared_position: if is_held { mark_of(number) } else { 0 },
+            body,
             topic: "topic",
             properties: &properties,
         };
-        drafts.push(&message, &Terms::of(&properties));
+        let prepared_position = if is_held { !message.prepared_position } else { 0 };
+        drafts.push(&Message { prepared_position, ..message }, &Terms::of(&properties));
         let mut bytes = Vec::new();
         message.encode(&mut bytes);
         let tag_hash = rmq_wire::tag::hash(tag);
