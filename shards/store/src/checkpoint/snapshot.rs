@@ -44,7 +44,7 @@ struct HistoryHeader {
     logged: U64,
 }
 
-/// The queue's spans follow.
+/// The queue's spans follow. With a `next_offset` of 0 it is no queue, and only names a topic that has held messages.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 struct QueueHeader {
@@ -86,6 +86,13 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 floors.extend_from_slice(Floor::new(*key, queue.min_offset).as_bytes());
             }
         }
+        // Retention must still apply a topic's rule to the messages of its held queues that were forgotten.
+        for &topic in &self.queues.borrow().held_topics {
+            let key = QueueKey::held(topic, 0).to_bits().into();
+            queues.extend_from_slice(
+                QueueHeader { key, next_offset: 0.into(), span_count: 0.into() }.as_bytes(),
+            );
+        }
 
         let mut records = Vec::new();
         self.machine.borrow().dump(&mut |record| {
@@ -115,9 +122,12 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 ..Queue::default()
             };
             let key = QueueKey::from_bits(header.key.get());
-            all.by_key.insert(key, queue);
             all.topics.insert(key.topic);
-            all.held.extend(key.is_held().then_some((key.queue, key.topic)));
+            all.held_topics.extend(key.is_held().then_some(key.topic));
+            if queue.next_offset > 0 {
+                all.by_key.insert(key, queue);
+                all.held.extend(key.is_held().then_some((key.queue, key.topic)));
+            }
         }
 
         let floors = since_format_2.first().map_or(&[][..], |floors| floors);

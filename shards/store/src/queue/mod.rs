@@ -128,6 +128,8 @@ pub(crate) struct Queues {
     pub by_key: FxHashMap<QueueKey, Queue>,
     /// Those that have had a message here.
     pub topics: BTreeSet<u32>,
+    /// Those of them that have had a held message. They may be in segments and yet have no queue left.
+    pub held_topics: BTreeSet<u32>,
     /// The held queues that have messages above their floors, by number and then topic.
     pub held: BTreeSet<(u32, u32)>,
     /// Of the open segment.
@@ -176,6 +178,7 @@ impl Queues {
         assert!(entry.offset >= queue.next_offset, "one offset names one message");
         if key.is_held() && queue.min_offset == queue.next_offset {
             self.topics.insert(key.topic);
+            self.held_topics.insert(key.topic);
             self.held.insert((key.queue, key.topic));
             queue.min_offset = entry.offset.get();
         }

@@ -73,7 +73,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         let floors = <[Floor]>::ref_from_bytes(floors).map_err(|_| MALFORMED)?;
         let (queues, segment) = (&mut *self.queues.borrow_mut(), removal.segment.get());
         if removal.action == Action::Forget {
-            floors.iter().for_each(|floor| _ = queues.topics.remove(&floor.queue().topic));
+            for floor in floors {
+                queues.topics.remove(&floor.queue().topic);
+                queues.held_topics.remove(&floor.queue().topic);
+            }
             // A queue that never had a message may have a reader waiting for one.
             queues.by_key.retain(|key, queue| queue.next_offset == 0 || queues.topics.contains(&key.topic));
             return Ok(());

@@ -11,8 +11,9 @@ use super::life::PATIENCE_STEPS;
 use super::orders::Orders;
 use super::process::Process;
 use super::scenario::Scenario;
+use crate::checkpoint::Resume;
 use crate::file::Kind;
-use crate::{Flush, Limit, QueueKey, ReadRequest, Rule, StoreError};
+use crate::{Drafts, Flush, Limit, QueueKey, ReadRequest, Rule, StoreError};
 
 const QUEUE: QueueKey = QueueKey { topic: 0, queue: 0 };
 
@@ -223,5 +224,42 @@ fn a_segment_is_not_cut_to_size_while_zeros_are_on_their_way_to_it() {
             process.store.roll();
             process.store.checkpoints_saved().await;
         }
+    });
+}
+
+/// Seals a segment whose one message is held, and gives that message's queue.
+async fn hold_and_seal(process: &Process) -> QueueKey {
+    let mut drafts = Drafts::default();
+    drafts.begin_group(QUEUE);
+    drafts.hold_group(0);
+    process.draft_message(&mut drafts, QUEUE, false, b"held");
+    process.store.append_messages(&mut drafts, 5000).unwrap();
+    process.store.roll();
+    process.store.checkpoints_saved().await;
+    QueueKey::held(QUEUE.topic, 0)
+}
+
+fn has_first_segment(process: &Process) -> bool {
+    process.disk.media.borrow().names().contains(&Kind::Segment.name(process.options.log.first_position()))
+}
+
+#[test]
+fn a_topic_that_has_only_released_messages_is_still_erased_after_a_restart() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    live_with(&mut scenario, usize::MAX, async |process| {
+        let store = &process.store;
+        store.release(hold_and_seal(process).await, u64::MAX).unwrap();
+        let queues = &store.derived.capture(Resume { segment: 0, chain: 0, epoch: store.epoch() })[2];
+        assert_eq!(queues[..], [&[0, 0, 0, 0x80][..], &[0; 16]].concat(), "the stored form is frozen");
+        store.derived.hasten_snapshot();
+        store.roll();
+        store.checkpoints_saved().await;
+    });
+    live(&mut scenario, async |process| {
+        process.run.set_rule(QUEUE.topic, Rule::Deleted);
+        process.clean(orders_at(process, 5000)).await;
+        assert!(!has_first_segment(process));
+        let queues = process.store.derived.queues.borrow();
+        assert!(queues.topics.is_empty() && queues.held_topics.is_empty());
     });
 }

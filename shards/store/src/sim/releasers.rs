@@ -90,6 +90,8 @@ impl Process {
             let floor = self.store.is_holding(queue).then(|| self.store.bounds(queue).min_offset);
             let first = model.unreleased(queue).next().map(|waiter| waiter.stored.position);
             assert_eq!(floor, first, "floor: that of {queue:?}");
+            let is_known = self.store.derived.queues.borrow().topics.contains(&queue.topic);
+            assert!(is_known, "left behind: retention no longer asks for the rule of {queue:?}");
         }
     }
 
