@@ -138,7 +138,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 forced: is_sweeping && info.start < policy.forced_before,
             };
             let outlook =
-                match memory.outlooks.get(&info.start).filter(|outlook| policy.now_ms < outlook.stale_ms) {
+                match memory.outlooks.get(&info.start).filter(|outlook| outlook.is_current(policy, sweep)) {
                     Some(&outlook) => Ok(outlook),
                     None if has_exceptions || info.newest_ms == 0 || sweep != Sweep::default() => {
                         let outlook = self.rough_outlook(info, oldest_ms, policy).await;

@@ -21,22 +21,22 @@ pub(super) struct Outlook {
     first_expiry_ms: i64,
     last_expiry_ms: i64,
     has_default: bool,
-    /// If it has held messages, when it is to be looked at again, since they may have been released.
-    pub stale_ms: i64,
+    /// If it has held messages, when they were seen to be so.
+    held_at_ms: Option<i64>,
 }
 
 impl Outlook {
     /// That of a segment in which no topic has a rule of its own.
     pub const PLAIN: Self = Self { has_default: true, ..Self::EMPTY };
     pub const EMPTY: Self =
-        Self { first_expiry_ms: i64::MAX, last_expiry_ms: i64::MIN, has_default: false, stale_ms: i64::MAX };
+        Self { first_expiry_ms: i64::MAX, last_expiry_ms: i64::MIN, has_default: false, held_at_ms: None };
 
     /// Takes in one run. `oldest_ms` is not after its first message.
     pub fn add(&mut self, run: &Run, oldest_ms: i64, floor: u64, policy: &Policy) {
         let (rule, newest_ms) = ((policy.rule)(run.queue().topic), run.last_stored_at_ms.get());
         let held_from = held_from(run.queue(), rule, floor);
         if run.last_offset >= held_from {
-            self.stale_ms = policy.erasure_ms(policy.now_ms).min(i64::MAX - 1);
+            self.held_at_ms = Some(policy.now_ms);
         }
         if run.first_offset >= held_from {
             return;
@@ -49,9 +49,15 @@ impl Outlook {
         }
     }
 
+    /// Held messages may have been released since. They are looked at again after the erase delay, or at once under force.
+    pub fn is_current(&self, policy: &Policy, sweep: Sweep) -> bool {
+        self.held_at_ms
+            .is_none_or(|held_at_ms| !sweep.forced && policy.now_ms < policy.erasure_ms(held_at_ms))
+    }
+
     pub fn is_due(&self, policy: &Policy, sweep: Sweep) -> bool {
         let has_any = self.has_default || self.first_expiry_ms < i64::MAX || self.last_expiry_ms > i64::MIN;
-        let is_empty = !has_any && self.stale_ms == i64::MAX;
+        let is_empty = !has_any && self.held_at_ms.is_none();
         // Once all have expired, waiting would spare no rewrite.
         let erasure_ms =
             policy.erasure_ms(self.first_expiry_ms).min(self.last_expiry_ms.max(self.first_expiry_ms));

@@ -10,7 +10,7 @@ use crate::{Cleaned, Policy, QueueKey, Round, Rule, StoreError};
 
 /// One to end the open segment, one to erase, and spares for the segments that these fill themselves.
 const ROUNDS_MAX: usize = 6;
-/// A release may go unnoticed for as long as an earlier round's erase delay, so beside held messages that is short.
+/// A release may go unnoticed for as long as the erase delay, so beside held messages that is short.
 const HOLDING_ERASE_DELAY_MAX: Duration = Duration::from_secs(2);
 
 impl Process {

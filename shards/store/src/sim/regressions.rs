@@ -263,3 +263,19 @@ fn a_topic_that_has_only_released_messages_is_still_erased_after_a_restart() {
         assert!(queues.topics.is_empty() && queues.held_topics.is_empty());
     });
 }
+
+#[test]
+fn force_and_a_full_disk_do_not_wait_out_an_erase_delay_to_notice_a_release() {
+    let erase_delay = Duration::from_secs(300);
+    for (forced_before, later_delay) in [(u64::MAX, erase_delay), (0, Duration::ZERO)] {
+        live_with(&mut Scenario::new(World::new(0, false)), usize::MAX, async move |process| {
+            let queue = hold_and_seal(process).await;
+            let orders = Orders { aged_before_ms: 6000, erase_delay, ..orders_at(process, 6000) };
+            process.clean(orders.clone()).await;
+            assert!(has_first_segment(process));
+            process.store.release(queue, u64::MAX).unwrap();
+            process.clean(Orders { forced_before, erase_delay: later_delay, ..orders }).await;
+            assert!(!has_first_segment(process));
+        });
+    }
+}
