@@ -80,7 +80,8 @@ final class Waits {
         String due = Long.toString(System.currentTimeMillis() + 10_000);
         SendResult sent = stage.producer.send(waiting(stage, "recalled", "TIMER_DELIVER_MS", due));
         stage.producer.send(waiting(stage, "kept", "TIMER_DELIVER_MS", due));
-        Check.equal("the recalled id", sent.getMsgId(), recall.invoke(stage.producer, stage.topic, handle.invoke(sent)));
+        Object recalled = recall.invoke(stage.producer, stage.topic, handle.invoke(sent));
+        Check.equal("the recalled id", sent.getMsgId(), recalled);
         Check.equal("the topic's content", List.of("kept"), Inbox.bodies(stage.readAll(1)));
     }
 
