@@ -14,17 +14,16 @@ use rmq_engine::catalog::Catalog;
 use rmq_engine::conflicts::Disputes;
 use rmq_engine::membership::Membership;
 use rmq_engine::producers::Producers;
-use rmq_store::disk::HostDisk;
 use rmq_store::{Epoch, LogId, Machine, Options, Store, StoreError, StoreId};
 
 use rmq_wire::name;
 
 use crate::catalog::CatalogWriter;
 use crate::core::HOME;
+use crate::host::{self, Storage};
+use crate::runtime::executor;
 use crate::runtime::router::Job;
-use crate::runtime::{executor, mesh};
 use crate::shard::Shard;
-use crate::storage::Storage;
 use crate::{Core, RouteQuery, Settings, StartError, cleanup, waits};
 
 /// What all cores and the control thread see.
@@ -41,6 +40,25 @@ pub(crate) struct Shared {
     failures: async_channel::Sender<StoreError>,
 }
 
+impl Shared {
+    /// With the channel on which the first log that fails says why.
+    pub fn new(settings: Settings, storage: Storage) -> (Arc<Self>, async_channel::Receiver<StoreError>) {
+        let (report_failure, failures) = async_channel::bounded(1);
+        let shared = Arc::new(Self {
+            settings,
+            storage,
+            catalog: ArcSwap::default(),
+            catalog_changed: Event::new(),
+            membership: ArcSwap::default(),
+            disputes: ArcSwap::default(),
+            producers: ArcSwap::default(),
+            route_queries: ArcSwapOption::empty(),
+            failures: report_failure,
+        });
+        (shared, failures)
+    }
+}
+
 pub struct Broker {
     pub(crate) shared: Arc<Shared>,
     /// One for each core. They are not the message path; closing one ends its core.
@@ -53,22 +71,11 @@ impl Broker {
     /// Blocks until every shard has recovered.
     pub fn start(settings: Settings) -> Result<Self, StartError> {
         executor::probe_io_uring()?;
-        let storage = Storage::claim(&settings, StoreId(random_id()))?;
+        let storage = Storage::claim(&settings, StoreId(host::random_id()))?;
         let cpus = settings.cores.clone();
-        let ports = mesh::connect(cpus.len())
+        let ports = host::connect(cpus.len())
             .map_err(|error| StartError::Core { cpu: cpus[0], cause: error.to_string() })?;
-        let (report_failure, failures) = async_channel::bounded(1);
-        let shared = Arc::new(Shared {
-            settings,
-            storage,
-            catalog: ArcSwap::default(),
-            catalog_changed: Event::new(),
-            membership: ArcSwap::default(),
-            disputes: ArcSwap::default(),
-            producers: ArcSwap::default(),
-            route_queries: ArcSwapOption::empty(),
-            failures: report_failure,
-        });
+        let (shared, failures) = Shared::new(settings, storage);
 
         let mut broker = Self { shared, commands: Vec::new(), threads: Vec::new(), failures };
         let mut starts = Vec::new();
@@ -110,7 +117,7 @@ impl Broker {
         let (answer, answered) = oneshot::channel();
         let job = move |core: &Rc<Core>| {
             let work = start(core.clone());
-            glommio::spawn_local(async { drop(answer.send(work.await)) }).detach();
+            host::spawn(async { drop(answer.send(work.await)) });
         };
         assert!(self.commands[core].try_send(Box::new(job)).is_ok(), "a core runs as long as its broker");
         async { answered.await.expect("a core runs as long as its broker") }
@@ -123,16 +130,7 @@ impl Broker {
 
     /// Syncs every log. Call it when requests have stopped, before dropping the broker.
     pub async fn flush(&self) -> Result<(), StoreError> {
-        let flush = |core: Rc<Core>| async move {
-            for shard in core.shards.get().into_iter().flatten() {
-                shard.store.flush().await?;
-            }
-            match core.catalog_writer.get() {
-                Some(writer) => writer.store.flush().await,
-                None => Ok(()),
-            }
-        };
-        let flushes = join_all((0..self.commands.len()).map(|core| self.run_on(core, flush)));
+        let flushes = join_all((0..self.commands.len()).map(|core| self.run_on(core, Core::flush)));
         async { flushes.await.into_iter().collect() }.or(async { Err(self.failure().await) }).await
     }
 }
@@ -147,24 +145,34 @@ impl Drop for Broker {
     }
 }
 
+impl Core {
+    pub(crate) async fn flush(self: Rc<Self>) -> Result<(), StoreError> {
+        for shard in self.shards.get().into_iter().flatten() {
+            shard.store.flush().await?;
+        }
+        match self.catalog_writer.get() {
+            Some(writer) => writer.store.flush().await,
+            None => Ok(()),
+        }
+    }
+}
+
 async fn serve_core(core: Rc<Core>, commands: async_channel::Receiver<Job>) {
     let obey = async {
         while let Ok(job) = commands.recv().await {
             job(&core);
         }
     };
-    let receiver = core.clone();
-    let _receive =
-        glommio::spawn_local(async move { receiver.router.port.receive(|job| job(&receiver)).await });
+    core.serve_calls();
     obey.await;
 }
 
 /// On the home core: the catalog first, then all shards at once, and only then the catalog's record of new shards.
-async fn open(home: Rc<Core>) -> Result<(), StartError> {
+pub(crate) async fn open(home: Rc<Core>) -> Result<(), StartError> {
     let (settings, storage) = (home.settings(), &home.shared.storage);
     let writer =
         CatalogWriter::open(&home, settings.catalog_options(storage.id(), !storage.has_shards())).await?;
-    let epoch = Epoch { counter: writer.store.epoch().counter + 1, id: random_id() };
+    let epoch = Epoch { counter: writer.store.epoch().counter + 1, id: host::random_id() };
     let known = writer.store.machine().0.shard_count();
     assert!(home.catalog_writer.set(writer).is_ok());
 
@@ -212,19 +220,13 @@ async fn open(home: Rc<Core>) -> Result<(), StartError> {
 /// Recovers a log, and runs its I/O on this core from now on.
 pub(crate) async fn open_store<M: Machine>(
     core: &Core,
-    disk: HostDisk,
+    disk: host::Disk,
     machine: M,
     options: Options,
-) -> Result<Rc<Store<HostDisk, M>>, StoreError> {
+) -> Result<Rc<Store<host::Disk, M>>, StoreError> {
     let store = Rc::new(Store::open(disk, machine, options).await?);
     let (running, failures) = (store.clone(), core.shared.failures.clone());
     // The first failure stops the broker, so further ones need no room.
-    glommio::spawn_local(async move { drop(failures.try_send(running.run().await)) }).detach();
+    host::spawn(async move { drop(failures.try_send(running.run().await)) });
     Ok(store)
-}
-
-fn random_id() -> u64 {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("eight random bytes");
-    u64::from_ne_bytes(bytes)
 }

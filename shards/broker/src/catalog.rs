@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rmq_engine::catalog::{Catalog, CatalogError, Change};
-use rmq_store::disk::HostDisk;
 use rmq_store::{Machine, Options, Store, StoreError};
 use rmq_wire::body::{SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::name;
@@ -14,7 +13,7 @@ use crate::api::find_topic;
 use crate::broker::{Shared, open_store};
 use crate::core::HOME;
 use crate::settings::CATALOG_MEMORY_BYTES;
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, host};
 
 #[derive(Default)]
 pub(crate) struct CatalogMachine(pub Catalog);
@@ -30,7 +29,7 @@ impl Machine for CatalogMachine {
 }
 
 pub(crate) struct CatalogWriter {
-    pub store: Rc<Store<HostDisk, CatalogMachine>>,
+    pub store: Rc<Store<host::Disk, CatalogMachine>>,
     publishing: Cell<bool>,
 }
 
@@ -162,9 +161,7 @@ impl Core {
             home.catalog_writer()
                 .append(|catalog| decide(catalog).inspect(|change| changed = change.is_some()))?;
             // A task of its own, so that the change is published even if the caller goes away.
-            glommio::spawn_local(async move { home.catalog_writer().publish(&home.shared).await })
-                .detach()
-                .await;
+            host::spawn(async move { home.catalog_writer().publish(&home.shared).await }).await;
             Ok(changed)
         })
         .await

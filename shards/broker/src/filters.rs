@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rmq_engine::filter::{Filter, FilterError, SQL92};
 use rmq_wire::message::Message;
 
-use crate::Core;
+use crate::{Core, host};
 
 const CACHE_BYTES_MAX: usize = 2 << 20;
 /// How long a costly filter keeps the core before others get a turn.
@@ -42,7 +42,7 @@ impl Core {
 
 /// Takes out of `messages` those that the filter does not want.
 pub(crate) async fn sift(filter: &Filter, messages: &mut Vec<u8>) {
-    let (mut kept, mut next, mut turn_start) = (0, 0, Instant::now());
+    let (mut kept, mut next, mut turn_start) = (0, 0, host::now());
     loop {
         let mut rest = &messages[next..];
         let Some(message) = Message::decode(&mut rest) else { break };
@@ -52,9 +52,9 @@ pub(crate) async fn sift(filter: &Filter, messages: &mut Vec<u8>) {
             kept += end - next;
         }
         next = end;
-        if turn_start.elapsed() > TURN {
-            rmq_clock::yield_now().await;
-            turn_start = Instant::now();
+        if host::now() - turn_start > TURN {
+            host::yield_now().await;
+            turn_start = host::now();
         }
     }
     messages.drain(kept..next);

@@ -9,6 +9,8 @@ mod cleanup;
 mod core;
 mod error;
 mod filters;
+#[cfg_attr(test, path = "sim/host.rs")]
+mod host;
 mod members;
 pub mod offline;
 mod producers;
@@ -16,6 +18,7 @@ mod replies;
 mod runtime;
 mod settings;
 mod shard;
+#[cfg(not(test))]
 mod storage;
 mod waits;
 

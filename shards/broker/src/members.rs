@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use rmq_clock::Throttle;
 use rmq_engine::conflicts::Conflict;
@@ -19,7 +18,7 @@ use rmq_wire::message::Message;
 use rmq_wire::name;
 
 use crate::core::HOME;
-use crate::{BrokerError, Core, Pull, PullStatus, Pulled};
+use crate::{BrokerError, Core, Pull, PullStatus, Pulled, host};
 
 /// After parsing a longer one, other tasks get a turn.
 const LONG_EXPRESSION_BYTES: usize = 1 << 10;
@@ -46,7 +45,7 @@ impl Core {
                 return Err(RosterFull.into());
             }
             if data.sub_string.len() > LONG_EXPRESSION_BYTES {
-                rmq_clock::yield_now().await;
+                host::yield_now().await;
             }
             subscriptions.insert(data.topic, Subscription { version: data.sub_version, filter });
         }
@@ -66,7 +65,7 @@ impl Core {
             .await?;
         self.call(HOME, move |home| {
             home.report_conflicts(connection, &beat);
-            let joined = home.members_writer.roster.borrow_mut().heartbeat(connection, beat, Instant::now());
+            let joined = home.members_writer.roster.borrow_mut().heartbeat(connection, beat, host::now());
             std::future::ready(
                 joined.map(|rebalance| home.publish_members(rebalance)).map_err(BrokerError::from),
             )
@@ -121,9 +120,9 @@ impl Core {
         let conflicts = writer
             .roster
             .borrow_mut()
-            .conflicts(connection, beat, Instant::now(), grace, || writer.warnings.allows());
+            .conflicts(connection, beat, host::now(), grace, || writer.warnings.allows());
         for conflict in conflicts {
-            glommio::spawn_local(self.clone().log_conflict(conflict)).detach();
+            host::spawn(self.clone().log_conflict(conflict));
         }
     }
 
@@ -141,7 +140,7 @@ impl Core {
     fn publish_members(self: &Rc<Self>, rebalances: impl IntoIterator<Item = Rebalance>) {
         let membership = self.members_writer.roster.borrow().membership().clone();
         if !membership.is_empty() && !self.members_writer.expiring.replace(true) {
-            glommio::spawn_local(self.clone().expire_members()).detach();
+            host::spawn(self.clone().expire_members());
         }
         if !membership.ptr_eq(&self.shared.membership.load()) {
             self.shared.membership.store(Arc::new(membership));
@@ -165,8 +164,8 @@ impl Core {
     async fn expire_members(self: Rc<Self>) {
         let (writer, timeout) = (&self.members_writer, self.settings().heartbeat_timeout);
         while !writer.roster.borrow().membership().is_empty() {
-            rmq_clock::sleep(timeout / 8).await;
-            let rebalances = writer.roster.borrow_mut().expire(Instant::now(), timeout);
+            host::sleep(timeout / 8).await;
+            let rebalances = writer.roster.borrow_mut().expire(host::now(), timeout);
             self.publish_members(rebalances);
         }
         writer.expiring.set(false);

@@ -3,13 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use rmq_engine::membership::ConnectionId;
 use rmq_engine::producers::ProducerRoster;
 
 use crate::core::HOME;
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, host};
 
 #[derive(Default)]
 pub(crate) struct ProducersWriter {
@@ -28,7 +27,7 @@ impl Core {
     ) -> Result<(), BrokerError> {
         self.call(HOME, move |home| {
             let joined = home
-                .change_producers(|roster| roster.heartbeat(connection, &client_id, &groups, Instant::now()));
+                .change_producers(|roster| roster.heartbeat(connection, &client_id, &groups, host::now()));
             std::future::ready(joined.map_err(BrokerError::from))
         })
         .await
@@ -62,7 +61,7 @@ impl Core {
             self.shared.producers.store(Arc::new(producers));
         }
         if start_expiring {
-            glommio::spawn_local(self.clone().expire_producers()).detach();
+            host::spawn(self.clone().expire_producers());
         }
         outcome
     }
@@ -70,8 +69,8 @@ impl Core {
     async fn expire_producers(self: Rc<Self>) {
         let (writer, timeout) = (&self.producers_writer, self.settings().heartbeat_timeout);
         while !writer.roster.borrow().producers().is_empty() {
-            rmq_clock::sleep(timeout / 8).await;
-            self.change_producers(|roster| roster.expire(Instant::now(), timeout));
+            host::sleep(timeout / 8).await;
+            self.change_producers(|roster| roster.expire(host::now(), timeout));
         }
         writer.expiring.set(false);
     }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rmq_clock::Throttle;
@@ -11,7 +11,6 @@ use rmq_engine::catalog::{Catalog, Retention};
 use rmq_engine::laggards::Laggards;
 use rmq_engine::locks::{LEASE, LockOutcome};
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
-use rmq_store::disk::HostDisk;
 use rmq_store::{
     Bounds, Drafts, Epoch, LogId, Machine, Options, Position, QueueKey, Rule, Store, StoreError,
 };
@@ -20,7 +19,7 @@ use crate::api::pop::ShardPop;
 use crate::broker::{Shared, open_store};
 use crate::cleanup::Cleanup;
 use crate::waits::Waiting;
-use crate::{BrokerError, Core, Durability};
+use crate::{BrokerError, Core, Durability, host};
 
 #[derive(Default)]
 pub(crate) struct ShardMachine(pub ShardState);
@@ -36,10 +35,10 @@ impl Machine for ShardMachine {
 }
 
 pub(crate) struct Shard {
-    pub store: Rc<Store<HostDisk, ShardMachine>>,
+    pub store: Rc<Store<host::Disk, ShardMachine>>,
     pub shared: Arc<Shared>,
     pub log: LogId,
-    pub disk: HostDisk,
+    pub disk: host::Disk,
     pub cleanup: Cleanup,
     pub waiting: Waiting,
     /// Why sends are refused, while the disk is past a limit.
@@ -74,7 +73,7 @@ impl Shard {
             // The catalog is older than this shard, so it may give the shard's topic ids to other topics.
             return Err(StoreError::Stale { path: shared.storage.log_folder(LogId::CATALOG) });
         }
-        store.machine_mut().0.locks.renew_all(Instant::now());
+        store.machine_mut().0.locks.renew_all(host::now());
         let shard = Rc::new(Self {
             store,
             shared,
@@ -122,7 +121,7 @@ impl Shard {
             Durability::Committed
         };
         let timed_out = async {
-            rmq_clock::sleep(self.flush_timeout).await;
+            host::sleep(self.flush_timeout).await;
             self.overdue.set(end);
             Durability::Unknown
         };
@@ -142,7 +141,7 @@ impl Shard {
 
     /// Says whether `client` holds the lock now.
     pub fn lock(self: &Rc<Self>, key: GroupQueue, client: &str) -> Result<bool, BrokerError> {
-        let now = Instant::now();
+        let now = host::now();
         let outcome = self.store.machine().0.locks.request(key, client, now, self.state_keys_max / 8)?;
         match outcome {
             LockOutcome::Refused => return Ok(false),
@@ -202,14 +201,14 @@ impl Shard {
         let shard = self.clone();
         let expire = async move {
             while !shard.store.machine().0.locks.is_empty() {
-                rmq_clock::sleep(LEASE / 2).await;
-                let records = shard.store.machine().0.locks.expire(Instant::now());
+                host::sleep(LEASE / 2).await;
+                let records = shard.store.machine().0.locks.expire(host::now());
                 // On a full disk they stay until the next round; an expired lock holds nobody up.
                 let _ = records.into_iter().try_for_each(|record| shard.log(Some(record)));
             }
             shard.expiring_locks.set(false);
         };
-        glommio::spawn_local(expire).detach();
+        host::spawn(expire);
     }
 }
 
@@ -222,5 +221,5 @@ pub(crate) fn rule_of(catalog: &Catalog, topic: u32) -> Rule {
 }
 
 pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+    host::wall_time().as_millis() as i64
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmq_store::disk::{Device, HostDisk, MemoryDisk, UringDisk};
-use rmq_store::{Flush, LogId, Options, Root, RootError, StoreError, StoreId};
+use rmq_store::disk::{Device, HostDisk, MemoryDisk, UringDisk, offload};
+use rmq_store::{Flush, LogId, Options, Root, RootError, StoreError, StoreId, prepare_archive_folder};
 
 use crate::Settings;
+use crate::cleanup::volume::Volume;
 
 pub(crate) enum Storage {
     /// With the devices that its logs are on, by number. Only a start takes the lock.
@@ -72,5 +73,18 @@ impl Storage {
                 memory_bytes + 2 * options.segment_bytes,
             )),
         })
+    }
+
+    /// Makes the log's folder in `archive`, if it is not there.
+    pub async fn open_archive(&self, archive: &Path, log: LogId) -> Result<HostDisk, StoreError> {
+        let (archive, store) = (archive.to_owned(), self.id());
+        let folder = offload(move || prepare_archive_folder(&archive, store, log)).await?;
+        Ok(HostDisk::Real(UringDisk::new(folder)))
+    }
+
+    pub async fn volume(&self, log: LogId) -> Option<Volume> {
+        let Self::Folders(root, _) = self else { return None };
+        let folder = root.log_folder(log);
+        offload(move || Volume::of(&folder)).await.ok()
     }
 }

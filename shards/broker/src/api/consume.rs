@@ -1,7 +1,6 @@
 //! Pulling.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use rmq_engine::catalog::Topic;
 use rmq_engine::filter::Filter;
@@ -12,7 +11,7 @@ use rmq_wire::body::PERM_READ;
 use super::find_topic;
 use crate::filters::sift;
 use crate::shard::Shard;
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, host};
 
 /// How many reads one pull may make in search of a message that its SQL filter wants.
 const SEARCH_READS_MAX: usize = 32;
@@ -164,7 +163,7 @@ impl Core {
             if pulled.next_offset >= pulled.max_offset || read_count == SEARCH_READS_MAX {
                 break;
             }
-            rmq_clock::yield_now().await;
+            host::yield_now().await;
             match self.read_from(pull, pulled.next_offset as i64, bytes_granted).await {
                 Ok(more) if more.status == PullStatus::Found => pulled = more,
                 // The client's next pull meets whatever stopped this read.
@@ -216,7 +215,7 @@ async fn read(
         |status, next_offset| Pulled { status, messages: Vec::new(), next_offset, min_offset, max_offset };
     if !negative
         && request.offset < min_offset
-        && shard.laggards.borrow_mut().may_skip(key, request.offset, min_offset, Instant::now())
+        && shard.laggards.borrow_mut().may_skip(key, request.offset, min_offset, host::now())
     {
         if min_offset == max_offset {
             return Ok(empty(PullStatus::NoMatch, min_offset));

@@ -2,7 +2,6 @@
 
 use std::future::ready;
 use std::rc::Rc;
-use std::time::Instant;
 
 use futures_util::future::join_all;
 use rmq_wire::body::{PERM_WRITE, SubscriptionGroupConfig, TopicConfig};
@@ -11,7 +10,7 @@ use rmq_wire::name;
 
 use super::send::Delivery;
 use crate::waits::decode;
-use crate::{BrokerError, Core, Durability};
+use crate::{BrokerError, Core, Durability, host};
 
 #[derive(Clone, Copy, Debug)]
 pub struct SendBack<'a> {
@@ -82,7 +81,7 @@ impl Core {
         let Some((id, own_max)) = known else { return Ok(None) };
         let holds_lock = |shard| {
             self.call_shard(shard as u8, move |shard| {
-                ready(shard.store.machine().0.locks.any_held_by(id, Instant::now()))
+                ready(shard.store.machine().0.locks.any_held_by(id, host::now()))
             })
         };
         let shard_count = self.catalog().shard_count();

@@ -14,11 +14,11 @@ use futures_util::future::join_all;
 use quota::ShardUse;
 use rmq_clock::Throttle;
 use rmq_engine::catalog::Catalog;
-use rmq_store::disk::{HostDisk, UringDisk, offload};
-use rmq_store::{Policy, Position, Round, Rule, StoreError, prepare_archive_folder};
+use rmq_store::{Policy, Position, Round, Rule, StoreError};
 use volume::{Volume, local_hour};
 
 use crate::Core;
+use crate::host::{self, offload};
 use crate::shard::{Shard, now_ms, rule_of};
 
 /// What a shard remembers of its clean-ups.
@@ -36,12 +36,12 @@ pub(crate) struct Cleanup {
 pub(crate) async fn start(home: &Rc<Core>) {
     on_every_shard(home, |shard, _| async move {
         if shard.shared.settings.in_memory {
-            glommio::spawn_local(shard.clone().stay_within_memory()).detach();
+            host::spawn(shard.clone().stay_within_memory());
         }
         watch::start(shard).await;
     })
     .await;
-    glommio::spawn_local(run(home.clone())).detach();
+    host::spawn(run(home.clone()));
 }
 
 async fn run(home: Rc<Core>) {
@@ -49,7 +49,7 @@ async fn run(home: Rc<Core>) {
     let mut has_more = false;
     loop {
         if !has_more {
-            rmq_clock::sleep(settings.period).await;
+            host::sleep(settings.period).await;
         }
         let round = home.catalog_writer().store.clean(&Policy::keeping_all(), None).await;
         report(round.error, &catalog_faults);
@@ -96,7 +96,7 @@ impl Shard {
     async fn clean(&self, forced_before: Position) -> bool {
         let mut round = self.round(forced_before).await;
         if round.is_waiting {
-            self.store.checkpoints_saved().or(rmq_clock::sleep(self.shared.settings.retention.period)).await;
+            self.store.checkpoints_saved().or(host::sleep(self.shared.settings.retention.period)).await;
             round = self.round(forced_before).await;
         }
         round.has_more
@@ -185,19 +185,13 @@ impl Shard {
     }
 
     /// The folder is made again each time, since an operator may move it away once it is filled.
-    async fn archive(&self) -> Result<Option<HostDisk>, StoreError> {
-        let Some(archive) = self.shared.settings.retention.archive.clone() else { return Ok(None) };
-        let (store, log) = (self.shared.storage.id(), self.log);
-        let folder = offload(move || prepare_archive_folder(&archive, store, log)).await?;
-        Ok(Some(HostDisk::Real(UringDisk::new(folder))))
+    async fn archive(&self) -> Result<Option<host::Disk>, StoreError> {
+        let Some(archive) = &self.shared.settings.retention.archive else { return Ok(None) };
+        self.shared.storage.open_archive(archive, self.log).await.map(Some)
     }
 
     async fn volume(&self) -> Option<Volume> {
-        if self.shared.settings.in_memory {
-            return None;
-        }
-        let folder = self.shared.storage.log_folder(self.log);
-        offload(move || Volume::of(&folder)).await.ok()
+        self.shared.storage.volume(self.log).await
     }
 
     async fn usage(&self) -> ShardUse {
@@ -218,7 +212,7 @@ impl Shard {
                 self.round(end).await;
             }
             // Waiting messages can become free to drop while nothing is sealed.
-            sealed.or(rmq_clock::sleep(settings.retention.period)).await;
+            sealed.or(host::sleep(settings.retention.period)).await;
         }
     }
 }

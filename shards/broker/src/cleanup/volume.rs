@@ -13,6 +13,7 @@ pub(crate) struct Volume {
 }
 
 impl Volume {
+    #[cfg_attr(test, expect(dead_code, reason = "the simulation has no volumes"))]
     pub fn of(folder: &Path) -> io::Result<Self> {
         let space = rustix::fs::statvfs(folder)?;
         Ok(Self {

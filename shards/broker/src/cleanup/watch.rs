@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::volume::Volume;
 use crate::shard::Shard;
-use crate::{BrokerError, RetentionSettings};
+use crate::{BrokerError, RetentionSettings, host};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -20,11 +20,11 @@ pub(super) async fn start(shard: Rc<Shard>) {
     look(&shard).await;
     let watch = async move {
         loop {
-            rmq_clock::sleep(INTERVAL).await;
+            host::sleep(INTERVAL).await;
             look(&shard).await;
         }
     };
-    glommio::spawn_local(watch).detach();
+    host::spawn(watch);
 }
 
 async fn look(shard: &Shard) {

@@ -8,8 +8,8 @@ use futures_lite::FutureExt;
 use futures_util::future::Either;
 use rustc_hash::FxHashMap;
 
-use super::mesh::Port;
 use crate::Core;
+use crate::host::{self, Port};
 use crate::shard::Shard;
 
 pub(crate) type Job = Box<dyn FnOnce(&Rc<Core>) + Send>;
@@ -28,6 +28,12 @@ impl Router {
 }
 
 impl Core {
+    /// Runs what the other cores post, from now on.
+    pub(crate) fn serve_calls(self: &Rc<Self>) {
+        let core = self.clone();
+        host::spawn(async move { core.router.port.receive(|job| job(&core)).await });
+    }
+
     /// Runs `job` on another core or, at once, on this one.
     pub(crate) fn post(self: &Rc<Self>, core: usize, job: impl FnOnce(&Rc<Core>) + Send + 'static) {
         if core == self.index() { job(self) } else { self.router.port.send(core, Box::new(job)) }
@@ -56,7 +62,7 @@ impl Core {
                 let output = work.await;
                 there.post(origin, move |_| drop(answer.send(output)));
             };
-            glommio::spawn_local(reply).detach();
+            host::spawn(reply);
         });
         Either::Right(async {
             match answered.await {

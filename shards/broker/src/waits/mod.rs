@@ -17,7 +17,7 @@ use rmq_store::{Drafts, Position, QueueKey, Terms};
 use rmq_wire::message::Message;
 
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, host};
 
 /// The held queue of a topic's half messages. Those of its timers are numbered by bucket.
 pub(crate) const HALVES: u32 = (1 << 31) - 1;
@@ -45,9 +45,9 @@ impl Waiting {
 /// Call on each core, once the catalog is published.
 pub(crate) fn start(core: &Rc<Core>) {
     for shard in core.shards.get().into_iter().flatten() {
-        glommio::spawn_local(shard.clone().load_timers()).detach();
-        glommio::spawn_local(shard.clone().fire_timers()).detach();
-        glommio::spawn_local(core.clone().check_halves(shard.clone())).detach();
+        host::spawn(shard.clone().load_timers());
+        host::spawn(shard.clone().fire_timers());
+        host::spawn(core.clone().check_halves(shard.clone()));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Firing timers, and taking them back. Only those of the next minutes are in memory.
 
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rmq_clock::Throttle;
@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::{HALVES, decode};
 use crate::api::find_topic;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, host};
 
 /// A bucket is read from the disk this long before it begins.
 const LOAD_AHEAD_MS: i64 = 60_000;
@@ -30,12 +30,12 @@ impl Shard {
         loop {
             let wanted = self.waiting.load_wanted.listen();
             match self.load_next_bucket().await {
-                Ok(true) => rmq_clock::yield_now().await,
+                Ok(true) => host::yield_now().await,
                 Ok(false) if self.store.first_holding(0..HALVES).is_empty() => wanted.await,
-                Ok(false) => wanted.or(rmq_clock::sleep(LOOK_INTERVAL)).await,
+                Ok(false) => wanted.or(host::sleep(LOOK_INTERVAL)).await,
                 Err(_) => {
                     self.waiting.window.borrow_mut().abandon_loading();
-                    rmq_clock::sleep(LOOK_INTERVAL).await;
+                    host::sleep(LOOK_INTERVAL).await;
                 }
             }
             // On a full disk they wait for the next turn.
@@ -92,16 +92,16 @@ impl Shard {
                         if self.waiting.window.borrow().is_low() {
                             self.waiting.load_wanted.notify(1);
                         }
-                        rmq_clock::yield_now().await;
+                        host::yield_now().await;
                     }
                     Err(error) => {
                         if faults.allows() {
                             tracing::error!("shard {}: timers that are due must wait: {error}", self.log.0);
                         }
-                        rmq_clock::sleep(LOOK_INTERVAL).await;
+                        host::sleep(LOOK_INTERVAL).await;
                     }
                 },
-                Some(time) => changed.or(rmq_clock::sleep(time.min(LOOK_INTERVAL))).await,
+                Some(time) => changed.or(host::sleep(time.min(LOOK_INTERVAL))).await,
             }
         }
     }
@@ -193,7 +193,7 @@ impl Shard {
 }
 
 fn time_until(due_ms: i64) -> Duration {
-    Duration::from_millis(due_ms as u64).saturating_sub(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    Duration::from_millis(due_ms as u64).saturating_sub(host::wall_time())
 }
 
 impl Core {

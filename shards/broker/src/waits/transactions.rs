@@ -14,7 +14,7 @@ use rmq_wire::name;
 use super::{HALVES, decode};
 use crate::api::send::Delivery;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core, Durability};
+use crate::{BrokerError, Core, Durability, host};
 
 const SWEEP_INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(1);
@@ -78,7 +78,7 @@ impl Core {
             {
                 shard.waiting.half_added.listen().await;
             }
-            rmq_clock::sleep(interval).await;
+            host::sleep(interval).await;
             let now_ms = now_ms();
             let is_due =
                 |(&position, half): (&Position, &Half)| (half.check_at_ms <= now_ms).then_some(position);
@@ -86,7 +86,7 @@ impl Core {
             for position in due {
                 // The disk has said why it is full or unreadable, and the next sweep tries again.
                 let _ = self.check_half(&shard, position).await;
-                rmq_clock::yield_now().await;
+                host::yield_now().await;
             }
             let _ = shard.release_closed_halves();
         }

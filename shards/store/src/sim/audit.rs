@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
+use rmq_sim::Media;
 use rmq_wire::message::Stamp;
 
-use super::media::Media;
 use super::orders::Orders;
 use super::process::Process;
 use crate::file::{Folder, Kind, is_temporary};

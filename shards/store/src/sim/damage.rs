@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use super::media::{Inode, Media, NameChange, Ticket};
+use rmq_sim::{Inode, Media, NameChange, Ticket};
+
 use super::process::Run;
 use crate::StoreError;
 use crate::file::Kind;

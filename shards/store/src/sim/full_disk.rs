@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use rmq_sim::NameChange;
+
 use super::life::{PATIENCE_STEPS, settle};
-use super::media::NameChange;
 use super::orders::Orders;
 use super::process::Process;
 use super::scenario::Scenario;

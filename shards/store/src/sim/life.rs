@@ -1,11 +1,10 @@
 //! Drives one process: runs it for a while, fills its disk, or lets it come to rest.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::disk::{STALL_LATENCIES_MAX, SimDisk};
-use super::executor::Executor;
+use rmq_sim::{Executor, STALL_LATENCIES_MAX, SimDisk};
+
 use super::process::Process;
 use crate::Flush;
 
@@ -24,10 +23,7 @@ pub struct Life {
 impl Life {
     /// Runs `work` beside the other tasks. `None` if it has not ended within `steps`.
     pub fn run<T: 'static>(&mut self, steps: u64, work: impl Future<Output = T> + 'static) -> Option<T> {
-        let outcome = Rc::new(Cell::new(None));
-        let slot = outcome.clone();
-        self.disk.world.spawn(async move { slot.set(Some(work.await)) });
-        (0..steps).map_while(|_| self.executor.step().then(|| outcome.take())).flatten().next()
+        self.executor.run(steps, work)
     }
 
     pub fn finish<T: 'static>(&mut self, what: &str, work: impl Future<Output = T> + 'static) -> T {
@@ -39,22 +35,6 @@ impl Drop for Life {
     fn drop(&mut self) {
         self.disk.killed.set(true);
         self.archive.killed.set(true);
-    }
-}
-
-/// Another user of the disk. It takes either all the room that comes free, or about what is free at one moment.
-pub async fn fill_and_free(disk: SimDisk, goes_on: Rc<Cell<bool>>) {
-    let world = &disk.world;
-    let (mut full, is_greedy) = (world.one_in(3), world.one_in(2));
-    while goes_on.get() {
-        if is_greedy {
-            disk.full.set(full);
-        } else {
-            let capacity = disk.media.borrow().used_bytes() + world.skewed(256 << 10) as usize;
-            disk.capacity.set(full.then_some(capacity));
-        }
-        world.sleep(disk.latency * world.number(1..if is_greedy || !full { 100 } else { 400 }) as u32).await;
-        full = !full;
     }
 }
 

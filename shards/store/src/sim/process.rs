@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::disk::SimDisk;
-use super::executor::World;
+use rmq_sim::{SimDisk, World};
+
 use super::held::Holding;
 use super::model::{Ledger, Model};
 use crate::{Flush, NoSpace, Options, QueueKey, Rule, Store, StoreError};

@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_lite::future::poll_once;
+use rmq_sim::World;
 
-use super::executor::World;
 use super::life::PATIENCE_STEPS;
 use super::orders::Orders;
 use super::process::Process;

@@ -4,13 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use rmq_sim::{Executor, Media, SimDisk, Tally, World, fill_and_free};
+
 use super::audit;
 use super::damage::{Wound, harm_base, harm_derived_files};
-use super::disk::SimDisk;
-use super::executor::{Executor, Tally, World};
 use super::held::Holding;
-use super::life::{Life, PATIENCE_STEPS, fill_and_free, settle, until};
-use super::media::Media;
+use super::life::{Life, PATIENCE_STEPS, settle, until};
 use super::model::{Ledger, Model, Recovered};
 use super::process::{Process, Run, TOPIC_COUNT};
 use crate::queue::{Queue, Target};

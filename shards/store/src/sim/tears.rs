@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::executor::World;
+use rmq_sim::World;
+
 use super::regressions::live;
 use super::scenario::Scenario;
 use crate::disk::{Access, BLOCK_BYTES, DiskFile};

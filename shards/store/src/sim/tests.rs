@@ -1,7 +1,7 @@
 use std::panic::catch_unwind;
-use std::time::{Duration, Instant};
 
-use super::executor::Tally;
+use rmq_sim::seeds::Simulation;
+
 use super::scenario::{HOLDING, simulate, simulate_full_disk};
 use super::{Bug, PLANTED};
 
@@ -9,48 +9,11 @@ const QUICK_SEEDS: std::ops::Range<u64> = 0..64;
 const QUICK_HOLDING_SEEDS: std::ops::Range<u64> = HOLDING..HOLDING + 20;
 /// A planted bug that this many seeds miss counts as not caught.
 const HUNTED_SEEDS: u64 = 1000;
-
-fn setting(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(text.trim().parse().unwrap_or_else(|_| panic!("{name} is {text:?}; set it to a whole number")))
-}
-
-/// Gives the broken promise, if there is one.
-fn attempt(seed: u64, tracing: bool) -> Result<Tally, String> {
-    catch_unwind(|| simulate(seed, tracing)).map_err(|panic| match panic.downcast::<String>() {
-        Ok(text) => *text,
-        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
-    })
-}
-
-fn check(seeds: impl Iterator<Item = u64>, tracing: bool) -> Tally {
-    let mut total = Tally::new();
-    for seed in seeds {
-        let tally = attempt(seed, tracing).unwrap_or_else(|failure| {
-            panic!("{failure}\nReplay it with: RMQ_SIM_SEED={seed} cargo test -p rmq-store promises_hold")
-        });
-        for (event, count) in tally.into_iter().chain([("seeds", 1)]) {
-            *total.entry(event).or_default() += count;
-        }
-    }
-    println!("{total:#?}");
-    total
-}
+const SIMULATION: Simulation = Simulation { package: "rmq-store", simulate };
 
 #[test]
 fn promises_hold_through_crashes_faults_and_damage() {
-    if let Some(seed) = setting("RMQ_SIM_SEED") {
-        check(std::iter::once(seed), true);
-        return;
-    }
-    let tally = match setting("RMQ_SIM_SECONDS") {
-        Some(seconds) => {
-            let end = Instant::now() + Duration::from_secs(seconds);
-            check(std::iter::repeat_with(|| fastrand::u64(..)).take_while(|_| Instant::now() < end), false)
-        }
-        None => check(QUICK_SEEDS.chain(QUICK_HOLDING_SEEDS), false),
-    };
-    for event in [
+    let events = [
         "acknowledged appends",
         "archived messages read",
         "bases harmed",
@@ -95,9 +58,8 @@ fn promises_hold_through_crashes_faults_and_damage() {
         "waits cancelled",
         "waits ended",
         "waits erased with their topic",
-    ] {
-        assert!(tally.contains_key(event), "the seeds led to no {event}");
-    }
+    ];
+    SIMULATION.check(QUICK_SEEDS.chain(QUICK_HOLDING_SEEDS), &events);
 }
 
 #[test]
@@ -111,11 +73,12 @@ fn a_seed_replays_exactly() {
 fn assert_caught(bug: Bug) {
     let first = if matches!(bug, Bug::SplitDelivery | Bug::IgnoreHold) { HOLDING } else { 0 };
     PLANTED.set(Some(bug));
-    let caught = (first..first + HUNTED_SEEDS).find_map(|seed| Some((seed, attempt(seed, false).err()?)));
+    let caught =
+        (first..first + HUNTED_SEEDS).find_map(|seed| Some((seed, SIMULATION.attempt(seed, false).err()?)));
     PLANTED.set(None);
     let (seed, failure) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
     println!("seed {seed} caught {bug:?}: {failure}");
-    assert_eq!(attempt(seed, false).err(), None, "seed {seed} fails without the bug too");
+    assert_eq!(SIMULATION.attempt(seed, false).err(), None, "seed {seed} fails without the bug too");
 }
 
 #[test]

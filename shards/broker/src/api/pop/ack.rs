@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::invisible_ms;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core};
+use crate::{BrokerError, Core, host};
 
 /// Acks for one shard cross to it together, up to this many.
 const BUNDLE_ACKS_MAX: usize = 1024;
@@ -90,7 +90,7 @@ impl Core {
         let bundle = open.filter(|open| open.acks.borrow().len() < BUNDLE_ACKS_MAX).unwrap_or_else(|| {
             let bundle = Rc::new(Bundle::default());
             self.pop.acks.0.borrow_mut().insert(shard, bundle.clone());
-            glommio::spawn_local(self.clone().dispatch(shard, bundle.clone())).detach();
+            host::spawn(self.clone().dispatch(shard, bundle.clone()));
             bundle
         });
         let place = bundle.acks.borrow().len();

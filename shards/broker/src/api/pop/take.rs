@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::read::{Picked, queue_of};
 use super::{Batch, Scope, Start};
-use crate::BrokerError;
 use crate::shard::Shard;
+use crate::{BrokerError, host};
 
 /// A queue that gives nothing in this many reads is left to the next receive, so that no filter can keep the core.
 const READS_PER_QUEUE_MAX: usize = 8;
@@ -95,7 +95,7 @@ impl Shard {
                 break;
             }
             if index % QUEUES_PER_SLICE == QUEUES_PER_SLICE - 1 {
-                rmq_clock::yield_now().await;
+                host::yield_now().await;
             }
             let key = terms.scope.key(queue);
             if let Err(fault) = self.take_from(key, terms, haul).await {

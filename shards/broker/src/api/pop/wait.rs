@@ -18,8 +18,8 @@ use rustc_hash::FxHashMap;
 use super::read::queue_of;
 use super::take::QUEUES_PER_SLICE;
 use super::{Scope, Source, Woken};
-use crate::Core;
 use crate::shard::{Shard, now_ms};
+use crate::{Core, host};
 
 /// One that was woken may have gone, or found its message on another shard. The line moves on after this long.
 const TURN: Duration = Duration::from_millis(5);
@@ -123,7 +123,7 @@ impl Shard {
         let (ask, mut outlook) = (self.ask(scope, attempt, now_ms(), 1), Outlook::default());
         for (index, slice) in queues.chunks(QUEUES_PER_SLICE).enumerate() {
             if index > 0 {
-                rmq_clock::yield_now().await;
+                host::yield_now().await;
             }
             for &queue in slice {
                 let Offer::Nothing(prospect) = self.offer(scope.key(queue), ask) else { return None };
@@ -145,7 +145,7 @@ impl Shard {
                     lobby.changed.listen().await;
                 }
             };
-            visit.or(rmq_clock::sleep_until(woken_at + TURN)).await;
+            visit.or(host::sleep_until(woken_at + TURN)).await;
         }
         loop {
             let (changed, acked) = (lobby.changed.listen(), lobby.acked.listen());
@@ -164,10 +164,10 @@ impl Shard {
             let until_due = time_ms.map_or(Duration::MAX, |time_ms| {
                 Duration::from_millis(time_ms.saturating_sub(now_ms()).max(0) as u64)
             });
-            let due = rmq_clock::sleep(if ack { until_due.min(ROOM_CHECK) } else { until_due });
+            let due = host::sleep(if ack { until_due.min(ROOM_CHECK) } else { until_due });
             changed.or(async { if ack { acked.await } else { pending().await } }).or(due).or(arrived).await;
         }
-        line.turn.set(Some((Instant::now(), lobby.visits.get())));
+        line.turn.set(Some((host::now(), lobby.visits.get())));
     }
 }
 
@@ -208,7 +208,7 @@ impl Core {
         };
         let outdated = async {
             while is_current() {
-                rmq_clock::sleep(TOPIC_CHECK).await;
+                host::sleep(TOPIC_CHECK).await;
             }
             None
         };

@@ -119,6 +119,14 @@ impl Executor {
         Self { world, tasks: Vec::new(), ready: Arc::default() }
     }
 
+    /// Runs `work` beside the other tasks. `None` if it has not ended within `steps`.
+    pub fn run<T: 'static>(&mut self, steps: u64, work: impl Future<Output = T> + 'static) -> Option<T> {
+        let outcome = Rc::new(Cell::new(None));
+        let slot = outcome.clone();
+        self.world.spawn(async move { slot.set(Some(work.await)) });
+        (0..steps).map_while(|_| self.step().then(|| outcome.take())).flatten().next()
+    }
+
     /// Polls one ready task, chosen at random. Time moves only when none is ready.
     /// Gives `false` if no task can ever run again.
     pub fn step(&mut self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::executor::World;
+use crate::executor::World;
 
 pub const SECTOR_BYTES: usize = 512;
 

@@ -1,0 +1,52 @@
+//! All that the broker asks of its machine: tasks, clocks, chance, disks and the way between cores.
+//!
+//! Unit tests compile `sim/host.rs` in its place, so the same code runs in the simulation and the product pays
+//! nothing for that. `clippy.toml` keeps the rest of the crate from going around it.
+
+#![expect(clippy::disallowed_methods, reason = "this is where they are called")]
+
+use std::time::{Duration, Instant, SystemTime};
+
+use glommio::task::JoinHandle;
+pub(crate) use rmq_store::disk::{HostDisk as Disk, offload};
+
+pub(crate) use crate::runtime::mesh::{Port, connect};
+pub(crate) use crate::storage::Storage;
+
+/// Starts a task on this core. It runs whether or not its handle is awaited.
+#[inline]
+pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) -> JoinHandle<()> {
+    glommio::spawn_local(task).detach()
+}
+
+#[inline]
+pub(crate) fn sleep(duration: Duration) -> impl Future<Output = ()> {
+    rmq_clock::sleep(duration)
+}
+
+#[inline]
+pub(crate) fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
+    rmq_clock::sleep_until(deadline)
+}
+
+#[inline]
+pub(crate) fn yield_now() -> impl Future<Output = ()> {
+    rmq_clock::yield_now()
+}
+
+#[inline]
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}
+
+/// Since 1970. It may step in either direction.
+#[inline]
+pub(crate) fn wall_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+pub(crate) fn random_id() -> u64 {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("eight random bytes");
+    u64::from_ne_bytes(bytes)
+}
