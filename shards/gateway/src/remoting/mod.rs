@@ -12,6 +12,7 @@ mod pull;
 mod reader;
 mod reply;
 mod request_reply;
+mod room;
 mod send;
 mod waits;
 
@@ -143,12 +144,7 @@ impl<'a> Session<'a> {
             // A small request can have a large reply.
             self.connection.replies.room_for(0).await;
             let outcome = handle(self, &request).await;
-            // The Go client takes any answer to a send-back for success, and drops the message. Silence makes it retry by itself.
-            let is_deaf =
-                request.code == request::CONSUMER_SEND_MSG_BACK && request.version == GO_CLIENT_VERSION;
-            let asker = Asker::of(&request);
-            Asker { one_way: asker.one_way || (is_deaf && outcome.is_err()), ..asker }
-                .answer(self.connection, outcome);
+            Asker::of(&request).answer(self.connection, outcome);
         });
     }
 }

@@ -8,10 +8,10 @@ use rmq_wire::code::response;
 use rmq_wire::frame::FieldError;
 use rmq_wire::header::{ORDERED_REVIVE_QUEUE, OffsetInfo, PopScope};
 
-use super::pull::{GRANT_BYTES_MAX, WAIT_MAX};
-use super::reply::{Outcome, Refusal, Reply};
+use super::pull::WAIT_MAX;
+use super::reply::{Outcome, Reply};
+use super::room::{park, with_grant};
 use super::{Request, Session};
-use crate::memory::ALLOWANCE_BYTES;
 
 /// What watching one queue takes, on its shard.
 const WATCH_BYTES: usize = 256;
@@ -29,7 +29,7 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
         // Each time anew, since a request that waits is not charged for a parsed filter.
         let filter = session.core.filter(kind, expression).map_err(BrokerError::from)?;
         let receive = Receive { count_max, invisible, start, filter };
-        with_grant(session, async |grant| session.core.receive(source, &receive, grant).await).await
+        with_grant(session, |grant| session.core.receive(source, &receive, grant), bytes_needed).await
     };
 
     let mut source = poll.source().await?;
@@ -63,7 +63,7 @@ pub(super) async fn peek(session: Session<'_>, request: &Request) -> Outcome {
     let count_max = request.number("maxMsgNums")?;
     let source = LongPoll::new(session, request)?.source().await?;
     let peeked =
-        with_grant(session, async |grant| session.core.peek(&source, count_max, grant).await).await?;
+        with_grant(session, |grant| session.core.peek(&source, count_max, grant), bytes_needed).await?;
     Ok(reply(peeked, response::PULL_NOT_FOUND, lease_fields(0, 0, 0)))
 }
 
@@ -109,25 +109,8 @@ fn reply(received: Received, empty_code: i32, mut fields: Vec<(&'static str, Str
     Reply::Fields { code, fields, body: received.batches.into_iter().map(|batch| batch.messages).collect() }
 }
 
-/// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.
-async fn with_grant(
-    session: Session<'_>,
-    read: impl AsyncFn(usize) -> Result<Received, BrokerError>,
-) -> Result<Received, Refusal> {
-    let (replies, settings) = (&session.connection.replies, session.core.settings());
-    let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
-    let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
-    loop {
-        replies.room_for(grant).await;
-        if session.connection.is_aborted() {
-            return Err(Refusal::new(response::SYSTEM_ERROR, "the client has gone"));
-        }
-        let _charge = replies.charge(grant);
-        match read(grant).await? {
-            Received { bytes_needed: Some(bytes), .. } => grant = bytes,
-            received => return Ok(received),
-        }
-    }
+fn bytes_needed(received: &Received) -> Option<usize> {
+    received.bytes_needed
 }
 
 struct LongPoll<'a> {
@@ -159,7 +142,6 @@ impl<'a> LongPoll<'a> {
         self.session.core.source(group, topic, queue_id, order).await
     }
 
-    /// A request that waits gives back its place among those in flight, so that it holds up no other.
     async fn wait(&mut self, source: &Source) -> Waited {
         let Session { connection, core, .. } = self.session;
         if Instant::now() >= self.deadline {
@@ -168,12 +150,8 @@ impl<'a> LongPoll<'a> {
         if std::mem::replace(&mut self.is_parked, true) {
             // A filter may be passing over a long backlog, in which no wait would ever have to.
             rmq_clock::yield_now().await;
-        } else {
-            let bytes = self.request.bytes + source.queue_count() * WATCH_BYTES;
-            if !connection.parked.has_room(bytes) {
-                return Waited::NoRoom;
-            }
-            self.request.charge.set(Some(connection.parked.charge(bytes)));
+        } else if !park(self.session, self.request, source.queue_count() * WATCH_BYTES) {
+            return Waited::NoRoom;
         }
         // A client that has gone is given nothing more, since that would only delay it for the others.
         let given_up = async {

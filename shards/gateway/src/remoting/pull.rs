@@ -8,13 +8,11 @@ use rmq_wire::code::response;
 use rmq_wire::header::{PullHeader, PullReply};
 
 use super::reply::{Outcome, Refusal, Reply};
+use super::room::{park, with_grant};
 use super::{GO_CLIENT_VERSION, Request, Session};
-use crate::memory::ALLOWANCE_BYTES;
 
 /// Clients ask for 15 or 20 s.
 pub(super) const WAIT_MAX: Duration = Duration::from_secs(600);
-/// Keeps a reply inside a frame, whatever the settings say.
-pub(super) const GRANT_BYTES_MAX: usize = 8 << 20;
 
 pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     let header = PullHeader::decode(request)?;
@@ -32,7 +30,10 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
             .short_polling
             .unwrap_or(Duration::from_millis(wait_ms.max(0) as u64));
         let deadline = Instant::now() + wait.min(WAIT_MAX);
-        park(session, request)?;
+        if !park(session, request, 0) {
+            let remark = "too many pulls are waiting for messages; raise memoryBudget";
+            return Err(Refusal::new(response::SYSTEM_BUSY, remark));
+        }
         loop {
             // A parked pull is charged only for its request, so it must not hold a parsed filter.
             pull.filter = Filter::All;
@@ -97,38 +98,14 @@ fn go_filter(
     }
 }
 
-/// Sets memory aside for the reply before it is read. While memory is short, replies are smaller.
 async fn read(session: Session<'_>, group: &str, pull: &Pull) -> Result<Pulled, Refusal> {
-    let (replies, settings) = (&session.connection.replies, session.core.settings());
-    let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
-    let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
-    loop {
-        replies.room_for(grant).await;
-        if session.connection.is_aborted() {
-            return Err(Refusal::new(response::SYSTEM_ERROR, "the client has gone"));
-        }
-        let _charge = replies.charge(grant);
-        match session.core.pull(pull, grant).await? {
-            Pulled { status: PullStatus::NeedsGrant(bytes), .. } => grant = bytes,
-            pulled => {
-                session.core.note_filtered(group, pull, &pulled);
-                return Ok(pulled);
-            }
-        }
-    }
-}
-
-/// A pull that waits gives back its place among the requests in flight, so that it holds up no other.
-fn park(session: Session, request: &Request) -> Result<(), Refusal> {
-    let parked = &session.connection.parked;
-    if !parked.has_room(request.bytes) {
-        return Err(Refusal::new(
-            response::SYSTEM_BUSY,
-            "too many pulls are waiting for messages; raise memoryBudget",
-        ));
-    }
-    request.charge.set(Some(parked.charge(request.bytes)));
-    Ok(())
+    let bytes_needed = |pulled: &Pulled| match pulled.status {
+        PullStatus::NeedsGrant(bytes) => Some(bytes),
+        _ => None,
+    };
+    let pulled = with_grant(session, |grant| session.core.pull(pull, grant), bytes_needed).await?;
+    session.core.note_filtered(group, pull, &pulled);
+    Ok(pulled)
 }
 
 /// Says whether a message came in time.

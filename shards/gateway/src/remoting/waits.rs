@@ -5,11 +5,22 @@ use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, FrameWriter};
 use rmq_wire::message::{position_in_offset_id, push_offset_id, sys_flag};
 
-use super::reply::{Outcome, Refusal, Reply};
-use super::{Request, Session};
+use super::reply::{Asker, Outcome, Refusal, Reply};
+use super::{GO_CLIENT_VERSION, Request, Session};
 use crate::connection::Connection;
 
 pub(super) async fn send_back(session: Session<'_>, request: &Request) -> Outcome {
+    match store_again(session, request).await {
+        // The Go client takes any answer for success, and drops the message. Silence makes it retry by itself.
+        Err(refusal) if request.version == GO_CLIENT_VERSION => {
+            Asker { one_way: true, ..Asker::of(request) }.refuse(session.connection, refusal);
+            Ok(Reply::Answered)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn store_again(session: Session<'_>, request: &Request) -> Outcome {
     let back = SendBack {
         group: request.required("group")?,
         position: request.number("offset")?,
