@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part of the harness")]
 
 pub mod broker;
+pub mod clock;
 pub mod files;
 pub mod ports;
 pub mod process;

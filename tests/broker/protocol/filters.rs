@@ -1,5 +1,3 @@
-use std::io::Write;
-
 use rmq_wire::code::request::CHECK_CLIENT_CONFIG;
 use rmq_wire::code::response::*;
 use serde_json::{Value, json};
@@ -100,11 +98,8 @@ fn a_go_pull_that_calls_its_sql_a_tag_skips_nothing(shards: usize) {
     connection
         .all_ok([numbered(0, 1), numbered(0, 2), send_tagged(0, "n=2"), send_tagged(0, "n")].into_iter());
     let go_pull = |connection: &mut Connection, expression| {
-        let mut frame = pull(0, 0).with("subscription", expression).encode(connection.encoding, -1);
-        let version = frame.windows(3).position(|digits| digits == b"479").unwrap();
-        frame[version..][..3].copy_from_slice(b"317");
-        connection.stream.write_all(&frame).unwrap();
-        connection.reply_to(-1)
+        let posted = connection.post_as_go(&pull(0, 0).with("subscription", expression));
+        connection.reply_to(posted)
     };
     go_pull(&mut connection, "n=2").expect(SUBSCRIPTION_NOT_EXIST);
     assert_eq!(go_pull(&mut connection, "n").bodies(), ["n"]);

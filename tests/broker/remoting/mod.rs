@@ -126,6 +126,17 @@ impl Connection {
         Ok(self.last_opaque)
     }
 
+    /// With the version by which the broker knows the Go client.
+    pub fn post_as_go(&mut self, request: &Request) -> i32 {
+        self.last_opaque += 1;
+        let mut frame = request.encode(Encoding::Json, self.last_opaque);
+        let name = br#""version":"#;
+        let version = frame.windows(name.len()).position(|text| text == name).unwrap() + name.len();
+        frame[version..][..3].copy_from_slice(b"317");
+        self.stream.write_all(&frame).unwrap();
+        self.last_opaque
+    }
+
     pub fn post(&mut self, request: &Request) -> i32 {
         self.try_post(request).expect("the server takes the request")
     }

@@ -8,6 +8,7 @@ use crate::support::broker::Broker;
 
 crate::on_one_and_two_shards!(
     retries_follow_the_groups_policy_and_maximum_across_a_kill,
+    retries_back_off_from_the_third_level_and_say_which,
     a_send_to_the_retry_topic_is_a_dead_letter_past_the_maximum_or_under_a_lock,
 );
 
@@ -50,6 +51,38 @@ fn retries_follow_the_groups_policy_and_maximum_across_a_kill(shards: usize) {
     assert_eq!(connection.offsets(RETRIES, 0), 0..2);
 }
 
+fn retries_back_off_from_the_third_level_and_say_which(shards: usize) {
+    let (_broker, mut connection) =
+        start_with_topic(Broker::new(shards).set("messageDelayLevel", "0s 1h 1s 2s"));
+    let mut position = position_of(&connection.ok(&send(1, "poison")));
+    for (offset, (asked, level, delay_ms)) in (0..).zip([(0, "3", 1000), (0, "4", 2000), (1, "1", 0)]) {
+        let asked_ms = now_ms();
+        connection.ok(&send_back(position).with("delayLevel", asked));
+        let reply = connection.ok(&long_poll(0, offset, 50_000).with("topic", RETRIES));
+        let [retry] = reply.messages()[..] else { panic!("one retry") };
+        assert_eq!(retry.property("DELAY"), Some(level));
+        assert!(retry.stored_at_ms >= asked_ms + delay_ms);
+        position = retry.position;
+    }
+    connection.ok(&send_back(position).with("maxReconsumeTimes", 3));
+    let reply = connection.ok(&pull(0, 0).with("topic", DEAD_LETTERS));
+    let [dead] = reply.messages()[..] else { panic!("one dead letter") };
+    assert_eq!(
+        (dead.reconsume_times, dead.property("DELAY"), dead.property("RETRY_TOPIC")),
+        (4, Some("0"), Some(TOPIC))
+    );
+}
+
+#[test]
+fn a_go_clients_send_back_is_answered_only_if_it_succeeds() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1));
+    let position = position_of(&connection.ok(&send(1, "poison")));
+    connection.post_as_go(&send_back(position + 1));
+    let taken = connection.post_as_go(&send_back(position));
+    connection.reply_to(taken).expect(SUCCESS);
+    connection.assert_silent();
+}
+
 fn a_send_to_the_retry_topic_is_a_dead_letter_past_the_maximum_or_under_a_lock(shards: usize) {
     let (_broker, mut connection) = start_with_topic(Broker::new(shards).set("messageDelayLevel", "1s"));
     connection.ok(&create_group(GROUP));
@@ -62,5 +95,7 @@ fn a_send_to_the_retry_topic_is_a_dead_letter_past_the_maximum_or_under_a_lock(s
     connection.ok(&locks(LOCK_BATCH_MQ, GROUP, "me", &[1]));
     connection.ok(&retry("in order", 1));
     assert_eq!(connection.bodies_of(DEAD_LETTERS, 0), ["past the group's", "past the client's", "in order"]);
+    let dead = connection.ok(&pull(0, 0).with("topic", DEAD_LETTERS));
+    assert_eq!(dead.messages()[0].property("DELAY"), Some("-1"), "so that sending it on does not delay it");
     assert_eq!(connection.ok(&long_poll(0, 0, 50_000).with("topic", RETRIES)).bodies(), ["at the maximum"]);
 }

@@ -7,10 +7,12 @@ use super::*;
 use crate::numbered::{marker, small_broker};
 use crate::remoting::{connect, start_with_topic};
 use crate::support::broker::Broker;
+use crate::support::clock::with_clock_ahead;
 use crate::support::files::any_file_holds;
 
 crate::on_one_and_two_shards!(
     every_timer_fires_once_in_order_and_never_early_across_kills,
+    after_days_down_overdue_timers_fire_and_later_ones_do_not,
     a_recall_outlives_a_kill_and_comes_too_late_after_delivery,
     a_timer_outlives_its_topics_retention_but_not_its_deletion,
 );
@@ -48,6 +50,39 @@ fn every_timer_fires_once_in_order_and_never_early_across_kills(shards: usize) {
     assert_eq!(seen.len() as u64, COUNT);
 }
 
+/// Eight days are longer than messages are kept.
+fn after_days_down_overdue_timers_fire_and_later_ones_do_not(shards: usize) {
+    const DAY_MS: i64 = 24 * 3_600_000;
+    let (mut broker, mut connection) = start_with_topic(small_broker(shards));
+    let start = now_ms();
+    connection.all_ok([365, 9, 7, 1].into_iter().map(|day| timer(1, day.to_string(), start + day * DAY_MS)));
+    for (days_ahead, due) in [(8, &["1", "7"][..]), (364, &["9"]), (365, &["365"])] {
+        let first = connection.offsets(TOPIC, 1).end;
+        broker.kill();
+        broker = with_clock_ahead(broker, days_ahead * DAY_MS / 1000).started();
+        connection = connect(&broker);
+        // Timers fire in order, so any that fired early would come after this one.
+        connection.ok(&send_with(1, "now", &[("TIMER_DELAY_MS", "100")]));
+        await_count(&mut connection, 1, first + due.len() as u64 + 1);
+        assert_eq!(connection.ok(&pull(1, first)).bodies(), [due, &["now"]].concat());
+    }
+}
+
+#[test]
+fn a_delayed_message_says_its_level_and_a_level_past_the_last_counts_as_that() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1).set("messageDelayLevel", "1h 1s"));
+    let start = now_ms();
+    let sent = ["1", "2", "99"].map(|level| connection.ok(&send_with(1, level, &[("DELAY", level)])));
+    assert!(sent.iter().all(|reply| reply.0.field("recallHandle").is_none()));
+    await_count(&mut connection, 1, 2);
+    let reply = connection.ok(&pull(1, 0));
+    assert_eq!(reply.bodies(), ["2", "99"]);
+    for message in reply.messages() {
+        assert_eq!(message.property("DELAY"), Some("2"));
+        assert!(message.stored_at_ms >= start + 1000);
+    }
+}
+
 fn recall(sent: &Reply) -> Request {
     Request::new(RECALL_MESSAGE)
         .with("topic", TOPIC)
@@ -61,7 +96,7 @@ fn a_recall_outlives_a_kill_and_comes_too_late_after_delivery(shards: usize) {
     let [recalled, kept] = ["recalled", "kept"].map(|body| connection.ok(&timer(1, body, due_ms)));
     assert_eq!(kept.number("queueId"), 1);
     connection.ok(&recall(&recalled));
-    connection.ok(&recall(&recalled));
+    assert_eq!(connection.ok(&recall(&recalled)).0.field("MSG_REGION"), Some("DefaultRegion"));
     connection.call(&recall(&kept).with("topic", "other")).expect(ILLEGAL_OPERATION);
     connection.call(&recall(&kept).with("recallHandle", "djEgdCBiIDEgaw==")).expect(ILLEGAL_OPERATION);
 
@@ -91,6 +126,13 @@ fn a_timer_outlives_its_topics_retention_but_not_its_deletion(shards: usize) {
     assert!(connection.has_message_at(position_of(&distant)));
     connection.ok(&delete_topic("brief"));
     wait_until("the erasure of the timer", || !any_file_holds(&broker.store(), "<next year>"));
+}
+
+#[test]
+fn recall_can_be_turned_off() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1).set("recallMessageEnable", false));
+    let sent = connection.ok(&timer(1, "x", now_ms() + 600_000));
+    assert!(connection.call(&recall(&sent)).expect(NO_PERMISSION).remark().contains("recallMessageEnable"));
 }
 
 #[test]

@@ -2,7 +2,6 @@ use rmq_wire::code::request::*;
 use rmq_wire::code::response::*;
 use rmq_wire::message::Message;
 use rmq_wire::name::UNDECIDED_TOPIC;
-use serde_json::json;
 
 use super::*;
 use crate::numbered::{marker, small_broker};
@@ -12,6 +11,7 @@ use crate::support::files::any_file_holds;
 
 crate::on_one_and_two_shards!(
     the_first_verdict_wins_also_across_a_kill,
+    the_answer_to_a_check_wins_over_a_slow_producers_own_verdict,
     a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed,
     a_half_outlives_retention_only_while_it_is_open,
 );
@@ -59,6 +59,45 @@ fn the_first_verdict_wins_also_across_a_kill(shards: usize) {
     assert_eq!(connection.bodies_of(TOPIC, 1), ["(8, 8)", "(8, 12)", "undecided"]);
 }
 
+fn the_answer_to_a_check_wins_over_a_slow_producers_own_verdict(shards: usize) {
+    let broker = Broker::new(shards).set("transactionTimeOut", 50).set("transactionCheckInterval", 600_000);
+    let (_broker, mut producer) = start_with_topic(broker);
+    producer.ok(&producer_heartbeat("p"));
+    for (answer, own) in [(COMMIT, COMMIT), (COMMIT, ROLLBACK), (ROLLBACK, COMMIT), (ROLLBACK, ROLLBACK)] {
+        let sent = producer.ok(&half(&format!("{answer} {own}")));
+        let check = producer.notice();
+        assert_eq!(check.field("transactionId"), sent.0.field("transactionId"));
+        producer.ok(&verdict(check.number("commitLogOffset").unwrap(), answer).with("fromTransactionCheck", true));
+        producer.call(&verdict(position_of(&sent), own)).expect(ILLEGAL_OPERATION);
+    }
+    assert_eq!(producer.bodies_of(TOPIC, 1), ["8 8", "8 12"]);
+    assert_eq!(producer.ok(&pull(1, 0)).messages()[0].property("TRANSACTION_CHECK_TIMES"), Some("1"));
+}
+
+/// Clients give a consumed message its transaction id only if it has `TRAN_MSG`.
+#[test]
+fn a_committed_message_says_that_it_was_a_transaction_and_does_not_wait_again() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1));
+    let properties = [("TRAN_MSG", "true"), ("PGROUP", "writers"), ("UNIQ_KEY", "AB"), ("DELAY", "18")];
+    let sent = connection.ok(&send_with(1, "paid", &properties).with("sysFlag", 4));
+    assert_eq!(sent.0.field("transactionId"), Some("AB"));
+    connection.ok(&verdict(position_of(&sent), COMMIT));
+    let reply = connection.ok(&pull(1, 0));
+    let [message] = reply.messages()[..] else { panic!("one message") };
+    assert_eq!((message.sys_flag, message.prepared_position), (COMMIT, position_of(&sent)));
+    assert_eq!(
+        ["TRAN_MSG", "PGROUP", "__transactionId__", "TRANSACTION_CHECK_TIMES"]
+            .map(|name| message.property(name)),
+        [Some("true"), Some("writers"), Some("AB"), None]
+    );
+}
+
+#[test]
+fn transactions_can_be_turned_off() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1).set("rejectTransactionMessage", true));
+    assert!(connection.call(&half("x")).expect(NO_PERMISSION).remark().contains("rejectTransactionMessage"));
+}
+
 fn a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed(shards: usize) {
     let broker = Broker::new(shards)
         .set("transactionTimeOut", 50)
@@ -66,15 +105,13 @@ fn a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed(shards: usiz
         .set("transactionCheckMax", 3);
     let (broker, mut connection) = start_with_topic(broker);
     let mut producer = connect(&broker);
-    let beat =
-        json!({ "clientID": "p", "producerDataSet": [{ "groupName": "writers" }], "consumerDataSet": [] });
-    producer.ok(&Request::new(HEART_BEAT).body(beat.to_string()));
+    producer.ok(&producer_heartbeat("p"));
     let mut next_check = || {
         let check = producer.notice();
         let message = Message::decode(&mut &*check.body).unwrap();
         assert_eq!(
-            (check.code, message.topic, message.body),
-            (CHECK_TRANSACTION_STATE, TOPIC, &b"silent"[..])
+            (check.code, message.topic, message.sys_flag, message.body),
+            (CHECK_TRANSACTION_STATE, TOPIC, 0, &b"silent"[..])
         );
         (
             check.number::<u64>("commitLogOffset").unwrap(),
@@ -98,6 +135,7 @@ fn a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed(shards: usiz
     connection.call(&verdict(position, COMMIT)).expect(ILLEGAL_OPERATION);
     connection.call(&send(0, "forged").with("topic", UNDECIDED_TOPIC)).expect(NO_PERMISSION);
 
+    assert_eq!(aside.messages()[0].property("TRANSACTION_CHECK_TIMES"), Some("3"));
     let id = format!("{:032X}", aside.messages()[0].position);
     connection.ok(&Request::new(RESUME_CHECK_HALF_MESSAGE).with("msgId", id));
     connection.ok(&verdict(next_check().0, COMMIT));

@@ -52,13 +52,15 @@ impl Core {
         let hold = match wait {
             Wait::None => return Ok(None),
             Wait::Verdict => self.hold_half(message, now_ms)?,
-            // What a consumer sends on must not wait a second time.
             Wait::Level { due_ms } => {
                 use property::*;
+                let last = settings.delays.levels.len();
+                let level =
+                    message.property(DELAY).and_then(|text| text.parse().ok()).unwrap_or(last).min(last);
                 let properties = edited(
                     message.properties,
-                    &[DELAY, TRAN_MSG, TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS],
-                    &[],
+                    &[TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS],
+                    &[(DELAY, &level.to_string())],
                 );
                 Hold { number: bucket_of(due_ms), mark: due_ms, properties }
             }
@@ -99,7 +101,9 @@ impl Core {
             }
             _ => settings.check_after.as_millis() as i64,
         };
-        Ok(Hold { number: HALVES, mark: now_ms + wait_ms, properties: message.properties.into() })
+        let id = message.property(property::UNIQ_KEY).map(|key| (property::TRANSACTION_ID, key));
+        let properties = property::edited(message.properties, &[], id.as_slice());
+        Ok(Hold { number: HALVES, mark: now_ms + wait_ms, properties })
     }
 }
 

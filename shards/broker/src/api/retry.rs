@@ -4,6 +4,7 @@ use std::future::ready;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
+use rmq_engine::waits::delay::retry_level;
 use rmq_wire::body::{PERM_WRITE, SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::message::{Message, property, push_offset_id};
 use rmq_wire::name;
@@ -39,7 +40,7 @@ impl Core {
 
         let (times, retries_max) =
             (message.reconsume_times, back.retries_max.unwrap_or(config.retry_max_times));
-        let (topic, delivery) = match u32::try_from(back.delay_level) {
+        let (topic, delivery, level) = match u32::try_from(back.delay_level) {
             Ok(level) if times < retries_max => {
                 let topic = format!("{}{}", name::RETRY_PREFIX, back.group);
                 self.ensure_topic(TopicConfig::new(&topic, config.retry_queue_nums as u32)).await?;
@@ -48,16 +49,21 @@ impl Core {
                     times.max(0) as u32,
                     &config.group_retry_policy,
                 );
-                (topic, Delivery::After { delay_ms })
+                (topic, Delivery::After { delay_ms }, retry_level(level, times.max(0) as u32))
             }
-            _ => (self.dead_letter_topic(back.group).await?, Delivery::AtOnce),
+            _ => (self.dead_letter_topic(back.group).await?, Delivery::AtOnce, 0),
         };
         let mut id = Vec::new();
         push_offset_id(&mut id, message.store_host, message.position);
         let id = String::from_utf8_lossy(&id);
-        let origin = [(property::RETRY_TOPIC, message.topic), (property::ORIGIN_MESSAGE_ID, &*id)]
-            .map(|(name, value)| (name, message.property(name).unwrap_or(value)));
-        let properties = &property::edited(message.properties, &[property::DELAY], &origin);
+        let [first_topic, first_id] =
+            [(property::RETRY_TOPIC, message.topic), (property::ORIGIN_MESSAGE_ID, &*id)]
+                .map(|(name, value)| (name, message.property(name).unwrap_or(value)));
+        let properties = &property::edited(
+            message.properties,
+            &[],
+            &[first_topic, first_id, (property::DELAY, &level.to_string())],
+        );
         let copy = Message {
             topic: &topic,
             queue_id: -1,

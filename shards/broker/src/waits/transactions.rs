@@ -1,12 +1,13 @@
 //! Verdicts on half messages, and asking producers for those that do not come.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use rmq_engine::catalog::BuiltInTopic;
 use rmq_engine::waits::{Half, WaitRecord};
-use rmq_store::{Drafts, Held, LogId, Position, QueueKey};
+use rmq_store::{Drafts, Held, LogId, Position, QueueKey, Receipt};
 use rmq_wire::body::TopicConfig;
 use rmq_wire::message::{Message, property, sys_flag};
 use rmq_wire::name;
@@ -37,6 +38,12 @@ pub struct TransactionCheck {
 }
 
 impl Core {
+    /// For a send that is a half message.
+    pub fn transaction_id<'a>(&self, receipt: &Receipt<'a>) -> Option<&'a str> {
+        let (message, _) = receipt.held.filter(|_| receipt.queue.held_number() == Some(HALVES))?;
+        decode(message).property(property::UNIQ_KEY)
+    }
+
     /// The first verdict wins. Ends when it is committed.
     pub async fn end_transaction(
         self: &Rc<Self>,
@@ -117,9 +124,12 @@ impl Core {
                 half: Half { is_abandoned: true, check_at_ms, ..half },
             })?;
             shard.settled().await;
-            self.set_aside(message)
-                .await
-                .inspect_err(|error| tracing::error!("cannot set an undecided transaction aside: {error}"))?;
+            self.set_aside(Message {
+                properties: &with_check_count(message.properties, half.check_count),
+                ..message
+            })
+            .await
+            .inspect_err(|error| tracing::error!("cannot set an undecided transaction aside: {error}"))?;
             return shard.log_wait(WaitRecord::Closed { position });
         }
 
@@ -130,18 +140,15 @@ impl Core {
         if let Some(&producer) =
             producers.iter().cycle().nth((position as usize + check_count as usize) % producers.len().max(1))
         {
-            let properties = &property::edited(
-                message.properties,
-                &[],
-                &[(property::TRANSACTION_CHECK_TIMES, &check_count.to_string())],
-            );
+            let properties = &with_check_count(message.properties, check_count);
             let mut check = TransactionCheck {
                 position,
                 topic: message.topic.into(),
                 unique_key: message.property(property::UNIQ_KEY).unwrap_or_default().into(),
                 message: Vec::new(),
             };
-            Message { properties, prepared_position: 0, ..message }.encode(&mut check.message);
+            let sys_flag = message.sys_flag & !sys_flag::TRANSACTION_MASK;
+            Message { properties, sys_flag, prepared_position: 0, ..message }.encode(&mut check.message);
             self.with_client(producer, move |client| client.check_transaction(check));
         }
         Ok(())
@@ -210,7 +217,7 @@ impl Shard {
         let committed = Message {
             sys_flag: message.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT,
             prepared_position: position,
-            properties: &property::edited(message.properties, &[property::TRAN_MSG], &[]),
+            properties: &with_check_count(message.properties, half.check_count),
             ..message
         };
         let mut drafts = Drafts::with_capacity(half.length as usize);
@@ -242,6 +249,14 @@ impl Shard {
             self.store.release(queue, oldest.get(&queue.topic).copied().unwrap_or(Position::MAX))?;
         }
         Ok(())
+    }
+}
+
+fn with_check_count(properties: &str, count: u32) -> Cow<'_, str> {
+    match count {
+        0 => properties.into(),
+        _ => property::edited(properties, &[], &[(property::TRANSACTION_CHECK_TIMES, &count.to_string())])
+            .into(),
     }
 }
 

@@ -9,6 +9,11 @@ use rmq_wire::message::property;
 /// The first retry has the third level.
 const RETRY_LEVELS_SKIPPED: usize = 2;
 
+/// The level that a retry says it had, whatever the group's policy made it wait. It may be past the last.
+pub fn retry_level(asked: u32, times: u32) -> usize {
+    if asked > 0 { asked as usize } else { times as usize + RETRY_LEVELS_SKIPPED + 1 }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DelayError {
     #[error("the property {0} is not a whole number")]

@@ -25,8 +25,16 @@ fn handle(request: &Request) -> Result<(Handle<'_>, i32), Refusal> {
     Ok((Handle { group, topic, queue_id, offset, popped_at_ms, ordered }, revive_queue_id))
 }
 
+/// RocketMQ gives a receipt for a queue that does not exist another code than a receive.
+fn refusal(error: BrokerError) -> Refusal {
+    match error {
+        BrokerError::NoQueue { .. } => Refusal::new(response::MESSAGE_ILLEGAL, error),
+        _ => error.into(),
+    }
+}
+
 pub(super) async fn ack(session: Session<'_>, request: &Request) -> Outcome {
-    session.core.ack(handle(request)?.0).await?;
+    session.core.ack(handle(request)?.0).await.map_err(refusal)?;
     Ok(Reply::Done)
 }
 
@@ -52,14 +60,14 @@ pub(super) async fn batch_ack(session: Session<'_>, request: &Request) -> Outcom
     for ack in started {
         outcome = outcome.and(ack.await);
     }
-    Ok(outcome.map(|()| Reply::Done)?)
+    outcome.map(|()| Reply::Done).map_err(refusal)
 }
 
 pub(super) async fn change_invisible_time(session: Session<'_>, request: &Request) -> Outcome {
     let (handle, revive_queue_id) = handle(request)?;
     let invisible = Duration::from_millis(request.number("invisibleTime")?);
     let excused = request.boolean("suspend").unwrap_or(false);
-    let renewal = session.core.change_invisible_time(handle, invisible, excused).await?;
+    let renewal = session.core.change_invisible_time(handle, invisible, excused).await.map_err(refusal)?;
     let fields = lease_fields(renewal.popped_at_ms, renewal.invisible_ms, revive_queue_id);
     Ok(Reply::Fields { code: response::SUCCESS, fields, body: Vec::new() })
 }

@@ -26,7 +26,6 @@ pub(super) enum Reply {
     },
     /// One header field.
     Number(&'static str, i64),
-    Text(&'static str, String),
     Body(Vec<u8>),
     Table {
         total: (&'static str, i64),
@@ -187,9 +186,6 @@ impl Asker {
             Ok(Reply::Done) => self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame),
             Ok(Reply::Number(name, value)) => {
                 self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.number(name, value))
-            }
-            Ok(Reply::Text(name, value)) => {
-                self.respond(connection, response::SUCCESS, Vec::new(), |frame| frame.field(name, &value))
             }
             Ok(Reply::Body(body)) => self.respond(connection, response::SUCCESS, body, |frame| frame),
             Ok(Reply::Table { total: (name, total), body }) => {

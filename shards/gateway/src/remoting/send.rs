@@ -5,6 +5,7 @@ use rmq_broker::{BrokerError, Catalog, Delivery, Durability, Outgoing, Payload, 
 use rmq_wire::code::response;
 use rmq_wire::header::{SendFrame, SendHeader, SendReply};
 use rmq_wire::message::batch::BatchItem;
+use rmq_wire::message::property;
 use rmq_wire::name;
 
 use super::Session;
@@ -58,6 +59,7 @@ pub(super) async fn create_topic_and_send<'a>(session: Session<'a>, bytes: &[u8]
                 core.divert_retry(&header.topic, header.reconsume_times, header.reconsume_times_max()).await?
         {
             (header.topic, header.queue_id, delivery) = (topic.into(), -1, Delivery::AtOnce);
+            header.properties = property::edited(&header.properties, &[], &[(property::DELAY, "-1")]).into();
         } else {
             let (template, queue_count) = header.template();
             core.create_topic_for_send(&header.topic, &template, queue_count).await?;
@@ -93,14 +95,13 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_fli
                             queue_offset: receipt.first_offset,
                             recall_handle: recall_handle.as_deref(),
                         };
-                        if !asker.one_way {
-                            connection.site.send_replier.write(
-                                out,
-                                asker.encoding,
-                                code,
-                                asker.opaque,
-                                reply,
-                            );
+                        let replier = &connection.site.send_replier;
+                        match receipt.held.and_then(|_| core.transaction_id(&receipt)) {
+                            _ if asker.one_way => {}
+                            None => replier.write(out, asker.encoding, code, asker.opaque, reply),
+                            Some(id) => {
+                                replier.write_half(out, asker.encoding, code, asker.opaque, reply, id)
+                            }
                         }
                     }
                     Err(error) => asker.write_refusal(out, connection, error.clone().into()),

@@ -3,7 +3,7 @@
 use rmq_broker::{BrokerError, Durability, SendBack, TransactionCheck, Verdict};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, FrameWriter};
-use rmq_wire::message::{position_in_offset_id, push_offset_id, sys_flag};
+use rmq_wire::message::{position_in_offset_id, property, push_offset_id, sys_flag};
 
 use super::reply::{Asker, Outcome, Refusal, Reply};
 use super::{GO_CLIENT_VERSION, Request, Session};
@@ -73,7 +73,9 @@ pub(super) async fn resume_checks(session: Session<'_>, request: &Request) -> Ou
 pub(super) async fn recall(session: Session<'_>, request: &Request) -> Outcome {
     let unique_key =
         session.core.recall(request.required("topic")?, request.required("recallHandle")?).await?;
-    Ok(Reply::Text("msgId", unique_key))
+    let region = session.core.settings().region_id.clone();
+    let fields = vec![("msgId", unique_key), (property::MSG_REGION, region)];
+    Ok(Reply::Fields { code: response::SUCCESS, fields, body: Vec::new() })
 }
 
 pub(super) fn check_transaction(connection: &Connection, check: TransactionCheck) {

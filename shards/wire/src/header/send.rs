@@ -196,6 +196,22 @@ impl SendReplier {
         frame::fill_prefix(&mut out[start..], encoding, 0);
     }
 
+    /// For the half message of a transaction.
+    pub fn write_half(
+        &self,
+        out: &mut Vec<u8>,
+        encoding: Encoding,
+        code: i32,
+        opaque: i32,
+        reply: SendReply,
+        id: &str,
+    ) {
+        self.write_any(
+            FrameWriter::response(out, encoding, code, opaque, None).field("transactionId", id),
+            reply,
+        );
+    }
+
     fn write_any(&self, frame: FrameWriter, reply: SendReply) {
         reply
             .recall_handle

@@ -14,6 +14,7 @@ pub const TRACE_ON: &str = "TRACE_ON";
 pub const POP_CK: &str = "POP_CK";
 pub const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 pub const TRAN_MSG: &str = "TRAN_MSG";
+pub const TRANSACTION_ID: &str = "__transactionId__";
 pub const PGROUP: &str = "PGROUP";
 pub const CHECK_IMMUNITY_TIME_IN_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const TRANSACTION_CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
