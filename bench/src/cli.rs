@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
-use crate::load::{BODY_BYTES_MIN, DrainPlan, SendPlan, Target};
-use crate::{compare, store};
+use crate::load::{BODY_BYTES_MIN, DrainPlan, Kind, SendPlan, Target};
+use crate::{compare, kinds, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -35,6 +35,8 @@ pub enum Command {
     Compare(compare::Options),
     /// Measure the store: restarts, many queues, backlogs, retention and memory
     Store(store::Options),
+    /// Measure transactions, POP and timers beside Apache RocketMQ's
+    Kinds(kinds::Options),
 }
 
 #[derive(Args)]
@@ -117,6 +119,7 @@ impl SendArgs {
             rate: self.rate,
             end_to_end: self.end_to_end,
             read_back: !self.no_read_back,
+            kind: Kind::Plain,
         })
     }
 }
@@ -154,6 +157,10 @@ pub fn between(low: usize, high: usize) -> RangedU64ValueParser<usize> {
 pub fn seconds(text: &str) -> Result<f64, &'static str> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
     seconds.filter(|seconds| (0.01..=604_800.0).contains(seconds)).ok_or("expected 0.01 to 604800 seconds")
+}
+
+pub fn scale(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|scale| (0.01..=1.0).contains(scale)).ok_or("expected 0.01 to 1")
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

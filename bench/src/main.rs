@@ -4,6 +4,7 @@ mod cli;
 mod compare;
 mod harness;
 mod interrupt;
+mod kinds;
 mod latency;
 mod load;
 mod machine;
@@ -55,6 +56,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("store")?;
             store::run(options)?.publish(&folder)
+        }
+        Command::Kinds(options) => {
+            interrupt::install()?;
+            let folder = folder("kinds")?;
+            kinds::run(options)?.publish(&folder)
         }
     }
 }

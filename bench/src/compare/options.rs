@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 
 use super::matrix::Subject;
 use crate::cli::{between, seconds};
+use crate::harness::peer::WARM_UP_SECONDS;
 use crate::harness::rig::{Rig, RigOptions};
 use crate::harness::workload::Workload;
 
-const WARM_UP_SECONDS: f64 = 170.0;
 const RUNS: usize = 3;
 const RUN_SECONDS: f64 = 3.0;
 

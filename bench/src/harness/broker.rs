@@ -34,7 +34,22 @@ pub enum Program<'a> {
     Peer(&'a Peer, &'a NameServer),
 }
 
-impl Recipe<'_> {
+impl<'a> Recipe<'a> {
+    /// With `SYNC_FLUSH`, on one core. `fixed` are the settings that define a row.
+    pub fn ours(rig: &Rig, fixed: &[String]) -> Result<Self> {
+        let program = Program::Ours(rig.ours.with_fixed(fixed)?);
+        Ok(Self { program, cores: vec![rig.broker_core], flush_disk_type: "SYNC_FLUSH" })
+    }
+
+    /// With its default, `ASYNC_FLUSH`, on one core.
+    pub fn peer(rig: &Rig, peer: &'a Peer, names: &'a NameServer) -> Self {
+        Self {
+            program: Program::Peer(peer, names),
+            cores: vec![rig.broker_core],
+            flush_disk_type: "ASYNC_FLUSH",
+        }
+    }
+
     fn spawn(&self, home: &Path, port: u16) -> Result<Server> {
         let command = match &self.program {
             Program::Peer(peer, names) => peer.broker_command(home, port, self.flush_disk_type, names)?,

@@ -5,4 +5,5 @@ pub mod disk;
 pub mod peer;
 pub mod process;
 pub mod rig;
+pub mod rounds;
 pub mod workload;

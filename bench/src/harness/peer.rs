@@ -11,6 +11,8 @@ use super::process::{Scratch, Server, free_port, loopback};
 use super::rig::Rig;
 
 pub const VERSION: &str = "5.5.0";
+/// How long it takes on one core to stop getting faster.
+pub const WARM_UP_SECONDS: f64 = 170.0;
 const POM: &str = include_str!("../../peer/pom.xml");
 
 /// Those of upstream's `runbroker.sh`, with a smaller heap that is not touched in advance.

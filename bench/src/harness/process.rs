@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::interrupt;
@@ -114,6 +114,15 @@ impl Server {
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(self.spawned.elapsed())
+    }
+
+    /// Stops the process during `work`, so that its background threads leave the core to another.
+    pub fn paused<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, Signal::STOP)?;
+        let outcome = work();
+        kill_process(pid, Signal::CONT)?;
+        outcome
     }
 
     /// Sends `SIGKILL`, and waits for the end.

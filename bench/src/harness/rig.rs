@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::process::cpu_set;
@@ -43,6 +43,16 @@ pub struct Ours {
 }
 
 impl Ours {
+    /// Adds settings that `--set` may not override.
+    pub fn with_fixed(&self, fixed: &[String]) -> Result<Self> {
+        let key = |setting: &String| setting.split('=').next().unwrap_or_default().trim().to_lowercase();
+        if let Some(clash) = fixed.iter().find(|fixed| self.settings.iter().any(|own| key(own) == key(fixed)))
+        {
+            bail!("this row needs {clash}; leave that key out of --set");
+        }
+        Ok(Self { binary: self.binary.clone(), settings: [&self.settings, fixed].concat() })
+    }
+
     pub fn describe(&self) -> String {
         self.settings.iter().fold("default settings".into(), |text, setting| format!("{text}, {setting}"))
     }
@@ -98,5 +108,18 @@ impl Rig {
         let mut rows = machine::describe();
         rows.push(("File system".into(), file_system.unwrap_or_else(|| "unknown".into())));
         rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_that_a_row_would_override_is_refused() {
+        let ours = |setting: &str| Ours { binary: PathBuf::new(), settings: vec![setting.into()] };
+        let fixed = ["memoryBudget=256MiB".to_owned()];
+        assert!(ours("MEMORYBUDGET =1G").with_fixed(&fixed).is_err());
+        assert_eq!(ours("a=b").with_fixed(&fixed).unwrap().settings, ["a=b", "memoryBudget=256MiB"]);
     }
 }

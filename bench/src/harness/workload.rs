@@ -1,6 +1,6 @@
 //! The standard loads.
 
-use crate::load::{DrainPlan, SendPlan, record_bytes};
+use crate::load::{DrainPlan, Kind, SendPlan, record_bytes};
 
 pub const TOPIC: &str = "Bench";
 pub const QUEUES: usize = 16;
@@ -56,7 +56,24 @@ impl Workload {
             rate: (self == Self::FixedRate).then_some(10_000),
             end_to_end: self == Self::FixedRate,
             read_back: true,
+            kind: Kind::Plain,
         }
+    }
+}
+
+/// The standard load, for `count` messages that are not read back.
+pub fn flat_out(body_bytes: usize, count: u64) -> SendPlan {
+    SendPlan {
+        body_bytes,
+        connections: CONNECTIONS,
+        in_flight: IN_FLIGHT,
+        batch: 1,
+        seconds: None,
+        count: Some(count),
+        rate: None,
+        end_to_end: false,
+        read_back: false,
+        kind: Kind::Plain,
     }
 }
 

@@ -7,13 +7,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Target;
 use super::body::Bodies;
 use super::net::{SILENCE_MAX, connect};
 use super::reply::{OFFSET, Reply, frame_bytes};
-use super::request::{SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
+use super::request::{GROUP, SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
+use super::{Kind, Target};
 use crate::interrupt;
 
+const QUERY_CONSUMER_OFFSET: i32 = 14;
 const CREATE_TOPIC: i32 = 17;
 const GET_MAX_OFFSET: i32 = 30;
 const GET_MIN_OFFSET: i32 = 31;
@@ -82,20 +83,33 @@ impl Admin {
 
     /// The offsets that each queue holds.
     pub fn stored_ranges(&mut self, target: &Target) -> Result<Vec<Range<u64>>> {
-        let mut offset = |code, queue| {
-            let (topic, queue) = target.locate(queue);
-            let topic = target.topic_name(topic);
-            let reply = self.call(code, format_args!(r#""topic":"{topic}","queueId":"{queue}""#))?;
-            ensure!(reply.code == 0, "no offsets for queue {queue} of topic {topic}: {}", reply.refusal());
-            reply.field(&OFFSET)
-        };
-        let range = |queue| Ok(offset(GET_MIN_OFFSET, queue)?..offset(GET_MAX_OFFSET, queue)?);
+        let range =
+            |queue| Ok(self.offset(GET_MIN_OFFSET, target, queue, "")?..self.max_offset(target, queue)?);
         (0..target.all_queues()).map(range).collect()
+    }
+
+    /// Where the queue's readable messages end.
+    pub fn max_offset(&mut self, target: &Target, queue: usize) -> Result<u64> {
+        self.offset(GET_MAX_OFFSET, target, queue, "")
+    }
+
+    /// How far the generator's own group has consumed the queue.
+    pub fn group_offset(&mut self, target: &Target, queue: usize) -> Result<u64> {
+        self.offset(QUERY_CONSUMER_OFFSET, target, queue, &format!(r#","consumerGroup":"{GROUP}""#))
+    }
+
+    fn offset(&mut self, code: i32, target: &Target, queue: usize, more_fields: &str) -> Result<u64> {
+        let (topic, queue) = target.locate(queue);
+        let topic = target.topic_name(topic);
+        let reply = self.call(code, format_args!(r#""topic":"{topic}","queueId":"{queue}"{more_fields}"#))?;
+        ensure!(reply.code == 0, "no offsets for queue {queue} of topic {topic}: {}", reply.refusal());
+        reply.field(&OFFSET)
     }
 
     /// Succeeds if the broker acknowledges a message to the first queue.
     pub fn send_one(&mut self, target: &Target, body_bytes: usize) -> Result<()> {
-        let encoder = SendEncoder::new(target, Bodies { seed: fastrand::u64(..), size: body_bytes }, 1);
+        let encoder =
+            SendEncoder::new(target, Bodies { seed: fastrand::u64(..), size: body_bytes }, 1, Kind::Plain);
         let born_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         let send = Send { topic: 0, queue: 0, opaque: SEND_OPAQUE_MIN, sequence: 0, start_ns: 0, born_ms };
         self.frame.clear();

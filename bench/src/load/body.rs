@@ -1,5 +1,6 @@
 //! Message bodies that can be checked without being kept: a sequence number, the time from which
-//! latency counts, and random bytes that follow from those two and the run's seed.
+//! latency counts (or a timer's due time, in milliseconds of the wall clock),
+//! and random bytes that follow from those two and the run's seed.
 
 pub const BODY_BYTES_MIN: usize = 16;
 

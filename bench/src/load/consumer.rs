@@ -5,10 +5,11 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Target;
-use super::net::{Clock, Connection, Poller};
+use super::net::{Clock, Connection, Poller, Ready};
 use super::reply::{NEXT_BEGIN_OFFSET, Record, Reply};
 use super::request::Pull;
 use crate::latency::Latency;
+use crate::progress::Progress;
 
 const FOUND: i32 = 0;
 const NOT_FOUND: i32 = 19;
@@ -27,6 +28,37 @@ pub struct Reading {
     pub passes: u64,
     pub connections: usize,
     pub messages_per_pull: u64,
+}
+
+impl Reading {
+    /// One pass, as an ordinary consumer would make it.
+    pub fn once(ranges: Vec<Range<u64>>) -> Self {
+        Self { ranges, passes: 1, connections: 4, messages_per_pull: 32 }
+    }
+}
+
+/// Hands every message of `ranges` to `visit`, with its queue.
+pub fn read_ranges(
+    target: &Target,
+    ranges: Vec<Range<u64>>,
+    mut visit: impl FnMut(usize, &Record),
+) -> Result<()> {
+    let count = ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum();
+    let (mut poller, mut ready, clock) = (Poller::new()?, Ready::new(), Clock::start());
+    let mut consumer = Consumer::connect(target, Reading::once(ranges), &poller, 0)?;
+    let (mut progress, mut read) = (Progress::new("reading back", None, Some(count)), 0);
+    consumer.start(&poller)?;
+    while consumer.in_flight > 0 {
+        poller.wait(&mut ready, u64::MAX)?;
+        for token in ready.tokens() {
+            consumer.serve(token, &poller, clock, |queue, record, _| {
+                read += 1;
+                visit(queue, record);
+            })?;
+        }
+        progress.update(clock.now_ns(), read);
+    }
+    Ok(())
 }
 
 struct Cursor {
@@ -84,7 +116,7 @@ impl Consumer {
         };
         Ok(Self {
             target: target.clone(),
-            topic_names: (0..target.topic_count()).map(|number| target.topic_name(number)).collect(),
+            topic_names: target.topic_names(),
             connections: tokens.map(open).collect::<Result<_>>()?,
             first_token,
             cursors: reading.ranges.into_iter().map(cursor).collect(),

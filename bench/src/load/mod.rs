@@ -4,11 +4,16 @@
 
 pub mod admin;
 mod body;
+mod census;
 mod consumer;
 mod drain;
+mod follower;
+mod kind;
 mod ledger;
 mod net;
+mod pop;
 mod producer;
+mod receipt;
 mod reply;
 mod request;
 mod run;
@@ -16,14 +21,17 @@ mod schedule;
 mod send;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::net::SocketAddr;
 
 pub use body::BODY_BYTES_MIN;
 pub use drain::{DrainPlan, drain, drain_until};
+pub use kind::{Due, Kind};
+pub use pop::{PopPlan, pop};
 pub use request::record_bytes;
 pub use run::Run;
-pub use send::{End, SendPlan, send, send_until};
+pub use send::{End, SendPlan, Sent, send, send_until};
 
 /// Where the load goes.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -56,6 +64,10 @@ impl Target {
 
     fn topic_count(&self) -> usize {
         self.topics.unwrap_or(1)
+    }
+
+    fn topic_names(&self) -> Vec<String> {
+        (0..self.topic_count()).map(|number| self.topic_name(number)).collect()
     }
 
     fn topic_name(&self, number: usize) -> String {

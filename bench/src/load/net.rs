@@ -16,6 +16,9 @@ use crate::interrupt;
 
 /// How long a broker may leave every request unanswered.
 pub const SILENCE_MAX: Duration = Duration::from_secs(30);
+/// How long messages that are owed may fail to come. It outlasts a long poll, in case the broker missed
+/// a wake-up. Tests that lose messages on purpose wait for less.
+pub const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 21 });
 const SLEEP_MAX_NS: u64 = 100_000_000;
 
 pub fn connect(address: SocketAddr) -> Result<TcpStream> {

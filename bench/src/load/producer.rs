@@ -5,7 +5,6 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Target;
 use super::body::Bodies;
 use super::ledger::Ledger;
 use super::net::{Clock, Connection, Poller};
@@ -13,6 +12,8 @@ use super::reply::{QUEUE_ID, QUEUE_OFFSET, Reply};
 use super::request::{SEND_OPAQUE_MIN, Send, SendEncoder};
 use super::run::Refusals;
 use super::send::SendPlan;
+use super::waiting::Waiting;
+use super::{Kind, Target};
 use crate::latency::Latency;
 
 /// An `opaque` holds its slot in the low bits and a counter above, so a stray reply is noticed.
@@ -23,6 +24,8 @@ const COUNTER_LIMIT: u64 = 1 << 14;
 struct InFlight {
     opaque: i32,
     topic: usize,
+    /// Among those of all topics.
+    queue: usize,
     sequence: u64,
     start_ns: u64,
 }
@@ -43,13 +46,21 @@ impl Window {
     }
 }
 
+/// What is kept of the acknowledged messages, to check them later.
+pub enum Accounts {
+    None,
+    /// By the offsets that the replies give.
+    Offsets(Ledger),
+    Waiting(Waiting),
+}
+
 /// What the replies add up to.
 pub struct Tally {
     pub acknowledged: u64,
     pub refused: u64,
     pub refusals: BTreeMap<i32, Refusals>,
     pub latency: Latency,
-    pub ledger: Option<Ledger>,
+    pub accounts: Accounts,
     queues: usize,
     batch: u64,
 }
@@ -64,11 +75,21 @@ impl Tally {
         }
         self.acknowledged += self.batch;
         self.latency.record(now_ns.saturating_sub(sent.start_ns));
-        if let Some(ledger) = &mut self.ledger {
-            let (queue, offset) = (reply.field(&QUEUE_ID)? as usize, reply.field(&QUEUE_OFFSET)?);
-            ensure!(queue < self.queues, "the broker stored a message in queue {queue}, which was not named");
-            (0..self.batch)
-                .for_each(|index| ledger.record(sent.topic, queue, offset + index, sent.sequence + index));
+        match &mut self.accounts {
+            Accounts::None => {}
+            Accounts::Offsets(ledger) => {
+                let (queue, offset) = (reply.field(&QUEUE_ID)? as usize, reply.field(&QUEUE_OFFSET)?);
+                ensure!(
+                    queue < self.queues,
+                    "the broker stored a message in queue {queue}, which was not named"
+                );
+                (0..self.batch).for_each(|index| {
+                    ledger.record(sent.topic, queue, offset + index, sent.sequence + index)
+                });
+            }
+            Accounts::Waiting(waiting) => {
+                (0..self.batch).for_each(|index| waiting.census.accept(sent.queue, sent.sequence + index));
+            }
         }
         Ok(())
     }
@@ -78,7 +99,10 @@ pub struct Producer {
     connections: Vec<Connection>,
     windows: Vec<Window>,
     target: Target,
+    topic_names: Vec<String>,
     encoder: SendEncoder,
+    /// For transactions: the commits that are written while a connection is being read.
+    commits: Option<Vec<u8>>,
     born_base_ms: u64,
     requests: u64,
     /// Messages sent so far, which is also the next sequence number.
@@ -88,7 +112,13 @@ pub struct Producer {
 
 impl Producer {
     /// Connection `n` gets the token `n`.
-    pub fn connect(target: &Target, plan: &SendPlan, bodies: Bodies, poller: &Poller) -> Result<Self> {
+    pub fn connect(
+        target: &Target,
+        plan: &SendPlan,
+        bodies: Bodies,
+        accounts: Accounts,
+        poller: &Poller,
+    ) -> Result<Self> {
         assert!(plan.in_flight <= 1 << SLOT_BITS);
         let input_bytes = (plan.in_flight * 512).clamp(4096, 1 << 20);
         let open = |token| Connection::open(target.address, poller, token, input_bytes);
@@ -97,7 +127,9 @@ impl Producer {
             connections: (0..plan.connections).map(open).collect::<Result<_>>()?,
             windows: (0..plan.connections).map(window).collect(),
             target: target.clone(),
-            encoder: SendEncoder::new(target, bodies, plan.batch),
+            topic_names: target.topic_names(),
+            encoder: SendEncoder::new(target, bodies, plan.batch, plan.kind),
+            commits: (plan.kind == Kind::Transaction).then(Vec::new),
             born_base_ms: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64,
             requests: 0,
             sent: 0,
@@ -106,7 +138,7 @@ impl Producer {
                 refused: 0,
                 refusals: BTreeMap::new(),
                 latency: Latency::new(),
-                ledger: plan.read_back.then(|| Ledger::new(target)),
+                accounts,
                 queues: target.queues,
                 batch: plan.batch as u64,
             },
@@ -117,15 +149,21 @@ impl Producer {
         self.sent - self.tally.acknowledged - self.tally.refused
     }
 
+    /// Whether all that was sent has been answered, and all that needs no answer has been written.
+    pub fn is_idle(&self) -> bool {
+        self.unanswered() == 0 && self.connections.iter().all(|connection| connection.output.is_empty())
+    }
+
     /// Queues the next request, whose latency counts from `start_ns`; false if the window is full.
     pub fn try_send(&mut self, connection: usize, start_ns: u64) -> bool {
         let window = &mut self.windows[connection];
         let Some(slot) = window.free.pop() else { return false };
         let opaque = SEND_OPAQUE_MIN + ((self.requests % COUNTER_LIMIT) << SLOT_BITS) as i32 + slot as i32;
-        let (topic, queue) = self.target.locate(self.requests as usize % self.target.all_queues());
-        window.slots[slot] = Some(InFlight { opaque, topic, sequence: self.sent, start_ns });
+        let queue = self.requests as usize % self.target.all_queues();
+        let (topic, id) = self.target.locate(queue);
+        window.slots[slot] = Some(InFlight { opaque, topic, queue, sequence: self.sent, start_ns });
         let born_ms = self.born_base_ms + start_ns / 1_000_000;
-        let send = Send { topic, queue, opaque, sequence: self.sent, start_ns, born_ms };
+        let send = Send { topic, queue: id, opaque, sequence: self.sent, start_ns, born_ms };
         self.encoder.write(&mut self.connections[connection].output, &send);
         self.requests += 1;
         self.sent += self.tally.batch;
@@ -137,8 +175,17 @@ impl Producer {
     }
 
     pub fn receive(&mut self, connection: usize, clock: Clock) -> Result<()> {
-        let window = &mut self.windows[connection];
-        self.connections[connection]
-            .receive(clock, |reply, now_ns| self.tally.add(&reply, window.finish(reply.opaque)?, now_ns))
+        let (window, connection) = (&mut self.windows[connection], &mut self.connections[connection]);
+        connection.receive(clock, |reply, now_ns| {
+            let sent = window.finish(reply.opaque)?;
+            if let Some(commits) = self.commits.as_mut().filter(|_| reply.code == 0) {
+                self.encoder.write_commit(commits, &self.topic_names[sent.topic], sent.sequence, &reply)?;
+            }
+            self.tally.add(&reply, sent, now_ns)
+        })?;
+        if let Some(commits) = &mut self.commits {
+            connection.output.append(commits);
+        }
+        Ok(())
     }
 }

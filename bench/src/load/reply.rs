@@ -1,4 +1,4 @@
-//! Reads the few numbers that the generator needs from a reply, without decoding the rest.
+//! Reads the few fields that the generator needs from a reply, without decoding the rest.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use memchr::memmem::Finder;
 const FRAME_BYTES_MAX: usize = 32 << 20;
 const RESPONSE_FLAG: i64 = 1;
 
-/// The name of a numeric header field, with a searcher for its JSON form.
+/// The name of a header field, with a searcher for its JSON form.
 pub struct Key {
     name: &'static str,
     json: LazyLock<Finder<'static>>,
@@ -27,6 +27,12 @@ pub static QUEUE_ID: Key = key!("queueId");
 pub static QUEUE_OFFSET: Key = key!("queueOffset");
 pub static NEXT_BEGIN_OFFSET: Key = key!("nextBeginOffset");
 pub static OFFSET: Key = key!("offset");
+pub static MSG_ID: Key = key!("msgId");
+pub static TRANSACTION_ID: Key = key!("transactionId");
+pub static POP_TIME: Key = key!("popTime");
+pub static INVISIBLE_TIME: Key = key!("invisibleTime");
+pub static REVIVE_QID: Key = key!("reviveQid");
+pub static START_OFFSET_INFO: Key = key!("startOffsetInfo");
 
 enum Header<'a> {
     Json(&'a [u8]),
@@ -83,11 +89,23 @@ impl<'a> Reply<'a> {
     pub fn field(&self, key: &Key) -> Result<u64> {
         let value = match self.header {
             Header::Json(header) => json_number(header, key),
-            Header::Binary { fields, .. } => binary_number(fields, key),
+            Header::Binary { fields, .. } => binary_value(fields, key).and_then(leading_number),
         };
         value
             .and_then(|value| u64::try_from(value).ok())
             .with_context(|| format!("the broker's reply has no valid {}", key.name))
+    }
+
+    /// A field that needs no escapes in JSON.
+    pub fn text(&self, key: &Key) -> Option<&'a str> {
+        let text = match self.header {
+            Header::Json(header) => {
+                let value = json_value(header, key)?.strip_prefix(b"\"")?;
+                &value[..memchr::memchr(b'"', value)?]
+            }
+            Header::Binary { fields, .. } => binary_value(fields, key)?,
+        };
+        str::from_utf8(text).ok()
     }
 
     /// The code and the remark, safe to print.
@@ -104,16 +122,20 @@ impl<'a> Reply<'a> {
 }
 
 /// Quotes inside a JSON string are escaped, so a remark cannot pass for a key.
+fn json_value<'a>(header: &'a [u8], key: &Key) -> Option<&'a [u8]> {
+    Some(header[key.json.find(header)? + key.json.needle().len()..].trim_ascii_start())
+}
+
 fn json_number(header: &[u8], key: &Key) -> Option<i64> {
-    let value = header[key.json.find(header)? + key.json.needle().len()..].trim_ascii_start();
+    let value = json_value(header, key)?;
     leading_number(value.strip_prefix(b"\"").unwrap_or(value))
 }
 
-fn binary_number(mut fields: &[u8], key: &Key) -> Option<i64> {
+fn binary_value<'a>(mut fields: &'a [u8], key: &Key) -> Option<&'a [u8]> {
     loop {
         let (name, value) = (take_sized::<2>(&mut fields)?, take_sized::<4>(&mut fields)?);
         if name == key.name.as_bytes() {
-            return leading_number(value);
+            return Some(value);
         }
     }
 }
@@ -134,13 +156,17 @@ fn take_sized<'a, const LENGTH_BYTES: usize>(input: &mut &'a [u8]) -> Option<&'a
     input.split_off(..length as usize)
 }
 
-/// One message of a pull reply.
+/// One message of a pull or a receive.
 pub struct Record<'a> {
     pub queue: usize,
     pub offset: u64,
     /// Of the whole message, as the broker stores and serves it.
     pub size: usize,
+    pub stored_ms: u64,
+    pub reconsumed: u64,
     pub body: &'a [u8],
+    /// The topic and the properties.
+    pub tail: &'a [u8],
 }
 
 impl<'a> Record<'a> {
@@ -149,13 +175,25 @@ impl<'a> Record<'a> {
         let size = u32::from_be_bytes(*records.first_chunk()?);
         let record = records.split_off(..size as usize)?;
         let fixed: &[u8; 40] = record.first_chunk()?;
-        let ipv6_hosts = (fixed[39] & 0x30).count_ones() as usize;
+        let ipv6_bytes = |hosts: u8| 12 * (fixed[39] & hosts).count_ones() as usize;
+        let mut rest = record.get(72 + ipv6_bytes(0x30)..)?;
+        let (reconsumed, _prepared) = (take_number::<4>(&mut rest)?, take_number::<8>(&mut rest)?);
         Some(Self {
             queue: take_number::<4>(&mut &fixed[12..])? as usize,
             offset: take_number::<8>(&mut &fixed[20..])?,
             size: record.len(),
-            body: take_sized::<4>(&mut record.get(84 + 12 * ipv6_hosts..)?)?,
+            stored_ms: take_number::<8>(&mut &record[56 + ipv6_bytes(0x10)..])?,
+            reconsumed,
+            body: take_sized::<4>(&mut rest)?,
+            tail: rest,
         })
+    }
+
+    /// The value of the first property whose name ends in `name`.
+    pub fn property(&self, name: &str) -> Option<&'a str> {
+        let is_named = |&at: &usize| self.tail[..at].ends_with(name.as_bytes());
+        let value = &self.tail[memchr::memchr_iter(1, self.tail).find(is_named)? + 1..];
+        str::from_utf8(&value[..memchr::memchr(2, value).unwrap_or(value.len())]).ok()
     }
 }
 
@@ -174,6 +212,7 @@ mod tests {
         let reply = Reply::parse(&frame).unwrap().unwrap();
         assert_eq!((reply.code, reply.opaque, reply.body), (2, -5, &b"body"[..]));
         assert_eq!(reply.field(&OFFSET).unwrap(), 71);
+        assert_eq!((reply.text(&OFFSET), reply.text(&MSG_ID)), (Some("71"), None));
         assert!(reply.field(&QUEUE_OFFSET).is_err());
         assert!(!reply.refusal().contains('\x1b'));
     }
@@ -184,6 +223,7 @@ mod tests {
         let whole = frame(1, header);
         let reply = Reply::parse(&whole).unwrap().unwrap();
         assert_eq!((reply.opaque, reply.field(&OFFSET).unwrap()), (7, 42));
+        assert_eq!(reply.text(&OFFSET), Some("42"));
         assert_eq!(reply.refusal(), r#"code 19, "no""#);
         for length in 0..header.len() {
             assert!(Reply::parse(&frame(1, &header[..length])).is_err(), "{length}");

@@ -2,13 +2,20 @@
 
 use std::io::Write;
 
+use anyhow::{Context, Result};
+
 use super::body::Bodies;
-use super::{TOPIC_DIGITS, Target};
+use super::reply::{MSG_ID, QUEUE_OFFSET, Reply, TRANSACTION_ID};
+use super::{Kind, TOPIC_DIGITS, Target};
 
 pub const SEND: i32 = 310;
+const END_TRANSACTION: i32 = 37;
+const ONE_WAY_FLAG: u8 = 2;
+/// In a send's `sysFlag`.
+const HALF_MESSAGE: u8 = 4;
 /// The lowest `opaque` of a send. All have ten digits, so a header's length never changes.
 pub const SEND_OPAQUE_MIN: i32 = 1_000_000_000;
-const GROUP: &str = "rmq-bench";
+pub const GROUP: &str = "rmq-bench";
 const TIMESTAMP_DIGITS: usize = 13;
 const SEQUENCE_DIGITS: usize = 12;
 /// Keeps the `UNIQ_KEY` of a batch apart from those of its messages.
@@ -16,11 +23,15 @@ const BATCH_KEY_BIT: u64 = 1 << 47;
 
 /// Appends a request frame that has no body. `fields` writes the inside of `extFields`.
 pub fn write_request(out: &mut Vec<u8>, code: i32, opaque: i32, fields: std::fmt::Arguments) {
+    write_flagged(out, code, 0, opaque, fields);
+}
+
+fn write_flagged(out: &mut Vec<u8>, code: i32, flag: u8, opaque: i32, fields: std::fmt::Arguments) {
     let start = out.len();
     out.extend_from_slice(&[0; 8]);
     write!(
         out,
-        r#"{{"code":{code},"extFields":{{{fields}}},"flag":0,"language":"JAVA","opaque":{opaque},"serializeTypeCurrentRPC":"JSON","version":513}}"#
+        r#"{{"code":{code},"extFields":{{{fields}}},"flag":{flag},"language":"JAVA","opaque":{opaque},"serializeTypeCurrentRPC":"JSON","version":513}}"#
     )
     .expect("a Vec takes any write");
     let header_bytes = (out.len() - start - 8) as u32;
@@ -50,7 +61,7 @@ impl Pull<'_> {
 
 /// The size of one sent message in RocketMQ's record layout, before the broker adds properties.
 pub fn record_bytes(topic: &str, body_bytes: usize) -> usize {
-    91 + body_bytes + topic.len() + message_properties(0).len()
+    91 + body_bytes + topic.len() + message_properties(0, Kind::Plain).len()
 }
 
 /// An IPv4 address, twelve digits that name the run, and room for the sequence number.
@@ -58,9 +69,17 @@ fn unique_key(seed: u64) -> String {
     format!("7F000001{:012X}{:0SEQUENCE_DIGITS$}", seed >> 16, 0)
 }
 
-fn message_properties(seed: u64) -> String {
+fn message_properties(seed: u64, kind: Kind) -> String {
+    let (second, fourth) = match kind {
+        Kind::Plain => Default::default(),
+        Kind::Transaction => ("TRAN_MSG\x01true\x02".into(), format!("PGROUP\x01{GROUP}\x02")),
+        Kind::Timer(_) => (format!("TIMER_DELIVER_MS\x01{:0TIMESTAMP_DIGITS$}\x02", 0), String::new()),
+    };
     let key = unique_key(seed);
-    format!("KEYS\x01order-{:0SEQUENCE_DIGITS$}\x02UNIQ_KEY\x01{key}\x02WAIT\x01true\x02TAGS\x01TagA\x02", 0)
+    format!(
+        "KEYS\x01order-{:0SEQUENCE_DIGITS$}\x02{second}UNIQ_KEY\x01{key}\x02WAIT\x01true\x02{fourth}TAGS\x01TagA\x02",
+        0
+    )
 }
 
 /// Encoded bytes, and the places in them that take a message's sequence number.
@@ -106,6 +125,8 @@ struct SendHeader {
     /// Where the number in the topic's name goes, if it has one.
     topic_at: Option<usize>,
     timestamp_at: usize,
+    /// Where a timer's due time goes.
+    due_at: Option<usize>,
     opaque_at: usize,
 }
 
@@ -127,12 +148,17 @@ pub struct SendEncoder {
     properties: Template,
     bodies: Bodies,
     batch: usize,
+    kind: Kind,
+    /// A `UNIQ_KEY` without its sequence number.
+    key_stem: String,
 }
 
 impl SendEncoder {
-    pub fn new(target: &Target, bodies: Bodies, batch: usize) -> Self {
+    pub fn new(target: &Target, bodies: Bodies, batch: usize, kind: Kind) -> Self {
+        assert!(batch == 1 || kind == Kind::Plain, "only plain messages go in batches");
+        let flags = if kind == Kind::Transaction { HALF_MESSAGE } else { 0 };
         let topic = target.topic_name(0);
-        let own = message_properties(bodies.seed);
+        let own = message_properties(bodies.seed, kind);
         let is_batch = batch > 1;
         let (code, properties, body_bytes) = if is_batch {
             let properties = format!("UNIQ_KEY\x01{}\x02WAIT\x01true\x02", unique_key(bodies.seed));
@@ -144,7 +170,7 @@ impl SendEncoder {
         let header = |queue| {
             let mut bytes = Vec::new();
             let fields = format_args!(
-                r#""a":"{GROUP}","b":"{topic}","c":"TBW102","d":"4","e":"{queue}","f":"0","g":"{:0TIMESTAMP_DIGITS$}","h":"0","i":{properties},"j":"0","k":"false","m":"{is_batch}","n":"broker-a""#,
+                r#""a":"{GROUP}","b":"{topic}","c":"TBW102","d":"4","e":"{queue}","f":"{flags}","g":"{:0TIMESTAMP_DIGITS$}","h":"0","i":{properties},"j":"0","k":"false","m":"{is_batch}","n":"broker-a""#,
                 0
             );
             write_request(&mut bytes, code, SEND_OPAQUE_MIN, fields);
@@ -153,10 +179,26 @@ impl SendEncoder {
             let place = |key| after(&bytes, key).expect("written above");
             let (timestamp_at, opaque_at) = (place(r#""g":""#), place(r#""opaque":"#));
             let topic_at = target.topics.map(|_| place(r#""b":""#) + target.topic.len());
-            SendHeader { template: Template::new(bytes, bodies.seed), topic_at, timestamp_at, opaque_at }
+            let due_at = after(&bytes, r"TIMER_DELIVER_MS\u0001");
+            SendHeader {
+                template: Template::new(bytes, bodies.seed),
+                topic_at,
+                timestamp_at,
+                due_at,
+                opaque_at,
+            }
         };
         let headers = (0..target.queues).map(header).collect();
-        Self { headers, properties: Template::new(own.into_bytes(), bodies.seed), bodies, batch }
+        let mut key_stem = unique_key(bodies.seed);
+        key_stem.truncate(key_stem.len() - SEQUENCE_DIGITS);
+        Self {
+            headers,
+            properties: Template::new(own.into_bytes(), bodies.seed),
+            bodies,
+            batch,
+            kind,
+            key_stem,
+        }
     }
 
     pub fn write(&self, out: &mut Vec<u8>, send: &Send) {
@@ -167,6 +209,11 @@ impl SendEncoder {
         write_digits::<10>(&mut copy[header.opaque_at..][..10], send.opaque as u64);
         if let Some(at) = header.topic_at {
             write_digits::<10>(&mut copy[at..][..TOPIC_DIGITS], send.topic as u64);
+        }
+        if let (Kind::Timer(due), Some(at)) = (self.kind, header.due_at) {
+            let due_ms = due.time_ms(send.sequence, send.born_ms);
+            write_digits::<10>(&mut copy[at..][..TIMESTAMP_DIGITS], due_ms);
+            return self.write_body(out, send.sequence, due_ms);
         }
         if self.batch == 1 {
             return self.write_body(out, send.sequence, send.start_ns);
@@ -183,6 +230,21 @@ impl SendEncoder {
         }
     }
 
+    /// Appends the one-way commit of the half message that `reply` acknowledges.
+    pub fn write_commit(&self, out: &mut Vec<u8>, topic: &str, sequence: u64, reply: &Reply) -> Result<()> {
+        let position =
+            reply.text(&MSG_ID).and_then(position_in).context("the broker's reply has no valid msgId")?;
+        let (offset, key_stem) = (reply.field(&QUEUE_OFFSET)?, &self.key_stem);
+        let [open, id, close] =
+            reply.text(&TRANSACTION_ID).map_or([""; 3], |id| [r#""transactionId":""#, id, r#"","#]);
+        let fields = format_args!(
+            r#""producerGroup":"{GROUP}","bname":"broker-a","commitLogOffset":"{position}","topic":"{topic}","msgId":"{key_stem}{sequence:0SEQUENCE_DIGITS$X}","tranStateTableOffset":"{offset}","commitOrRollback":"8",{open}{id}{close}"fromTransactionCheck":"false""#
+        );
+        // No reply will name it, so it may share the send's number.
+        write_flagged(out, END_TRANSACTION, ONE_WAY_FLAG, reply.opaque, fields);
+        Ok(())
+    }
+
     fn write_body(&self, out: &mut Vec<u8>, sequence: u64, start_ns: u64) {
         let start = out.len();
         out.resize(start + self.bodies.size, 0);
@@ -190,38 +252,11 @@ impl SendEncoder {
     }
 }
 
-fn batch_entry_bytes(body_bytes: usize, properties_bytes: usize) -> usize {
-    20 + body_bytes + 2 + properties_bytes
+/// An offset id is the broker's address and then the message's place in its log.
+fn position_in(id: &str) -> Option<u64> {
+    u64::from_str_radix(id.get(id.len().checked_sub(16)?..)?, 16).ok()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_patched_send_reads_like_the_java_clients() {
-        let address = ([127, 0, 0, 1], 0).into();
-        let target = Target { address, topic: "order-x".into(), topics: None, queues: 16, pid: None };
-        let encoder = SendEncoder::new(&target, Bodies { seed: 0xABCD_0000, size: 20 }, 1);
-        let send = Send {
-            topic: 0,
-            queue: 12,
-            opaque: 1_000_000_042,
-            sequence: 255,
-            start_ns: 0,
-            born_ms: 1_700_000_000_123,
-        };
-        let mut frame = Vec::new();
-        encoder.write(&mut frame, &send);
-        let header = concat!(
-            r#"{"code":310,"extFields":{"a":"rmq-bench","b":"order-x","c":"TBW102","d":"4","e":"12","f":"0","#,
-            r#""g":"1700000000123","h":"0","i":"KEYS\u0001order-0000000000FF\u0002"#,
-            r#"UNIQ_KEY\u00017F00000100000000ABCD0000000000FF\u0002WAIT\u0001true\u0002TAGS\u0001TagA\u0002","#,
-            r#""j":"0","k":"false","m":"false","n":"broker-a"},"flag":0,"language":"JAVA","#,
-            r#""opaque":1000000042,"serializeTypeCurrentRPC":"JSON","version":513}"#
-        );
-        assert_eq!(str::from_utf8(&frame[8..frame.len() - 20]).unwrap(), header);
-        assert_eq!(frame[..4], (frame.len() as u32 - 4).to_be_bytes());
-        assert_eq!(frame[4..8], (header.len() as u32).to_be_bytes());
-    }
+fn batch_entry_bytes(body_bytes: usize, properties_bytes: usize) -> usize {
+    20 + body_bytes + 2 + properties_bytes
 }

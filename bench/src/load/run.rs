@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::ledger::ReadBack;
@@ -23,12 +23,20 @@ pub struct Run {
     pub unsent: u64,
     /// By response code.
     pub refusals: BTreeMap<i32, Refusals>,
-    /// Of a send, or of a pull.
+    /// Of a send, a pull or a receive.
     pub latency: Latency,
     pub end_to_end: Option<Latency>,
     /// Acknowledged messages that the long-polling consumers did not get.
     pub undelivered: u64,
+    /// How far from its due time, early or late, a long-polling consumer had each timer.
+    pub timer_error: Option<Latency>,
     pub read_back: Option<ReadBack>,
+    /// Further copies of transactions or timers in their queues.
+    pub doubled: u64,
+    /// Timers that came before their time. Not every broker promises that none will.
+    pub early: Option<u64>,
+    /// Messages that POP gave again, although they were acknowledged in time. The same holds for these.
+    pub redelivered: Option<u64>,
     pub load_cpu_seconds: f64,
     pub broker_cpu_seconds: Option<f64>,
 }
@@ -44,12 +52,21 @@ impl Run {
         self.messages as f64 / self.seconds
     }
 
+    /// Turns the first fault into an error.
+    pub fn sound(self) -> Result<Self> {
+        match self.faults().first() {
+            Some(fault) => bail!("{fault}"),
+            None => Ok(self),
+        }
+    }
+
     /// Everything that went wrong, in words.
     pub fn faults(&self) -> Vec<String> {
         let (missing, altered) = self.read_back.map_or((0, 0), |check| (check.missing, check.altered));
         let counts = [
             (missing, "acknowledged messages are missing"),
             (altered, "acknowledged messages read back wrong"),
+            (self.doubled, "messages were delivered more than once"),
             (self.undelivered, "acknowledged messages did not reach the consumers"),
             (self.unsent, "scheduled messages were not sent, as the broker fell behind"),
         ];

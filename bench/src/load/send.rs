@@ -4,22 +4,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-use super::Target;
 use super::admin::Admin;
 use super::body::Bodies;
-use super::consumer::{Consumer, Reading};
-use super::ledger::{Check, ReadBack};
-use super::net::{Clock, Poller, Ready};
-use super::producer::Producer;
+use super::consumer::read_ranges;
+use super::follower::Follower;
+use super::ledger::Ledger;
+use super::net::{Clock, PATIENCE, Poller, Ready};
+use super::producer::{Accounts, Producer};
 use super::run::{Meter, Run};
 use super::schedule::Schedule;
-use crate::latency::Latency;
+use super::waiting::Waiting;
+use super::{Kind, Target};
 use crate::progress::Progress;
 
-const CONSUMER_CONNECTIONS: usize = 4;
-const MESSAGES_PER_PULL: u64 = 32;
-/// Outlasts a long poll, in case the broker missed a wake-up.
-const DELIVERY_WAIT_NS: u64 = 21_000_000_000;
 /// How long after its end a schedule may still be catching up.
 const CATCH_UP_NS: u64 = 5_000_000_000;
 
@@ -37,7 +34,10 @@ pub struct SendPlan {
     /// Messages a second; flat out if absent.
     pub rate: Option<u64>,
     pub end_to_end: bool,
+    /// With transactions or timers that no consumer follows, the clock then runs until all are readable.
     pub read_back: bool,
+    #[serde(skip)]
+    pub kind: Kind,
 }
 
 /// What else ends a run.
@@ -55,12 +55,29 @@ pub enum End<'a> {
 /// A run whose messages have not been read back yet.
 pub struct Sent {
     run: Run,
-    check: Option<Check>,
+    bodies: Bodies,
+    accounts: Accounts,
 }
 
 impl Sent {
+    /// For transactions or timers that were cut short: waits until they are in their queues.
+    pub fn await_readable(&self, target: &Target) -> Result<()> {
+        match &self.accounts {
+            Accounts::Waiting(waiting) => waiting.await_readable(target),
+            _ => Ok(()),
+        }
+    }
+
     pub fn read_back(self, target: &Target) -> Result<Run> {
-        Ok(Run { read_back: self.check.map(|check| read_back(target, check)).transpose()?, ..self.run })
+        match self.accounts {
+            Accounts::None => Ok(self.run),
+            Accounts::Offsets(ledger) => {
+                let mut check = ledger.into_check(self.bodies);
+                read_ranges(target, check.ranges(), |queue, record| check.see(queue, record))?;
+                Ok(Run { read_back: Some(check.outcome), ..self.run })
+            }
+            Accounts::Waiting(waiting) => waiting.read_back(target, self.run),
+        }
     }
 }
 
@@ -68,23 +85,46 @@ pub fn send(target: &Target, plan: &SendPlan, label: &str) -> Result<Run> {
     send_until(target, plan, label, End::AsPlanned)?.read_back(target)
 }
 
-pub fn send_until(target: &Target, plan: &SendPlan, label: &str, mut end: End) -> Result<Sent> {
+pub fn send_until(target: &Target, plan: &SendPlan, label: &str, end: End) -> Result<Sent> {
+    send_counting(target, plan, label, end, plan.read_back && plan.kind != Kind::Plain)
+}
+
+/// Stores messages for a consumer, who gets the means to check them.
+pub(super) fn fill(target: &Target, plan: &SendPlan) -> Result<Waiting> {
+    let Sent { run, accounts, .. } = send_counting(target, plan, "filling", End::AsPlanned, true)?;
+    run.sound()?;
+    let Accounts::Waiting(waiting) = accounts else { unreachable!("a census was asked for") };
+    Ok(waiting)
+}
+
+fn send_counting(
+    target: &Target,
+    plan: &SendPlan,
+    label: &str,
+    mut end: End,
+    takes_census: bool,
+) -> Result<Sent> {
     let bodies = Bodies { seed: fastrand::u64(..), size: plan.body_bytes };
     let mut admin = Admin::connect(target.address)?;
     admin.ensure_topics(target)?;
     let poller = Poller::new()?;
-    let follower = if plan.end_to_end {
-        let ranges = admin.stored_ranges(target)?.iter().map(|stored| stored.end..u64::MAX).collect();
-        let consumer = Consumer::connect(target, reading(ranges), &poller, plan.connections)?;
-        Some(Follower { consumer, bodies, latency: Latency::new() })
-    } else {
-        None
+    let follower = plan.end_to_end.then(|| Follower::connect(&mut admin, target, plan, bodies, &poller));
+    let follower = follower.transpose()?;
+    let accounts = match (takes_census, plan.read_back) {
+        (true, _) => Accounts::Waiting(Waiting::begin(&mut admin, target, plan.kind, bodies)?),
+        (false, true) => Accounts::Offsets(Ledger::new(target)),
+        (false, false) => Accounts::None,
     };
-    let producer = Producer::connect(target, plan, bodies, &poller)?;
+    let producer = Producer::connect(target, plan, bodies, accounts, &poller)?;
 
     let meter = Meter::start(target.pid)?;
     let mut sender = Sender::new(plan, poller, producer, follower);
     sender.send_all(label, &end)?;
+    if let (Accounts::Waiting(waiting), End::AsPlanned, false) =
+        (&sender.producer.tally.accounts, &end, plan.end_to_end)
+    {
+        waiting.await_readable(target)?;
+    }
     let times = meter.stop()?;
     if let End::Cut { cut, .. } = &mut end {
         cut();
@@ -92,45 +132,19 @@ pub fn send_until(target: &Target, plan: &SendPlan, label: &str, mut end: End) -
     sender.await_delivery()?;
 
     let Sender { producer: Producer { tally, sent, .. }, follower, count, schedule, .. } = sender;
-    let end_to_end = follower.map(|follower| follower.latency);
-    let run = Run {
+    let mut run = Run {
         messages: tally.acknowledged,
         body_bytes: tally.acknowledged * plan.body_bytes as u64,
         offered_per_second: plan.rate,
         unsent: if schedule.is_some() { count.saturating_sub(sent) } else { 0 },
         refusals: tally.refusals,
         latency: tally.latency,
-        undelivered: end_to_end.as_ref().map_or(0, |seen| tally.acknowledged.saturating_sub(seen.count())),
-        end_to_end,
         ..times
     };
-    Ok(Sent { run, check: tally.ledger.map(|ledger| ledger.into_check(bodies)) })
-}
-
-fn reading(ranges: Vec<std::ops::Range<u64>>) -> Reading {
-    Reading { ranges, passes: 1, connections: CONSUMER_CONNECTIONS, messages_per_pull: MESSAGES_PER_PULL }
-}
-
-fn read_back(target: &Target, mut check: Check) -> Result<ReadBack> {
-    let (mut poller, mut ready, clock) = (Poller::new()?, Ready::new(), Clock::start());
-    let mut consumer = Consumer::connect(target, reading(check.ranges()), &poller, 0)?;
-    let mut progress = Progress::new("reading back", None, Some(check.outcome.missing));
-    consumer.start(&poller)?;
-    while consumer.in_flight > 0 {
-        poller.wait(&mut ready, u64::MAX)?;
-        for token in ready.tokens() {
-            consumer.serve(token, &poller, clock, |queue, record, _| check.see(queue, record))?;
-        }
-        progress.update(clock.now_ns(), check.outcome.intact);
+    if let Some(follower) = follower {
+        follower.report(&mut run);
     }
-    Ok(check.outcome)
-}
-
-/// Long-polling consumers that time each message of this run.
-struct Follower {
-    consumer: Consumer,
-    bodies: Bodies,
-    latency: Latency,
+    Ok(Sent { run, bodies, accounts: tally.accounts })
 }
 
 struct Sender<'a> {
@@ -167,7 +181,7 @@ impl<'a> Sender<'a> {
     fn send_all(&mut self, label: &str, end: &End) -> Result<()> {
         let mut progress = Progress::new(label, self.plan.seconds, self.plan.count);
         if let Some(follower) = &mut self.follower {
-            follower.consumer.start(&self.poller)?;
+            follower.start(&self.poller)?;
         }
         (0..self.plan.connections).try_for_each(|connection| self.refill(connection))?;
         loop {
@@ -183,7 +197,7 @@ impl<'a> Sender<'a> {
                 }
                 _ => {}
             }
-            if self.producer.unanswered() == 0 {
+            if self.producer.is_idle() {
                 if !self.has_more(now_ns) {
                     return Ok(());
                 }
@@ -195,9 +209,9 @@ impl<'a> Sender<'a> {
     }
 
     fn await_delivery(&mut self) -> Result<()> {
-        let give_up_ns = self.clock.now_ns() + DELIVERY_WAIT_NS;
+        let give_up_ns = self.clock.now_ns() + PATIENCE.as_nanos() as u64;
         let acknowledged = self.producer.tally.acknowledged;
-        while self.follower.as_ref().is_some_and(|follower| follower.latency.count() < acknowledged)
+        while self.follower.as_ref().is_some_and(|follower| follower.seen() < acknowledged)
             && self.clock.now_ns() < give_up_ns
         {
             self.turn(u64::MAX)?;
@@ -213,13 +227,8 @@ impl<'a> Sender<'a> {
             if token < self.plan.connections {
                 self.producer.receive(token, self.clock)?;
                 self.refill(token)?;
-            } else if let Some(Follower { consumer, bodies, latency }) = &mut self.follower {
-                consumer.serve(token, &self.poller, self.clock, |_, record, now_ns| {
-                    let ours = bodies.stamp(record.body).filter(|stamp| stamp.0 < self.producer.sent);
-                    if let Some((_, start_ns)) = ours {
-                        latency.record(now_ns.saturating_sub(start_ns));
-                    }
-                })?;
+            } else if let Some(follower) = &mut self.follower {
+                follower.serve(token, &self.poller, self.clock, self.producer.sent)?;
             }
         }
         self.ready = ready;

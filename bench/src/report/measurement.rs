@@ -23,6 +23,7 @@ pub struct Measurement {
     /// All runs merged.
     pub latency: Latency,
     pub end_to_end: Option<Latency>,
+    pub timer_error: Option<Latency>,
     pub runs: Vec<Run>,
 }
 
@@ -37,7 +38,9 @@ impl Measurement {
     /// `workload` and `broker` are each a name and a title.
     pub fn new(workload: (&'static str, &str), broker: (&'static str, &str), runs: Vec<Run>) -> Self {
         let middle = |figure: fn(&Run) -> Option<f64>| median(runs.iter().filter_map(figure));
-        let end_to_end: Vec<&Latency> = runs.iter().filter_map(|run| run.end_to_end.as_ref()).collect();
+        let merged = |part: fn(&Run) -> Option<&Latency>| {
+            runs.iter().find_map(part).map(|_| Latency::merged(runs.iter().filter_map(part)))
+        };
         Self {
             workload: workload.0,
             broker: broker.0,
@@ -50,7 +53,8 @@ impl Measurement {
             broker_cpu_share: middle(|run| Some(run.broker_cpu_seconds? / run.seconds)),
             load_cpu_share: middle(|run| Some(run.load_cpu_seconds / run.seconds)).unwrap_or(0.0),
             latency: Latency::merged(runs.iter().map(|run| &run.latency)),
-            end_to_end: (!end_to_end.is_empty()).then(|| Latency::merged(end_to_end)),
+            end_to_end: merged(|run| run.end_to_end.as_ref()),
+            timer_error: merged(|run| run.timer_error.as_ref()),
             runs,
         }
     }
@@ -65,7 +69,11 @@ impl Measurement {
         let (name, title) = (format!("{}.{}", self.workload, self.broker), &self.workload_title);
         let end_to_end = (self.end_to_end.as_ref())
             .map(|latency| (format!("{name}.end-to-end.hgrm"), format!("{title}, end to end"), latency));
-        std::iter::once((format!("{name}.hgrm"), title.clone(), &self.latency)).chain(end_to_end)
+        let timer_error = (self.timer_error.as_ref())
+            .map(|error| (format!("{name}.error.hgrm"), format!("{title}, error"), error));
+        std::iter::once((format!("{name}.hgrm"), title.clone(), &self.latency))
+            .chain(end_to_end)
+            .chain(timer_error)
     }
 
     fn throughput_row(&self) -> Vec<String> {
@@ -143,7 +151,7 @@ pub fn latency_table(measurements: &[Measurement]) -> Table {
     }
     Table {
         title: "Latency".into(),
-        note: "Of a send, or of a pull when draining. At a fixed rate it counts from the scheduled time."
+        note: "Of a send, or of a pull or a receive when consuming. At a fixed rate it counts from the scheduled time."
             .into(),
         columns: vec!["Workload", "Broker", "p50", "p99", "p99.9", "Maximum"],
         text_columns: 2,

@@ -1,6 +1,7 @@
 //! One set of results, written for the terminal and as JSON, Markdown, HTML and `.hgrm` files.
 
 pub mod figure;
+mod findings;
 mod html;
 mod measurement;
 mod plot;
@@ -12,6 +13,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use findings::Findings;
 pub use measurement::{Measurement, median};
 use plot::Plot;
 pub use table::{Table, printable};

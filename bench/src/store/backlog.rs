@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::Settings;
-use super::{BUDGET_MIB, Findings, budget_setting, filling, sound};
+use super::{BUDGET_MIB, budget_setting, filling};
 use crate::harness::broker::{Broker, Recipe};
 use crate::harness::disk::ReadProbe;
 use crate::harness::workload::CONNECTIONS;
@@ -13,7 +13,7 @@ use crate::load::admin::Admin;
 use crate::load::{self, DrainPlan, Run, Target};
 use crate::machine::Traffic;
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Measurement, Table, figure, median};
+use crate::report::{Findings, Measurement, Table, figure, median};
 
 const ROUNDS: usize = 3;
 pub const ONE_PASS: DrainPlan =
@@ -32,7 +32,7 @@ struct Rates {
 /// Stores bodies of 1 KiB that add up to ten times the budget, and returns their number.
 pub fn fill(settings: &Settings, target: &Target) -> Result<u64> {
     let count = ((10 * BUDGET_MIB * 1024) as f64 * settings.scale) as u64;
-    Ok(sound(load::send(target, &filling(count), "filling the backlog")?)?.messages)
+    Ok(load::send(target, &filling(count), "filling the backlog")?.sound()?.messages)
 }
 
 pub fn measure(settings: &Settings) -> Result<Findings> {

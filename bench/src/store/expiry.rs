@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{filling, messages_in, sound};
+use super::{filling, messages_in};
 use crate::harness::broker::Broker;
 use crate::interrupt;
 use crate::load::admin::Admin;
@@ -48,7 +48,8 @@ impl OldData {
     pub fn store(broker: &Broker, portions: usize, portion_bytes: f64) -> Result<Self> {
         let fill = |topic, topics, bytes| {
             let target = Target { topic, topics: Some(topics), ..broker.target.clone() };
-            sound(load::send(&target, &filling(messages_in(bytes, &target, 1024)), "storing old messages")?)?;
+            load::send(&target, &filling(messages_in(bytes, &target, 1024)), "storing old messages")?
+                .sound()?;
             Ok(target.part(0))
         };
         let portion = |number| -> Result<[Target; 2]> {

@@ -10,14 +10,15 @@ use serde_json::json;
 
 use super::expiry::{self, Expiry, LOOK_PERIOD, OldData};
 use super::options::{Part, Settings};
-use super::{Findings, backlog, budget_setting, flat_out, sound};
+use super::{backlog, budget_setting};
 use crate::harness::broker::Broker;
+use crate::harness::workload::flat_out;
 use crate::load::admin::Admin;
 use crate::load::{self, DrainPlan, End, Run, SendPlan, Target};
 use crate::machine::{self, Traffic};
 use crate::report::figure::{self, or_absent};
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Measurement, Table};
+use crate::report::{Findings, Measurement, Table};
 
 const ROUNDS: usize = 4;
 const RATE: u64 = 2_000;
@@ -121,7 +122,7 @@ impl Stage<'_> {
     fn send(&self, seconds: f64, end: End) -> Result<Window> {
         let plan = SendPlan { seconds: Some(seconds), count: None, rate: Some(RATE), ..flat_out(1024, 0) };
         let before = Traffic::of(self.broker.server.pid())?;
-        let sends = sound(load::send_until(&self.live, &plan, "sending", end)?.read_back(&self.live)?)?;
+        let sends = load::send_until(&self.live, &plan, "sending", end)?.read_back(&self.live)?.sound()?;
         let traffic = Traffic::of(self.broker.server.pid())?.since(before);
         Ok(Window { sends, drain: None, freed_bytes: None, traffic })
     }

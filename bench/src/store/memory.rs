@@ -5,12 +5,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::Settings;
-use super::{BUDGET_MIB, Findings, budget_setting, filling, messages_in, sound};
+use super::{BUDGET_MIB, budget_setting, filling, messages_in};
 use crate::harness::broker::Broker;
 use crate::load::{self, End, Run, SendPlan};
 use crate::machine;
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Measurement, Table, figure};
+use crate::report::{Findings, Measurement, Table, figure};
 
 const STORED_BYTES: f64 = 5e9;
 
@@ -71,6 +71,6 @@ fn write_and_read(settings: &Settings, broker: &Broker) -> Result<(Run, [Usage; 
         SendPlan { read_back: true, ..filling(messages_in(STORED_BYTES * settings.scale, target, 1024)) };
     let sent = load::send_until(target, &plan, "writing", End::AsPlanned)?;
     let written = Usage::of(broker, "Writing")?;
-    let run = sound(sent.read_back(target)?)?;
+    let run = sent.read_back(target)?.sound()?;
     Ok((run, [written, Usage::of(broker, "Reading back")?]))
 }

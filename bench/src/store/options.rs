@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::cli::between;
-use crate::harness::broker::{Program, Recipe};
+use crate::cli::{between, scale};
+use crate::harness::broker::Recipe;
 use crate::harness::rig::{Ours, Rig, RigOptions};
 use crate::harness::workload::Workload;
 
@@ -64,10 +64,6 @@ pub struct Options {
     shards: Vec<usize>,
 }
 
-fn scale(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|scale| (0.01..=1.0).contains(scale)).ok_or("expected 0.01 to 1")
-}
-
 /// The options, checked and with every default filled in.
 pub struct Settings {
     pub rows: Vec<Row>,
@@ -123,11 +119,7 @@ impl Settings {
 
     /// Our broker on one core. `fixed` are the settings that define a row.
     pub fn recipe(&self, fixed: &[String]) -> Result<Recipe<'static>> {
-        Ok(Recipe {
-            program: Program::Ours(with_fixed(&self.rig.ours, fixed)?),
-            cores: vec![self.rig.broker_core],
-            flush_disk_type: "SYNC_FLUSH",
-        })
+        Recipe::ours(&self.rig, fixed)
     }
 
     /// Set if the run departs from the documented method.
@@ -139,26 +131,5 @@ impl Settings {
         ];
         let reasons: Vec<&str> = departures.iter().filter(|reason| reason.0).map(|reason| reason.1).collect();
         (!reasons.is_empty()).then(|| format!("Not comparable: {}.", reasons.join("; ")))
-    }
-}
-
-fn with_fixed(ours: &Ours, fixed: &[String]) -> Result<Ours> {
-    let key = |setting: &String| setting.split('=').next().unwrap_or_default().trim().to_lowercase();
-    if let Some(clash) = fixed.iter().find(|fixed| ours.settings.iter().any(|own| key(own) == key(fixed))) {
-        bail!("this row needs {clash}; leave that key out of --set");
-    }
-    Ok(Ours { binary: ours.binary.clone(), settings: [&ours.settings, fixed].concat() })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_setting_that_a_row_would_override_is_refused() {
-        let ours = |setting: &str| Ours { binary: PathBuf::new(), settings: vec![setting.into()] };
-        let fixed = ["memoryBudget=256MiB".to_owned()];
-        assert!(with_fixed(&ours("MEMORYBUDGET =1G"), &fixed).is_err());
-        assert_eq!(with_fixed(&ours("a=b"), &fixed).unwrap().settings, ["a=b", "memoryBudget=256MiB"]);
     }
 }

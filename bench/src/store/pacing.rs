@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use super::options::Settings;
-use super::{Findings, alternating, sound};
 use crate::harness::broker::{Broker, Program, Recipe};
 use crate::harness::rig::Ours;
+use crate::harness::rounds::alternating;
 use crate::harness::workload::Workload;
 use crate::load::{self, Run, SendPlan};
 use crate::report::figure::{self, or_absent};
-use crate::report::{Measurement, Table};
+use crate::report::{Findings, Measurement, Table};
 
 const ROUNDS: usize = 4;
 const RUN_SECONDS: f64 = 2.0;
@@ -58,7 +58,7 @@ fn run(settings: &Settings, ours: &Ours, shards: usize, workload: Workload) -> R
     let recipe = Recipe { program: Program::Ours(ours.clone()), cores, ..settings.recipe(&[])? };
     let mut broker = Broker::launch(&settings.rig, &recipe)?;
     let plan = SendPlan { end_to_end: false, ..workload.sends(RUN_SECONDS * settings.scale) };
-    let run = load::send(&broker.target, &plan, workload.label().1).and_then(sound);
+    let run = load::send(&broker.target, &plan, workload.label().1).and_then(Run::sound);
     broker.explain(run)
 }
 

@@ -4,16 +4,18 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
+use super::messages_in;
 use super::options::Settings;
-use super::{Findings, alternating, flat_out, messages_in, sound};
 use crate::harness::broker::{Broker, Launch, Recipe};
+use crate::harness::rounds::alternating;
+use crate::harness::workload::flat_out;
 use crate::harness::workload::{QUEUES, Workload};
 use crate::load::admin::Admin;
 use crate::load::{self, Run, SendPlan};
 use crate::machine;
 use crate::report::figure::{self, ABSENT};
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Measurement, Table};
+use crate::report::{Findings, Measurement, Table};
 
 const MANY: usize = 100_000;
 const SIDES: [(usize, (&str, &str)); 2] =
@@ -59,7 +61,7 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
         let plan = flat_out(body_bytes, (passes.round() as u64).max(1) * MANY as u64);
         let mut runs: [Vec<Run>; 2] = Default::default();
         for side in alternating(rounds) {
-            let run = load::send(&brokers[side].target, &plan, SIDES[side].1.1).and_then(sound);
+            let run = load::send(&brokers[side].target, &plan, SIDES[side].1.1).and_then(Run::sound);
             runs[side].push(brokers[side].explain(run)?);
         }
         let [few, many] = [0, 1]
@@ -85,7 +87,7 @@ fn prepare(settings: &Settings, recipe: &Recipe, queues: usize) -> Result<Broker
     let mut broker = Broker::launch(&settings.rig, recipe)?;
     broker.target.topics = Some(queues / QUEUES);
     let plan = SendPlan { read_back: true, ..flat_out(128, MANY as u64) };
-    let first = load::send(&broker.target, &plan, "a message for each queue").and_then(sound);
+    let first = load::send(&broker.target, &plan, "a message for each queue").and_then(Run::sound);
     broker.explain(first)?;
     Ok(broker)
 }

@@ -4,15 +4,17 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
+use super::messages_in;
 use super::options::{Part, Settings};
-use super::{Findings, alternating, flat_out, messages_in, sound};
-use crate::harness::broker::{Broker, Program, Recipe};
+use crate::harness::broker::{Broker, Recipe};
 use crate::harness::peer::Peer;
+use crate::harness::rounds::{alternating, kill_points};
+use crate::harness::workload::flat_out;
 use crate::load::admin::Admin;
-use crate::load::{self, End, SendPlan};
+use crate::load::{self, End, Run, SendPlan};
 use crate::report::figure::{self, or_absent};
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Table, median};
+use crate::report::{Findings, Table, median};
 
 const BODY_BYTES: usize = 64 << 10;
 const LARGE_BYTES: f64 = 5e9;
@@ -46,13 +48,6 @@ impl Restarts {
     }
 }
 
-/// The sizes of the log at which it is killed: evenly spaced over `span_bytes` around `stored_bytes`, and
-/// shifted by `phase`, from 0 to 1. Over one segment, that gives every length of tail the same weight.
-fn kill_points(stored_bytes: f64, span_bytes: f64, kills: usize, phase: f64) -> Vec<f64> {
-    let point = |kill| stored_bytes + span_bytes * ((kill as f64 + phase) / kills as f64 - 0.5);
-    (0..kills).map(point).collect()
-}
-
 /// A broker that is filled, and then killed again and again.
 struct Victim<'a> {
     recipe: Recipe<'a>,
@@ -83,7 +78,7 @@ impl<'a> Victim<'a> {
 
     fn fill_to(&mut self, bytes: f64) -> Result<()> {
         let plan = SendPlan { in_flight: 16, ..flat_out(BODY_BYTES, self.messages_short_of(bytes)?) };
-        let filled = load::send(&self.broker.target, &plan, "filling").and_then(sound);
+        let filled = load::send(&self.broker.target, &plan, "filling").and_then(Run::sound);
         self.broker.explain(filled).map(drop)
     }
 
@@ -106,7 +101,7 @@ impl<'a> Victim<'a> {
         let sent = load::send_until(&target, &plan, "", end);
         let sent = self.broker.explain(sent)?;
         let took = self.broker.restart(&self.recipe, |admin| admin.send_one(&target, BODY_BYTES))?;
-        sound(sent.read_back(&target)?).context("after kill -9")?;
+        sent.read_back(&target)?.sound().context("after kill -9")?;
         let stored_bytes =
             self.stored_messages()? as f64 * load::record_bytes(&target.topic, BODY_BYTES) as f64;
         self.restarts.stored_bytes.push(stored_bytes);
@@ -125,11 +120,7 @@ fn ours(settings: &Settings) -> Result<[Restarts; 2]> {
 
 fn theirs(settings: &Settings, peer: &Peer) -> Result<Restarts> {
     let names = peer.start_name_server(&settings.rig)?;
-    let recipe = Recipe {
-        program: Program::Peer(peer, &names),
-        flush_disk_type: "ASYNC_FLUSH",
-        ..settings.recipe(&[])?
-    };
+    let recipe = Recipe::peer(&settings.rig, peer, &names);
     let kills = settings.runs_or(KILLS).min(PEER_KILLS);
     let mut victim = Victim::fill(settings, "RocketMQ ASYNC_FLUSH", recipe, LARGE_BYTES, kills)?;
     (0..kills).try_for_each(|_| victim.kill_and_restart())?;
@@ -167,13 +158,4 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
         details: json!(all),
         ..Findings::default()
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn kills_cover_one_segment_evenly_around_the_stated_size() {
-        assert_eq!(super::kill_points(500.0, 64.0, 4, 0.5), [476.0, 492.0, 508.0, 524.0]);
-        assert_eq!(super::kill_points(500.0, 64.0, 2, 0.0), [468.0, 500.0]);
-    }
 }

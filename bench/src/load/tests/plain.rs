@@ -1,17 +1,13 @@
-//! Whole runs against a toy broker that can be told to misbehave.
+//! Plain sends and pulls.
 
 use std::collections::HashMap;
-use std::io::{BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::ledger::ReadBack;
-use super::*;
-
-const QUEUES: usize = 3;
+use super::{Answer, QUEUES, listen, plan, record, split_batch};
+use crate::load::ledger::ReadBack;
+use crate::load::*;
 
 /// What the toy does to the message at offset 5 of queue 1.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +28,7 @@ struct Toy {
 }
 
 impl Toy {
-    fn answer(&mut self, header: &Value, body: &[u8]) -> (i32, Value, Vec<u8>) {
+    fn answer(&mut self, header: &Value, body: &[u8]) -> Answer {
         let fields = &header["extFields"];
         let topic = fields["topic"].as_str().or(fields["b"].as_str()).unwrap();
         self.queues = self.topics.remove(topic).unwrap_or_default();
@@ -41,7 +37,7 @@ impl Toy {
         answer
     }
 
-    fn answer_in_topic(&mut self, header: &Value, body: &[u8]) -> (i32, Value, Vec<u8>) {
+    fn answer_in_topic(&mut self, header: &Value, body: &[u8]) -> Answer {
         let field = |key| header["extFields"][key].as_str().unwrap().parse::<usize>().unwrap();
         match header["code"].as_i64().unwrap() {
             351 => (17, json!({}), vec![]),
@@ -54,7 +50,7 @@ impl Toy {
         }
     }
 
-    fn store(&mut self, queue: usize, bodies: Vec<&[u8]>) -> (i32, Value, Vec<u8>) {
+    fn store(&mut self, queue: usize, bodies: Vec<&[u8]>) -> Answer {
         let mut offset = self.queues[queue].len();
         match (self.fault, queue, offset) {
             (Fault::RefuseFromThere, 1, 5) => return (2, json!({}), vec![]),
@@ -65,7 +61,7 @@ impl Toy {
         (0, json!({"queueId": queue.to_string(), "queueOffset": offset.to_string()}), vec![])
     }
 
-    fn pull(&self, queue: usize, start: usize, count: usize) -> (i32, Value, Vec<u8>) {
+    fn pull(&self, queue: usize, start: usize, count: usize) -> Answer {
         let stored =
             if (self.fault, queue) == (Fault::LoseFromThere, 1) { 5 } else { self.queues[queue].len() };
         let end = stored.min(start + count);
@@ -77,74 +73,15 @@ impl Toy {
                 (Fault::FlipABit, 1, 5) => body[40] ^= 1,
                 _ => {}
             }
-            let mut fixed = [0; 88];
-            fixed[..4].copy_from_slice(&(91 + body.len() as u32).to_be_bytes());
-            fixed[12..16].copy_from_slice(&(queue as u32).to_be_bytes());
-            fixed[20..28].copy_from_slice(&(offset as u64).to_be_bytes());
-            fixed[84..].copy_from_slice(&(body.len() as u32).to_be_bytes());
-            records.extend([&fixed[..], &body, &[0; 3]].concat());
+            records.extend(record(queue, offset, 0, &body));
         }
         (if start < end { 0 } else { 19 }, json!({"nextBeginOffset": end.to_string()}), records)
     }
 }
 
-fn number_at(bytes: &[u8], at: usize) -> usize {
-    u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize
-}
-
-fn split_batch(mut batch: &[u8]) -> Vec<&[u8]> {
-    let mut bodies = Vec::new();
-    while !batch.is_empty() {
-        bodies.push(&batch[20..20 + number_at(batch, 16)]);
-        batch = &batch[number_at(batch, 0)..];
-    }
-    bodies
-}
-
-fn serve(stream: &TcpStream, toy: &Mutex<Toy>) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
-    let (mut input, mut output) = (BufReader::new(stream), stream);
-    loop {
-        let mut lengths = [0; 8];
-        input.read_exact(&mut lengths)?;
-        let mut frame = vec![0; number_at(&lengths, 0) - 4];
-        input.read_exact(&mut frame)?;
-        let (header, body) = frame.split_at(number_at(&lengths, 4));
-        let header: Value = serde_json::from_slice(header)?;
-        let (code, fields, body) = toy.lock().unwrap().answer(&header, body);
-        let reply =
-            json!({"code": code, "flag": 1, "opaque": header["opaque"], "extFields": fields}).to_string();
-        let lengths = [4 + reply.len() + body.len(), reply.len()].map(|length| (length as u32).to_be_bytes());
-        output.write_all(&[lengths.as_flattened(), reply.as_bytes(), &body].concat())?;
-    }
-}
-
 fn toy(fault: Fault) -> Target {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    let toy = Arc::new(Mutex::new(Toy { fault, queues: Default::default(), topics: HashMap::new() }));
-    std::thread::spawn(move || {
-        for stream in listener.incoming() {
-            let toy = toy.clone();
-            std::thread::spawn(move || serve(&stream?, &toy));
-        }
-    });
-    Target { address, topic: "T".into(), topics: None, queues: QUEUES, pid: None }
-}
-
-/// 40 messages for each queue.
-fn plan() -> SendPlan {
-    SendPlan {
-        body_bytes: 100,
-        connections: 2,
-        in_flight: 8,
-        batch: 1,
-        seconds: None,
-        count: Some(120),
-        rate: None,
-        end_to_end: false,
-        read_back: true,
-    }
+    let mut toy = Toy { fault, queues: Default::default(), topics: HashMap::new() };
+    listen(move |header, body| Some(toy.answer(header, body)))
 }
 
 fn read_back(fault: Fault, plan: &SendPlan) -> (u64, u64, u64) {
