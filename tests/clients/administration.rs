@@ -72,6 +72,21 @@ fn a_consumer_whose_offset_has_expired_goes_on_from_what_is_left(play: Play, sha
     play("the_consumer_goes_on_from_what_is_left", &broker);
 }
 
+fn conflicts_in_a_group_are_logged(play: Play, shards: usize) {
+    let broker = Broker::new(shards).set("channelExpiredTimeout", 3000).started();
+    let warned_of = |text| broker.log().lines().any(|line| line.contains("WARN") && line.contains(text));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_until("the warnings", || {
+                ["twins", "instanceName", "rivals", "a group of its own"].into_iter().all(warned_of)
+            });
+            connect(&broker).create_topic(&TopicConfig::new("warned", 1)).unwrap();
+        });
+        play("three_groups_run_until_the_topic_warned_exists", &broker);
+    });
+    assert!(!warned_of("friends"), "{}", broker.log());
+}
+
 /// The counts are one past a whole number of Java 5's pages, where that client is apt to stop short.
 fn thousands_of_topics_and_groups_are_listed(play: Play, shards: usize) {
     const WRITERS: usize = 16;
@@ -119,6 +134,20 @@ macro_rules! tests {
     };
 }
 
-tests!(java_5: crate::java::V5, a_deleted_group_keeps_or_loses_its_offsets_as_asked, messages_are_found_by_key_id_and_time);
-tests!(java_4: crate::java::V4, a_deleted_group_keeps_or_loses_its_offsets_as_asked, messages_are_found_by_key_id_and_time);
+tests!(
+    java_5: crate::java::V5,
+    a_deleted_group_keeps_or_loses_its_offsets_as_asked,
+    messages_are_found_by_key_id_and_time,
+    conflicts_in_a_group_are_logged
+);
+tests!(
+    java_4: crate::java::V4,
+    a_deleted_group_keeps_or_loses_its_offsets_as_asked,
+    messages_are_found_by_key_id_and_time,
+    conflicts_in_a_group_are_logged
+);
 tests!(go_2: crate::go::Go);
+
+mod spring {
+    tests!(@each crate::java::SPRING; traces_are_stored_and_found_by_key);
+}

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
-use crate::programs::{build_once, output, source};
+use crate::programs::{build_once, output, servers, source};
 use crate::support::process::run;
 
 pub struct Go;
@@ -19,7 +19,8 @@ impl Go {
         );
         let home = tempfile::tempdir().unwrap();
         let finished = run(Command::new(program)
-            .args([scenario, &name_server.to_string(), &broker.to_string()])
+            .arg(scenario)
+            .args(servers(name_server, broker))
             .env("HOME", home.path())
             .env("ROCKETMQ_GO_LOG_LEVEL", "warn"));
         assert!(finished.status.success(), "{}{}", finished.stdout, finished.stderr);

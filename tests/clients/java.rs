@@ -9,7 +9,7 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::programs::{build_once, output, source};
+use crate::programs::{build_once, output, servers, source};
 use crate::support::PATIENCE;
 
 pub const VERSION_5: &str = "5.5.0";
@@ -26,7 +26,8 @@ pub static V4_BINARY_VIP: Java = Java::new("java_4_binary_vip", VERSION_4, BINAR
 
 /// With the version of the client that the starter itself asks for.
 pub static SPRING: Java =
-    Java::new("spring", "5.3.2", &["-Dscenarios=scenarios.SpringScenarios"]).with_profile("spring");
+    Java::new("spring", "5.3.2", &["-Dscenarios=SpringScenarios,SpringWaits,SpringFailures"])
+        .with_profile("spring");
 
 pub struct Java {
     name: &'static str,
@@ -64,6 +65,7 @@ impl Java {
         if let Some(waiting) = jvm.waiting.lock().unwrap().as_mut() {
             waiting.insert(id.clone(), sender);
         }
+        let [name_server, broker] = servers(name_server, broker);
         let sent = writeln!(jvm.requests.lock().unwrap(), "{id} {scenario} {name_server} {broker}");
         sent.unwrap_or_else(|error| panic!("the JVM has ended ({error}); see {logs}"));
         let verdict = verdict

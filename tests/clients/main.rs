@@ -66,7 +66,6 @@ mod spring {
         an_orderly_listener_gets_each_key_in_order,
         sql_selects_messages_for_a_listener,
         the_template_receives,
-        the_template_sends_timers_and_transactions,
         a_listener_replies_to_the_template
     );
 }

@@ -1,4 +1,4 @@
-//! POP, which only the newest Java client has.
+//! POP, which only version 5 of the Java client has.
 
 use rmq_client::Connection;
 use rmq_wire::body::TopicConfig;
@@ -36,6 +36,10 @@ scenarios!(java_5: crate::java::V5,
 scenarios!(java_5_binary_vip: crate::java::V5_BINARY_VIP,
     a_pop_consumer_gets_old_and_new_messages,
     a_batch_ack_leaves_only_the_others_to_return
+);
+scenarios!(spring: crate::java::SPRING,
+    a_failed_pop_comes_again_and_holds_up_no_other,
+    sql_selects_messages_for_a_pop_consumer
 );
 
 crate::on_one_and_two_shards!(a_pop_group_goes_on_after_a_crash);

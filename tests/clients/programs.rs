@@ -1,7 +1,8 @@
-//! Building the scenario programs, into `target/`.
+//! Building the scenario programs, into `target/`, and where they play.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -14,6 +15,13 @@ pub fn output(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("clients");
     fs::create_dir_all(&folder).unwrap();
     folder.join(name)
+}
+
+/// The test's own servers, unless `PEER` names others to compare them with.
+pub fn servers(name_server: SocketAddr, broker: SocketAddr) -> [String; 2] {
+    let Ok(peer) = std::env::var("PEER") else { return [name_server.to_string(), broker.to_string()] };
+    let (name_server, broker) = peer.split_once(',').expect("PEER is NAME_SERVER,BROKER, each HOST:PORT");
+    [name_server.into(), broker.into()]
 }
 
 /// Runs a build unless this process already has, and fails every test that needs a failed one.

@@ -16,8 +16,10 @@ macro_rules! tests {
         mod $module {
             tests!(@each $client;
                 only_committed_transactions_are_delivered,
+                another_producer_of_the_group_answers_a_check,
                 delayed_messages_come_when_due_and_never_early,
-                a_failed_message_is_retried_and_then_a_dead_letter
+                a_failed_message_is_retried_and_then_a_dead_letter,
+                an_orderly_consumer_gives_up_on_a_message_and_goes_on
                 $(, $further)*
             );
         }
@@ -31,16 +33,15 @@ macro_rules! tests {
     };
 }
 
-tests!(
-    java_5: crate::java::V5,
-    another_producer_of_the_group_answers_a_check,
-    an_orderly_consumer_gives_up_on_a_message_and_goes_on,
-    a_recalled_message_never_comes
-);
-tests!(
-    java_4: crate::java::V4,
-    another_producer_of_the_group_answers_a_check,
-    an_orderly_consumer_gives_up_on_a_message_and_goes_on
-);
-tests!(java_5_binary_vip: crate::java::V5_BINARY_VIP);
+tests!(java_5: crate::java::V5, a_recalled_message_never_comes);
+tests!(java_4: crate::java::V4);
+tests!(spring: crate::java::SPRING, a_recalled_message_never_comes);
 tests!(go_2: crate::go::Go);
+
+mod java_5_binary_vip {
+    tests!(@each crate::java::V5_BINARY_VIP;
+        only_committed_transactions_are_delivered,
+        delayed_messages_come_when_due_and_never_early,
+        a_failed_message_is_retried_and_then_a_dead_letter
+    );
+}

@@ -61,7 +61,7 @@ fn after_days_down_overdue_timers_fire_and_later_ones_do_not(shards: usize) {
         broker.kill();
         broker = with_clock_ahead(broker, days_ahead * DAY_MS / 1000).started();
         connection = connect(&broker);
-        // Timers fire in order, so any that fired early would come after this one.
+        // A timer that fired early would be here, or be missing from the next turn.
         connection.ok(&send_with(1, "now", &[("TIMER_DELAY_MS", "100")]));
         await_count(&mut connection, 1, first + due.len() as u64 + 1);
         assert_eq!(connection.ok(&pull(1, first)).bodies(), [due, &["now"]].concat());

@@ -36,7 +36,6 @@ func aMessageWakesALongPoll(s *stage) {
 	check(time.Since(start) < longPollPeriod, "woken before the poll ends")
 }
 
-// The broker refuses the send-back, so the client itself must try again, and lose nothing.
 func tagsSelectMessages(s *stage) {
 	queues := s.createTopic(1)
 	inbox := s.consume("Aa || 标签 || 🚀")

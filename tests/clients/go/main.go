@@ -33,9 +33,11 @@ var scenarios = map[string]func(*stage){
 	"a_pull_consumer_resumes_from_its_commit":      aPullConsumerResumesFromItsCommit,
 	"a_pull_consumer_reads_from_any_offset":        aPullConsumerReadsFromAnyOffset,
 
-	"only_committed_transactions_are_delivered":          onlyCommittedTransactionsAreDelivered,
-	"delayed_messages_come_when_due_and_never_early":     delayedMessagesComeWhenDueAndNeverEarly,
-	"a_failed_message_is_retried_and_then_a_dead_letter": aFailedMessageIsRetriedAndThenADeadLetter,
+	"only_committed_transactions_are_delivered":             onlyCommittedTransactionsAreDelivered,
+	"another_producer_of_the_group_answers_a_check":         anotherProducerOfTheGroupAnswersACheck,
+	"delayed_messages_come_when_due_and_never_early":        delayedMessagesComeWhenDueAndNeverEarly,
+	"a_failed_message_is_retried_and_then_a_dead_letter":    aFailedMessageIsRetriedAndThenADeadLetter,
+	"an_orderly_consumer_gives_up_on_a_message_and_goes_on": anOrderlyConsumerGivesUpOnAMessageAndGoesOn,
 
 	"three_messages_are_consumed_and_five_are_not": threeMessagesAreConsumedAndFiveAreNot,
 	"the_topic_is_deleted":                         theTopicIsDeleted,

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/admin"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
 )
 
 // A scriptedListener takes its first answer, and its answer to a check, from the message's body.
@@ -30,14 +32,40 @@ func (scriptedListener) CheckLocalTransaction(message *primitive.MessageExt) pri
 	return verdict(message.Body, 1)
 }
 
+func (s *stage) startTransactionProducer(group string) rocketmq.TransactionProducer {
+	options := append(s.producerOptions(), producer.WithGroupName(group))
+	p := must(rocketmq.NewTransactionProducer(scriptedListener{}, options...))
+	ok(p.Start())
+	return p
+}
+
 func onlyCommittedTransactionsAreDelivered(s *stage) {
 	s.createTopic(4)
-	p := must(rocketmq.NewTransactionProducer(scriptedListener{}, s.producerOptions()...))
-	ok(p.Start())
+	p := s.startTransactionProducer(unique("transactions"))
+	ids := map[string]string{}
 	for _, body := range []string{"rollback unknown", "unknown rollback", "commit unknown", "unknown commit"} {
-		must(p.SendMessageInTransaction(ctx, s.message(body, nil)))
+		ids[body] = must(p.SendMessageInTransaction(ctx, s.message(body, nil))).MsgID
 	}
-	s.consume("*").awaitExactly([]string{"commit unknown", "unknown commit"})
+	inbox := s.consume("*")
+	inbox.awaitExactly([]string{"commit unknown", "unknown commit"})
+	for _, message := range inbox.messages() {
+		equal("the transaction's id", ids[string(message.Body)], message.TransactionId)
+	}
+}
+
+func anotherProducerOfTheGroupAnswersACheck(s *stage) {
+	s.createTopic(1)
+	group, start := unique("transactions"), time.Now().UnixMilli()
+	first := s.startTransactionProducer(group)
+	message := s.message("unknown commit", nil)
+	message.WithProperty("CHECK_IMMUNITY_TIME_IN_SECONDS", "3")
+	must(first.SendMessageInTransaction(ctx, message))
+	ok(first.Shutdown())
+	// A producer sends heartbeats only to brokers that it has used.
+	must(s.startTransactionProducer(group).SendMessageInTransaction(ctx, s.message("rollback unknown", nil)))
+	committed := s.readAll(1)[0]
+	equal("the body", "unknown commit", string(committed.Body))
+	check(committed.StoreTimestamp >= start+3000, "no check while it was immune")
 }
 
 func delayedMessagesComeWhenDueAndNeverEarly(s *stage) {
@@ -69,8 +97,31 @@ func aFailedMessageIsRetriedAndThenADeadLetter(s *stage) {
 		equal("the count and topic of a delivery", fmt.Sprint(times, s.topic), fmt.Sprint(message.ReconsumeTimes, message.Topic))
 	}
 	stopWhenCaughtUp(s, inbox, queues, 1)
+	equal("the dead letter", "poison-0", deadLetter(s))
+}
 
+func anOrderlyConsumerGivesUpOnAMessageAndGoesOn(s *stage) {
+	s.send("step", 2, s.createTopic(1))
+	options := append(s.consumerOptions(orderly...),
+		consumer.WithMaxReconsumeTimes(1), consumer.WithSuspendCurrentQueueTimeMillis(10*time.Millisecond))
+	seen := &inbox{consumer: must(rocketmq.NewPushConsumer(options...))}
+	listener := func(c context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		result, err := seen.add(c, messages...)
+		if string(messages[0].Body) == "step-0" {
+			return consumer.SuspendCurrentQueueAMoment, nil
+		}
+		return result, err
+	}
+	ok(seen.consumer.Subscribe(s.topic, consumer.MessageSelector{}, listener))
+	ok(seen.consumer.Start())
+	// This client tries once more than Java's.
+	eventually("the deliveries", []string{"step-0", "step-0", "step-0", "step-1"}, seen.bodies)
+	equal("the dead letter", "step-0", deadLetter(s))
+}
+
+// deadLetter reads the group's only dead letter, and leaves the stage on its topic.
+func deadLetter(s *stage) string {
 	s.topic, s.group = "%DLQ%"+s.group, unique("reader")
 	s.awaitRoute()
-	equal("the dead letters", []string{"poison-0"}, bodiesOf(s.readAll(1)))
+	return string(s.readAll(1)[0].Body)
 }

@@ -18,10 +18,13 @@ import java.util.stream.Stream;
  *
  * <p>Each line on stdin is {@code ID SCENARIO NAME_SERVER BROKER}. It is answered on stdout by {@code ID ok}, or by
  * {@code ID} and a stack trace with its line breaks escaped. The scenario {@code tags_filter} is the static method
- * {@code tagsFilter}. The property {@code scenarios} names a class to search instead of the usual ones.
+ * {@code tagsFilter}. The property {@code scenarios} lists classes to search instead of the usual ones.
  * The JVM ends when stdin does.
  */
 public final class Main {
+    private static final String SUBJECTS = "Sends,Refusals,PushConsumers,LitePullConsumers,Lookups,Administration,"
+        + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls";
+
     private Main() {
     }
 
@@ -48,20 +51,17 @@ public final class Main {
         }
     }
 
-    private static Method find(String scenario) throws ClassNotFoundException {
+    private static Method find(String scenario) {
         String name = Pattern.compile("_(.)").matcher(scenario).replaceAll(match -> match.group(1).toUpperCase());
-        String only = System.getProperty("scenarios");
-        Stream<Class<?>> subjects = only != null ? Stream.of(Class.forName(only))
-            : Stream.of(Sends.class, Refusals.class, PushConsumers.class, LitePullConsumers.class, Lookups.class,
-                Administration.class, SqlFilters.class, Requests.class, Traces.class, Waits.class, Retries.class);
-        return Stream.concat(subjects, Stream.of("PopConsumers", "PopCalls").flatMap(Main::ifBuilt))
+        return Arrays.stream(System.getProperty("scenarios", SUBJECTS).split(","))
+            .flatMap(Main::ifBuilt)
             .flatMap(subject -> Arrays.stream(subject.getDeclaredMethods()))
             .filter(method -> method.getName().equals(name))
             .findAny()
             .orElseThrow(() -> new IllegalArgumentException("no scenario is named " + name));
     }
 
-    /** A class that is left out for clients too old for it. */
+    /** A class is left out for clients too old for it. */
     private static Stream<Class<?>> ifBuilt(String name) {
         try {
             return Stream.of(Class.forName("scenarios." + name));

@@ -17,8 +17,7 @@ final class Retries {
 
     static void aFailedMessageIsRetriedAndThenADeadLetter(Stage stage) throws Exception {
         List<MessageQueue> queues = stage.createTopic(1);
-        // A new group's consumer would otherwise find its retry topic only after half a minute.
-        stage.admin().createTopic(Stage.CLUSTER, "%RETRY%" + stage.group, 1);
+        createRetryTopic(stage);
         String id = stage.producer.send(stage.message("poison")).getMsgId();
         Inbox inbox = new Inbox();
         DefaultMQPushConsumer consumer = stage.pushConsumer("*");
@@ -54,7 +53,13 @@ final class Retries {
         Check.equal("the dead letter", "step-0", Inbox.body(deadLetter(stage)));
     }
 
-    private static MessageExt deadLetter(Stage stage) throws Exception {
+    /** A new group's consumer would otherwise find its retry topic only after half a minute. */
+    static void createRetryTopic(Stage stage) throws Exception {
+        stage.admin().createTopic(Stage.CLUSTER, "%RETRY%" + stage.group, 1);
+        stage.awaitRoute("%RETRY%" + stage.group);
+    }
+
+    static MessageExt deadLetter(Stage stage) throws Exception {
         String topic = stage.topic;
         stage.topic = "%DLQ%" + stage.group;
         MessageExt dead = stage.readAll(1).get(0);

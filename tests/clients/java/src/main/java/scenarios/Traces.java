@@ -20,8 +20,11 @@ final class Traces {
         message.setKeys("traced-key");
         String id = stage.start(new DefaultMQProducer(Stage.unique("traced"), true, null)).send(message).getMsgId();
         inbox.awaitExactly(List.of("traced"));
+        awaitTrace(stage, id);
+    }
 
-        // As mqadmin and the dashboard read a trace.
+    /** As mqadmin and the dashboard read a trace. */
+    static void awaitTrace(Stage stage, String id) throws Exception {
         stage.topic = "RMQ_SYS_TRACE_TOPIC";
         Check.eventually("the steps traced", Set.of("Pub", "SubBefore", "SubAfter"),
             () -> Lookups.byKey(stage, id, 64, 0, Long.MAX_VALUE).stream()

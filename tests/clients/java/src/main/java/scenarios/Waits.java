@@ -4,9 +4,6 @@ import java.lang.reflect.Method;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
-import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
-import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
@@ -30,13 +27,16 @@ final class Waits {
         Map<String, String> ids = new ConcurrentHashMap<>();
         for (String body : List.of("ROLLBACK_MESSAGE UNKNOW", "UNKNOW ROLLBACK_MESSAGE", "COMMIT_MESSAGE UNKNOW",
             "UNKNOW COMMIT_MESSAGE")) {
-            ids.put(body, producer.sendMessageInTransaction(stage.message(body), null).getMsgId());
+            SendResult sent = producer.sendMessageInTransaction(stage.message(body), null);
+            Check.equal("the transaction's id", sent.getMsgId(), sent.getTransactionId());
+            ids.put(body, sent.getMsgId());
         }
         inbox.awaitExactly(List.of("COMMIT_MESSAGE UNKNOW", "UNKNOW COMMIT_MESSAGE"));
         Check.eventually("the id in a check", ids.get("UNKNOW ROLLBACK_MESSAGE"),
             () -> checked.get("UNKNOW ROLLBACK_MESSAGE"));
         for (MessageExt message : inbox.messages()) {
             Check.equal("the message's id", ids.get(Inbox.body(message)), message.getMsgId());
+            Check.equal("its transaction's id", message.getMsgId(), message.getTransactionId());
         }
         Check.equal("messages stored", 2L, stage.stored());
     }
@@ -68,7 +68,9 @@ final class Waits {
         inbox.awaitExactly(waits.keySet());
         for (MessageExt message : inbox.messages()) {
             Check.equal("the topic", stage.topic, message.getTopic());
-            Check.that(message.getStoreTimestamp() >= start + 1000, Inbox.body(message) + " is not early");
+            String property = Inbox.body(message);
+            Check.equal(property, waits.get(property), message.getProperty(property));
+            Check.that(message.getStoreTimestamp() >= start + 1000, property + " is not early");
         }
     }
 
@@ -92,14 +94,7 @@ final class Waits {
     }
 
     private static Inbox consume(Stage stage) throws Exception {
-        Inbox inbox = new Inbox();
-        DefaultMQPushConsumer consumer = stage.pushConsumer("*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            inbox.add(messages);
-            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
-        });
-        consumer.start();
-        return inbox;
+        return PushConsumers.consume(stage.pushConsumer("*"));
     }
 
     private static TransactionMQProducer transactionProducer(Stage stage, String group, Map<String, String> checked)

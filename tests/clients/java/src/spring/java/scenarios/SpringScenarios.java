@@ -10,16 +10,12 @@ import java.util.stream.Collectors;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
-import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.spring.annotation.ConsumeMode;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
-import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
-import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQReplyListener;
-import org.apache.rocketmq.spring.support.RocketMQUtil;
 import org.springframework.messaging.Message;
 import org.springframework.messaging.support.MessageBuilder;
 
@@ -110,33 +106,18 @@ final class SpringScenarios {
         }
     }
 
-    @RocketMQMessageListener(topic = SpringStage.TOPIC, consumerGroup = SpringStage.GROUP)
-    static class All extends Recorder {
+    @RocketMQMessageListener(topic = SpringStage.TOPIC, consumerGroup = SpringStage.GROUP, enableMsgTrace = true)
+    static class Traced extends Recorder {
     }
 
-    static void theTemplateSendsTimersAndTransactions(Stage stage) throws Exception {
-        stage.createTopic(2);
-        try (SpringStage spring = new SpringStage(stage, All.class)) {
-            ((TransactionMQProducer) spring.template.getProducer()).setTransactionListener(
-                RocketMQUtil.convert(new RocketMQLocalTransactionListener() {
-                    @Override
-                    @SuppressWarnings("rawtypes")
-                    public RocketMQLocalTransactionState executeLocalTransaction(Message message, Object verdict) {
-                        return (RocketMQLocalTransactionState) verdict;
-                    }
-
-                    @Override
-                    @SuppressWarnings("rawtypes")
-                    public RocketMQLocalTransactionState checkLocalTransaction(Message message) {
-                        return RocketMQLocalTransactionState.UNKNOWN;
-                    }
-                }));
-            for (RocketMQLocalTransactionState verdict : RocketMQLocalTransactionState.values()) {
-                spring.template.sendMessageInTransaction(stage.topic, message(verdict.name()), verdict);
-            }
-            spring.template.syncSend(stage.topic, message("level"), Stage.TIMEOUT_MILLIS, 1);
-            spring.template.syncSendDelayTimeMills(stage.topic, "timer", 500);
-            spring.bean(All.class).awaitExactly("COMMIT", "level", "timer");
+    static void aMessageIsSentAndConsumedWithTracing(Stage stage) throws Exception {
+        stage.createTopic(1);
+        Map<String, Object> tracing = Map.of("rocketmq.producer.enable-msg-trace", true);
+        try (SpringStage spring = new SpringStage(stage, tracing, Traced.class)) {
+            Message<String> message = MessageBuilder.withPayload("traced").setHeader("KEYS", "traced-key").build();
+            String id = spring.template.syncSend(stage.topic, message).getMsgId();
+            spring.bean(Traced.class).awaitExactly("traced");
+            Traces.awaitTrace(stage, id);
         }
     }
 

@@ -29,7 +29,6 @@ final class SpringStage implements AutoCloseable {
         SpringApplicationBuilder application = new SpringApplicationBuilder(Starter.class).sources(beans)
             .bannerMode(Banner.Mode.OFF)
             .registerShutdownHook(false)
-            .properties(properties)
             .properties(Map.of(
                 "scenario.topic", stage.topic,
                 "scenario.group", stage.group,
@@ -37,7 +36,8 @@ final class SpringStage implements AutoCloseable {
                 "rocketmq.producer.group", Stage.unique("producer"),
                 "rocketmq.producer.send-message-timeout", Stage.TIMEOUT_MILLIS,
                 "rocketmq.producer.retry-times-when-send-failed", 0,
-                "rocketmq.producer.retry-times-when-send-async-failed", 0));
+                "rocketmq.producer.retry-times-when-send-async-failed", 0))
+            .properties(properties);
         // A start sets up the process's logging, which two cannot do at once.
         synchronized (SpringStage.class) {
             context = application.run();
