@@ -1,5 +1,6 @@
 //! The `rmq-shard` binary: a broker, and the subcommands to try it with.
 
+mod allocator;
 mod cli;
 mod config;
 mod link;
@@ -17,10 +18,6 @@ use anyhow::Result;
 use clap::Parser;
 
 use cli::Arguments;
-
-/// It keeps each core's allocations to that core, and is quick to free another's.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
@@ -49,5 +46,6 @@ fn run(arguments: Arguments) -> Result<()> {
     if print {
         return cli::print(loaded.listing.as_bytes());
     }
+    allocator::allow_advised_huge_pages();
     serve::run(loaded.config)
 }

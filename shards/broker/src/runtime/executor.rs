@@ -8,8 +8,8 @@ use glommio::{CpuSet, LocalExecutorBuilder, Placement, PoolPlacement};
 
 use crate::StartError;
 
-/// Buffers that the kernel keeps pinned for direct I/O. Larger needs fall back to the heap.
-const IO_MEMORY_BYTES: usize = 2 << 20;
+/// Buffers that the kernel keeps pinned for small direct I/O. Larger needs fall back to the heap.
+const IO_MEMORY_BYTES: usize = 512 << 10;
 /// In effect never; long work calls [`rmq_clock::yield_now`] instead. glommio 0.12 goes to sleep with tasks
 /// still ready if this timer fires just before it runs them, as it can whenever the thread loses its CPU.
 /// A short timer would also be the kernel's earliest, and reprogram the hardware on every turn.

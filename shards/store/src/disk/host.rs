@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use glommio::io::ReadResult;
 
 use super::memory::{MemoryDisk, MemoryFile};
-use super::uring::{UringDisk, UringFile};
+use super::uring::{UringData, UringDisk, UringFile};
 use super::{Access, Disk, DiskFile};
 
 #[derive(Clone)]
@@ -24,7 +23,7 @@ pub enum HostFile {
 }
 
 pub enum HostData {
-    Real(ReadResult),
+    Real(UringData),
     Memory(Vec<u8>),
 }
 

@@ -4,6 +4,7 @@ mod device;
 mod host;
 mod memory;
 pub(crate) mod plain;
+mod staging;
 mod uring;
 
 use std::io;

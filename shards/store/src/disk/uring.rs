@@ -1,6 +1,6 @@
 //! A folder on a real disk, through the io_uring of the core that uses it.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -13,6 +13,7 @@ use glommio::io::{BufferedFile, DmaFile, OpenOptions, ReadResult};
 use rustix::fs::{FlockOperation, flock};
 
 use super::device::{Device, Lane};
+use super::staging::{self, Room, Work};
 use super::{Access, Disk, DiskFile};
 
 /// Still about a quarter of a CPU that the core keeps busy.
@@ -216,25 +217,53 @@ macro_rules! either {
     };
 }
 
-impl DiskFile for UringFile {
-    type Data = ReadResult;
+pub enum UringData {
+    Staged(Room),
+    Ordinary(ReadResult),
+}
 
-    async fn read(&self, offset: u64, length: usize) -> io::Result<ReadResult> {
-        self.lane.background(length, async { either!(self, file => file.read_at(offset, length)) }).await
+impl Deref for UringData {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Staged(room) => room,
+            Self::Ordinary(bytes) => bytes,
+        }
+    }
+}
+
+impl DiskFile for UringFile {
+    type Data = UringData;
+
+    async fn read(&self, offset: u64, length: usize) -> io::Result<UringData> {
+        let read = async {
+            match &self.handle {
+                Handle::Direct(file) if let Some(room) = staging::reserve(Work::Background, length) => {
+                    room.read(file.as_raw_fd(), offset).await.map(UringData::Staged)
+                }
+                _ => either!(self, file => file.read_at(offset, length)).map(UringData::Ordinary),
+            }
+        };
+        self.lane.background(length, read).await
     }
 
     async fn write(&self, offset: u64, length: usize, fill: impl FnOnce(&mut [u8])) -> io::Result<()> {
+        let work = if self.is_log { Work::Appends } else { Work::Background };
         let write = async {
             match &self.handle {
+                Handle::Direct(file) if let Some(room) = staging::reserve(work, length) => {
+                    room.write(file.as_raw_fd(), offset, fill).await
+                }
                 Handle::Direct(file) => {
                     let mut buffer = file.alloc_dma_buffer(length);
                     fill(buffer.as_bytes_mut());
-                    file.write_at(buffer, offset).await
+                    plain(file.write_at(buffer, offset).await)
                 }
                 Handle::Buffered(file) => {
                     let mut buffer = vec![0; length];
                     fill(&mut buffer);
-                    file.write_at(buffer, offset).await
+                    plain(file.write_at(buffer, offset).await)
                 }
             }
         };
@@ -245,7 +274,7 @@ impl DiskFile for UringFile {
             Box::pin(self.lane.background(length, write)).await
         };
         // A write to a file comes up short only when space runs out.
-        if plain(written)? == length { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+        if written? == length { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 
     async fn sync(&self) -> io::Result<()> {
