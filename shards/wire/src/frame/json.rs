@@ -15,12 +15,17 @@ pub(super) fn scan_java<'a>(
     header: &'a [u8],
     field: &mut impl FnMut(Text<'a>, Text<'a>) -> Option<()>,
 ) -> Option<Head<'a>> {
-    let (code, rest) = integer(header.strip_prefix(br#"{"code":"#)?)?;
+    let (code, rest) = leading_code(header)?;
     let rest = fields(rest.strip_prefix(br#","extFields":"#)?, field)?;
     let (flag, rest) = integer(rest.strip_prefix(br#","flag":"#)?)?;
     let (opaque, rest) = integer(rest.strip_prefix(br#","language":"JAVA","opaque":"#)?)?;
     let (version, rest) = integer(rest.strip_prefix(br#","serializeTypeCurrentRPC":"JSON","version":"#)?)?;
     (rest == b"}").then_some(Head { code, version, opaque, flag, ..Head::default() })
+}
+
+#[inline(always)]
+pub(super) fn leading_code(header: &[u8]) -> Step<'_, i32> {
+    integer(header.strip_prefix(br#"{"code":"#)?)
 }
 
 pub(super) fn scan<'a>(

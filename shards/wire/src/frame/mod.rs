@@ -21,6 +21,7 @@ pub const FRAME_BYTES_MAX: usize = 16 << 20;
 /// Room for the largest legal properties even when JSON escapes every byte.
 pub const HEADER_BYTES_MAX: usize = 1 << 20;
 const FIELD_COUNT_MAX: usize = 256;
+const USUAL_FIELD_COUNT: usize = 16;
 pub(crate) const PREFIX_BYTES: usize = 8;
 
 pub(crate) const FLAG_RESPONSE: i32 = 1;
@@ -106,6 +107,16 @@ pub(crate) struct Head<'a> {
     remark: Option<Text<'a>>,
 }
 
+/// The code of a frame whose header begins with it, as most do.
+#[inline(always)]
+pub(crate) fn peek_code(bytes: &[u8]) -> Option<i32> {
+    let (prefix, header) = bytes.split_first_chunk()?;
+    match header_shape(prefix, bytes.len()).ok()?.0 {
+        Encoding::Json => json::leading_code(header).map(|(code, _)| code),
+        Encoding::Binary => Some(i16::from_be_bytes(*header.first_chunk()?).into()),
+    }
+}
+
 /// Shows each of a frame's fields to `field`, which may refuse it, and gives the rest of the header and the body.
 /// `as_java_first` is quicker for most frames, but may show the fields twice.
 #[inline(always)]
@@ -144,7 +155,7 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// Decodes exactly one frame, length prefix included, as measured by [`length`].
     pub fn decode(bytes: &'a [u8]) -> Result<Self, FrameError> {
-        let mut fields = Vec::new();
+        let mut fields = Vec::with_capacity(USUAL_FIELD_COUNT);
         let (head, body) = scan(bytes, false, |name, value| {
             (fields.len() < FIELD_COUNT_MAX).then(|| fields.push((name.decode(), value.decode())))
         })?;

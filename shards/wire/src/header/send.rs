@@ -37,9 +37,13 @@ pub struct SendHeader<'a> {
 type Fields<'a> = [Text<'a>; 13];
 
 impl<'a> SendFrame<'a> {
-    /// Decodes exactly one frame, as [`Frame::decode`](frame::Frame::decode) does. `None` if it is not a send.
+    /// Decodes exactly one frame, as [`Frame::decode`](frame::Frame::decode) does. `None` if it is not a send,
+    /// which does not say that it is well formed.
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Result<Option<Self>, FrameError> {
+        if frame::peek_code(bytes).is_some_and(|code| !is_send(code)) {
+            return Ok(None);
+        }
         let mut fields = Fields::default();
         let (head, body) = frame::scan(
             bytes,
@@ -53,11 +57,7 @@ impl<'a> SendFrame<'a> {
                 Some(())
             },
         )?;
-        let is_send = matches!(
-            head.code,
-            request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE | request::SEND_MESSAGE
-        );
-        if !is_send || head.flag & frame::FLAG_RESPONSE != 0 {
+        if !is_send(head.code) || head.flag & frame::FLAG_RESPONSE != 0 {
             return Ok(None);
         }
         let one_way = head.flag & frame::FLAG_ONE_WAY != 0;
@@ -69,6 +69,10 @@ impl<'a> SendFrame<'a> {
             body,
         }))
     }
+}
+
+fn is_send(code: i32) -> bool {
+    matches!(code, request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE | request::SEND_MESSAGE)
 }
 
 fn short_name(name: &[u8]) -> u8 {
