@@ -25,6 +25,13 @@ impl Subject {
         Self::PeerSync,
     ];
 
+    /// The subjects of a heat have the same workloads, and take turns at each. The peer is first, for its warm-up.
+    pub const HEATS: [&[Self]; 3] = [
+        &[Self::PeerAsync, Self::OursSync],
+        &[Self::PeerSync, Self::OursAsync],
+        &[Self::OursTwoShards, Self::OursTwoCores],
+    ];
+
     /// A name and a title.
     pub fn label(self) -> (&'static str, &'static str) {
         match self {
@@ -64,5 +71,13 @@ impl Subject {
             Self::OursAsync | Self::PeerSync => &[OneInFlight, FixedRate],
             Self::OursTwoShards | Self::OursTwoCores => &[Send128, Send1k],
         }
+    }
+}
+
+#[test]
+fn each_subject_is_in_one_heat_with_those_that_share_its_workloads() {
+    for subject in Subject::ALL {
+        let heats = Vec::from_iter(Subject::HEATS.into_iter().filter(|heat| heat.contains(&subject)));
+        assert!(matches!(heats[..], [heat] if heat[0].workloads() == subject.workloads()), "{subject:?}");
     }
 }

@@ -11,12 +11,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use matrix::Subject;
 pub use options::Options;
-use trial::{Trial, WarmUp};
+use trial::{Takes, Trial, WarmUp};
 
 use crate::harness::broker::Launch;
 use crate::harness::disk;
 use crate::harness::peer::Peer;
 use crate::harness::process::Scratch;
+use crate::harness::rounds::in_turns;
 use crate::harness::workload::Workload;
 use crate::interrupt;
 use crate::report::figure::{self, or_absent};
@@ -43,17 +44,40 @@ impl Results {
         median(self.launches.get(subject.label().0)?.iter().map(figure))
     }
 
-    /// Takes one measurement, and returns a line about it.
-    fn take(&mut self, trial: &mut Trial, subject: Subject, workload: Workload) -> Result<String> {
-        if workload == Workload::Launch {
-            self.launches.insert(subject.label().0, trial.launches()?);
-            return Ok(or_absent(self.launch(subject, |launch| launch.first_answer_us), figure::time));
+    /// The trials take turns, run by run. A trial that fails is noted, and the others go on.
+    fn take(&mut self, trials: &mut [Trial], workload: Workload, runs: usize) -> Result<()> {
+        let mut outcomes = Vec::from_iter(trials.iter().map(|_| Ok(Takes::default())));
+        for side in in_turns(trials.len(), runs) {
+            if let Ok(takes) = &mut outcomes[side]
+                && let Err(error) = Trial::alone(trials, side, |trial| trial.take(workload, takes))
+            {
+                outcomes[side] = Err(error);
+            }
+            interrupt::check()?;
         }
-        let measured = trial.measure(workload)?;
+        for (trial, outcome) in trials.iter().zip(outcomes) {
+            let title = format!("{}, {}", workload.label().1, trial.subject.label().1);
+            let line =
+                outcome.map(|takes| self.keep(trial.subject, workload, takes)).unwrap_or_else(|error| {
+                    self.failures.push(format!("{title}: {error:#}"));
+                    format!("failed: {error:#}")
+                });
+            eprintln!("{title}: {}", printable(&line));
+        }
+        Ok(())
+    }
+
+    /// Returns a line about the measurement.
+    fn keep(&mut self, subject: Subject, workload: Workload, takes: Takes) -> String {
+        if workload == Workload::Launch {
+            self.launches.insert(subject.label().0, takes.launches);
+            return or_absent(self.launch(subject, |launch| launch.first_answer_us), figure::time);
+        }
+        let measured = Measurement::new(workload.label(), subject.label(), takes.runs);
         let p50 = or_absent(measured.latency.micros_at(0.5), figure::time);
         let line = format!("{} a second, p50 {p50}", figure::number(measured.per_second));
         self.measurements.push(measured);
-        Ok(line)
+        line
     }
 }
 
@@ -68,19 +92,15 @@ pub fn run(options: &Options) -> Result<Report> {
         results.disk = rig.on_broker_core(|| disk::measure(Scratch::create(&rig.data)?.path()))?;
     }
     rig.move_to_load_core()?;
-    for &(subject, ref workloads) in &settings.matrix {
-        eprintln!("{}", subject.label().1);
-        let mut trial = Trial::new(subject, &settings, peer.as_ref())?;
-        for &workload in workloads {
-            let outcome = results.take(&mut trial, subject, workload);
-            interrupt::check()?;
-            let line = outcome.unwrap_or_else(|error| {
-                results.failures.push(format!("{}, {}: {error:#}", workload.label().1, subject.label().1));
-                format!("failed: {error:#}")
-            });
-            eprintln!("  {}: {}", workload.label().1, printable(&line));
+    for heat in Subject::HEATS {
+        let entered = |subject: &Subject| settings.matrix.iter().find(|(other, _)| other == subject);
+        let entered = Vec::from_iter(heat.iter().filter_map(entered));
+        let trials = entered.iter().map(|&&(subject, _)| Trial::new(subject, &settings, peer.as_ref()));
+        let mut trials = trials.collect::<Result<Vec<_>>>()?;
+        for &workload in entered.first().map_or(&[][..], |(_, workloads)| workloads) {
+            results.take(&mut trials, workload, settings.runs)?;
         }
-        results.warm_ups.extend(trial.warm_up.take());
+        results.warm_ups.extend(trials.into_iter().filter_map(|trial| trial.warm_up));
     }
     Ok(summary::report(results, &settings, peer.as_ref()))
 }

@@ -15,7 +15,8 @@ use crate::report::{Report, Table};
 
 pub fn report(mut results: Results, settings: &Settings, peer: Option<&Peer>) -> Report {
     let order = |name| Subject::OursSync.workloads().iter().position(|workload| workload.label().0 == name);
-    results.measurements.sort_by_key(|measured| order(measured.workload));
+    let place = |name| Subject::ALL.iter().position(|subject| subject.label().0 == name);
+    results.measurements.sort_by_key(|measured| (order(measured.workload), place(measured.broker)));
     let verdicts = verdict::verdicts(&results);
     let details = [
         ("targets", to_json(&verdicts, "peer")),

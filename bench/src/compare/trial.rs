@@ -10,7 +10,7 @@ use crate::harness::broker::{Broker, Launch, Program, Recipe};
 use crate::harness::peer::{NameServer, Peer};
 use crate::harness::workload::{Workload, drain_plan};
 use crate::load::{self, Run, SendPlan, Target};
-use crate::report::{Measurement, figure};
+use crate::report::figure;
 
 /// One round of the warm-up: each workload with its seconds. Small messages keep the store small.
 const WARM_UP_ROUND: [(Workload, f64); 5] = [
@@ -31,9 +31,16 @@ pub struct WarmUp {
     pub per_second: Vec<f64>,
 }
 
+/// What the runs of one workload have given so far.
+#[derive(Default)]
+pub struct Takes {
+    pub launches: Vec<Launch>,
+    pub runs: Vec<Run>,
+}
+
 /// Ours starts afresh for every run. The peer is warmed up once, and kept.
 pub struct Trial<'a> {
-    subject: Subject,
+    pub subject: Subject,
     settings: &'a Settings,
     broker: Option<Broker>,
     peer: Option<(&'a Peer, NameServer)>,
@@ -49,17 +56,31 @@ impl<'a> Trial<'a> {
         Ok(Self { subject, settings, broker: None, peer, warm_up: None })
     }
 
-    pub fn launches(&mut self) -> Result<Vec<Launch>> {
-        (0..self.settings.runs).map(|_| self.relaunch()?.measure_launch()).collect()
+    /// Gives one of `trials` the machine: a peer beside it is suspended, with nothing left to write back.
+    pub fn alone(trials: &mut [Self], side: usize, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (before, rest) = trials.split_at_mut(side);
+        let (trial, after) = rest.split_first_mut().expect("a side among the trials");
+        match before.iter().chain(&*after).find_map(|other| other.broker.as_ref()) {
+            Some(peer) => peer.server.paused(|| {
+                peer.home.settle();
+                work(trial)
+            }),
+            None => work(trial),
+        }
     }
 
-    pub fn measure(&mut self, workload: Workload) -> Result<Measurement> {
-        let runs: Result<Vec<Run>> = (0..self.settings.runs).map(|index| self.run(workload, index)).collect();
-        let runs = match self.broker.take_if(|_| runs.is_err()) {
-            Some(mut broker) => broker.explain(runs),
-            None => runs,
+    /// Adds one run or launch.
+    pub fn take(&mut self, workload: Workload, takes: &mut Takes) -> Result<()> {
+        let taken = match workload {
+            Workload::Launch => {
+                self.relaunch().and_then(Broker::measure_launch).map(|launch| takes.launches.push(launch))
+            }
+            _ => self.run(workload, takes.runs.len()).map(|run| takes.runs.push(run)),
         };
-        Ok(Measurement::new(workload.label(), self.subject.label(), runs?))
+        match self.broker.take_if(|_| taken.is_err() || !self.subject.is_peer()) {
+            Some(mut broker) => broker.explain(taken),
+            None => taken,
+        }
     }
 
     fn run(&mut self, workload: Workload, index: usize) -> Result<Run> {
