@@ -33,7 +33,7 @@ macro_rules! tests {
     };
 }
 
-tests!(java_5: crate::java::V5, a_recalled_message_never_comes);
+tests!(java_5: crate::java::V5, a_recalled_message_never_comes, a_committed_message_can_be_sent_on_or_join_a_new_transaction);
 tests!(java_4: crate::java::V4);
 tests!(spring: crate::java::SPRING, a_recalled_message_never_comes);
 tests!(go_2: crate::go::Go);

@@ -1,6 +1,7 @@
 package scenarios;
 
 import java.lang.reflect.Method;
+import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -39,6 +40,23 @@ final class Waits {
             Check.equal("its transaction's id", message.getMsgId(), message.getTransactionId());
         }
         Check.equal("messages stored", 2L, stage.stored());
+    }
+
+    static void aCommittedMessageCanBeSentOnOrJoinANewTransaction(Stage stage) throws Exception {
+        stage.createTopic(1);
+        Inbox inbox = consume(stage);
+        String body = "COMMIT_MESSAGE ROLLBACK_MESSAGE";
+        transactionProducer(stage, Stage.unique("first"), new ConcurrentHashMap<>())
+            .sendMessageInTransaction(stage.message(body), null);
+        inbox.awaitExactly(List.of(body));
+        MessageExt committed = inbox.messages().get(0);
+        stage.producer.send(committed);
+        Check.equal("messages stored after it was sent on", 2L, stage.stored());
+
+        committed.setBody("ROLLBACK_MESSAGE UNKNOW".getBytes(StandardCharsets.UTF_8));
+        transactionProducer(stage, Stage.unique("second"), new ConcurrentHashMap<>())
+            .sendMessageInTransaction(committed, null);
+        Check.equal("messages stored after a rollback", 2L, stage.stored());
     }
 
     static void anotherProducerOfTheGroupAnswersACheck(Stage stage) throws Exception {
