@@ -18,6 +18,8 @@ mod replies;
 mod runtime;
 mod settings;
 mod shard;
+#[cfg(test)]
+mod sim;
 #[cfg(not(test))]
 mod storage;
 mod waits;

@@ -9,7 +9,12 @@ use rmq_store::{Flush, Limit, LogId, Options, StoreId};
 use rmq_wire::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 use rmq_wire::name;
 
-const CATALOG_SEGMENT_BYTES: u64 = 4 << 20;
+// The simulation has smaller values, so that it reaches them.
+const CATALOG_SEGMENT_BYTES: u64 = if cfg!(test) { 32 << 10 } else { 4 << 20 };
+const STATE_KEYS_MIN: usize = if cfg!(test) { 256 } else { 1 << 19 };
+const TIMER_WINDOW_MIN: usize = if cfg!(test) { 2 } else { 4 << 10 };
+const SEGMENT_ENTRIES_MIN: usize = if cfg!(test) { 16 } else { 4 << 10 };
+
 const CATALOG_CACHE_BYTES: usize = 256 << 10;
 /// Seconds of traffic at full speed. More would mostly hold what every consumer has read.
 const LOG_CACHE_BYTES_MAX: usize = 1 << 30;
@@ -113,12 +118,12 @@ impl Settings {
 
     /// How many consumer offsets a shard keeps, at about 64 bytes each.
     pub(crate) fn state_keys_per_shard(&self) -> usize {
-        (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(1 << 19)
+        (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(STATE_KEYS_MIN)
     }
 
     /// How many timers a shard has in memory, at about 64 bytes each.
     pub(crate) fn timer_window_count(&self) -> usize {
-        (self.memory_budget_bytes / self.cores.len() / 32 / 64).clamp(4 << 10, 1 << 20)
+        (self.memory_budget_bytes / self.cores.len() / 32 / 64).clamp(TIMER_WINDOW_MIN, 1 << 20)
     }
 
     /// How many popped messages a shard keeps track of, at about 128 bytes each.
@@ -156,7 +161,7 @@ impl Settings {
             flush: self.flush,
             segment_bytes: self.shard_segment_bytes(),
             // An entry takes 32 bytes, and up to four times that while lists grow and a segment is sealed.
-            segment_entries_max: (share / 8 / 128).clamp(4 << 10, 512 << 10),
+            segment_entries_max: (share / 8 / 128).clamp(SEGMENT_ENTRIES_MIN, 512 << 10),
             log_cache_bytes: (share / 4).min(LOG_CACHE_BYTES_MAX),
             index_cache_bytes: (share / 8).min(INDEX_CACHE_BYTES_MAX),
             backlog_cache_bytes: (share / 8).min(BACKLOG_CACHE_BYTES_MAX),

@@ -30,7 +30,10 @@ impl Machine for ShardMachine {
     }
 
     fn dump(&self, emit: &mut dyn FnMut(&[u8])) {
-        self.0.records().for_each(|record| emit(&record.encode()));
+        let records = self.0.records();
+        #[cfg(test)]
+        let records = records.filter_map(crate::sim::spoil_snapshot);
+        records.for_each(|record| emit(&record.encode()));
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Device {
     pub latency: Duration,
     /// One operation in this many fails.
     pub failure_odds: Cell<Option<u64>>,
+    /// One read in this many fails, and nothing else does.
+    pub read_failure_odds: Cell<Option<u64>>,
     /// No file grows, whatever is removed.
     pub full: Cell<bool>,
     /// The bytes that the disk's other users leave for this folder.
@@ -63,6 +65,7 @@ impl SimDisk {
             world,
             media,
             failure_odds: Cell::default(),
+            read_failure_odds: Cell::default(),
             full: Cell::default(),
             capacity: Cell::default(),
             has_failed: Cell::default(),
@@ -79,6 +82,7 @@ impl SimDisk {
 
     pub fn end_faults(&self) {
         self.failure_odds.set(None);
+        self.read_failure_odds.set(None);
         self.full.set(false);
         self.capacity.set(None);
     }
@@ -103,7 +107,11 @@ impl SimDisk {
     }
 
     fn may_fail(&self, event: &'static str) -> io::Result<()> {
-        if self.failure_odds.get().is_some_and(|odds| self.world.one_in(odds)) {
+        self.fail_at(self.failure_odds.get(), event)
+    }
+
+    fn fail_at(&self, odds: Option<u64>, event: &'static str) -> io::Result<()> {
+        if odds.is_some_and(|odds| self.world.one_in(odds)) {
             self.has_failed.set(true);
             self.world.count(event);
             return Err(io::Error::from_raw_os_error(libc::EIO));
@@ -326,7 +334,10 @@ impl DiskFile for SimFile {
             self.disk.world.count("cold reads");
         }
         let read = || {
-            self.disk.may_fail("failed reads")?;
+            self.disk.fail_at(
+                self.disk.read_failure_odds.get().or(self.disk.failure_odds.get()),
+                "failed reads",
+            )?;
             let end = self.length();
             Ok(self.inode.borrow().visible[range.start.min(end)..range.end.min(end)].to_vec())
         };

@@ -5,12 +5,10 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
-use rmq_engine::waits::TimerId;
 use rmq_store::{Found, KeyQuery, LogId};
 use rmq_wire::message::Stamp;
 
 use super::find_topic;
-use crate::waits::{HALVES, decode};
 use crate::{BrokerError, Core};
 
 impl Core {
@@ -28,20 +26,10 @@ impl Core {
         let Some(LogId(shard)) = self.shard_of(position) else { return Ok(None) };
         self.call_shard(shard, move |shard| async move {
             let found = shard.store.message_at(position).await.map_err(|error| shard.read_fault(error))?;
-            let is_live = |Found { queue, message }: &Found| match queue.held_number() {
-                None => Stamp::read(message)
-                    .is_some_and(|stamp| stamp.stored_at_ms >= shard.stored_from_ms(queue.topic)),
-                Some(_) if shard.is_deleted(queue.topic) => false,
-                Some(HALVES) => shard.store.machine().0.waits.open_half(position).is_some(),
-                Some(_) => {
-                    let timer = TimerId {
-                        due_ms: decode(message).prepared_position as i64,
-                        position,
-                        topic: queue.topic,
-                    };
-                    let waits = &shard.store.machine().0.waits;
-                    !waits.has_passed(timer) && !waits.is_recalled(timer)
-                }
+            let is_live = |found: &Found| match found.queue.is_held() {
+                true => shard.still_waits(found),
+                false => Stamp::read(&found.message)
+                    .is_some_and(|stamp| stamp.stored_at_ms >= shard.stored_from_ms(found.queue.topic)),
             };
             Ok(found.filter(is_live))
         })

@@ -71,6 +71,10 @@ impl Core {
             properties,
             ..message
         };
+        #[cfg(test)]
+        if crate::sim::Bug::DropRetry.is_planted() {
+            return self.resend(copy, delivery).await.or(Ok(Durability::Committed));
+        }
         self.resend(copy, delivery).await
     }
 

@@ -1,6 +1,6 @@
 //! `host.rs` for the simulation. All cores are tasks of one executor, on the thread of the test.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
@@ -16,21 +16,9 @@ use rmq_store::{LogId, Options, RootError, StoreError, StoreId};
 
 use crate::Settings;
 use crate::cleanup::volume::Volume;
+use crate::sim::clock::WallClock;
 
 const SLEEP_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
-/// A wall clock, which runs with virtual time between its steps.
-pub(crate) struct WallClock {
-    world: Rc<World>,
-    /// What it showed, or would have, when virtual time began.
-    start: Cell<Duration>,
-}
-
-impl WallClock {
-    pub fn now(&self) -> Duration {
-        self.start.get() + self.world.now()
-    }
-}
 
 /// What one process runs on.
 pub(crate) struct Machine {

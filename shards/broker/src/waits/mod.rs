@@ -3,6 +3,8 @@
 //! Each lies in one of its topic's held queues, marked with its due time or that of its first check. Its release
 //! appends a copy to its own queue together with the record that ends the wait, so it happens exactly once.
 
+mod postponed;
+mod recall;
 mod timers;
 pub(crate) mod transactions;
 
@@ -12,8 +14,8 @@ use std::rc::Rc;
 use event_listener::Event;
 use rmq_engine::shard_state::{ShardRecord, StateFull};
 use rmq_engine::waits::window::Window;
-use rmq_engine::waits::{Half, TimerId, WaitRecord};
-use rmq_store::{Drafts, Position, QueueKey, Terms};
+use rmq_engine::waits::{Fate, Half, TimerId, WaitRecord};
+use rmq_store::{Drafts, Found, Position, QueueKey, Terms};
 use rmq_wire::message::Message;
 
 use crate::shard::{Shard, now_ms};
@@ -28,6 +30,7 @@ pub(crate) struct Waiting {
     timers_changed: Event,
     /// The window is low, or a bucket has its first timer.
     load_wanted: Event,
+    timer_postponed: Event,
     half_added: Event,
 }
 
@@ -37,6 +40,7 @@ impl Waiting {
             window: Window::new(window_count_max).into(),
             timers_changed: Event::new(),
             load_wanted: Event::new(),
+            timer_postponed: Event::new(),
             half_added: Event::new(),
         }
     }
@@ -47,6 +51,7 @@ pub(crate) fn start(core: &Rc<Core>) {
     for shard in core.shards.get().into_iter().flatten() {
         host::spawn(shard.clone().load_timers());
         host::spawn(shard.clone().fire_timers());
+        host::spawn(shard.clone().retry_postponed());
         host::spawn(core.clone().check_halves(shard.clone()));
     }
 }
@@ -94,6 +99,16 @@ impl Shard {
         }
     }
 
+    /// For a message of a held queue.
+    pub(crate) fn still_waits(&self, found: &Found) -> bool {
+        let waits = &self.store.machine().0.waits;
+        !self.is_deleted(found.queue.topic)
+            && match timer_of(found) {
+                Some(timer) => waits.fate(timer) == Fate::Waiting,
+                None => waits.open_half(decode(&found.message).position).is_some(),
+            }
+    }
+
     fn log_wait(&self, record: WaitRecord) -> Result<(), BrokerError> {
         self.log(Some(ShardRecord::Wait(record)))
     }
@@ -120,6 +135,13 @@ impl Shard {
         self.check_writable()?;
         Ok(self.store.append_together(drafts, &records, now_ms())?)
     }
+}
+
+/// `None` for a message that is not in a bucket of timers.
+fn timer_of(Found { queue, message }: &Found) -> Option<TimerId> {
+    queue.held_number().filter(|&number| number != HALVES)?;
+    let Message { prepared_position, position, .. } = decode(message);
+    Some(TimerId { due_ms: prepared_position as i64, position, topic: queue.topic })
 }
 
 /// For a message that this broker encoded, and whose checksum the store has verified.

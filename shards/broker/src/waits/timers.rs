@@ -1,29 +1,29 @@
-//! Firing timers, and taking them back. Only those of the next minutes are in memory.
+//! Firing timers. Only those of the next minutes are in memory.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rmq_clock::Throttle;
-use rmq_engine::shard_state::StateFull;
 use rmq_engine::waits::{TimerId, WaitRecord, Waits, bucket_of, bucket_start_ms, due_in};
-use rmq_store::{Drafts, Held, LogId, Position, QueueKey, Receipt};
-use rmq_wire::message::{Message, property};
-use rmq_wire::name;
-use rmq_wire::recall::RecallHandle;
+use rmq_store::{Drafts, Held, Position, QueueKey};
+use rmq_wire::message::Message;
 use rustc_hash::FxHashMap;
 
-use super::{HALVES, decode};
-use crate::api::find_topic;
+use super::HALVES;
+use super::postponed::POSTPONED_MAX;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core, host};
+use crate::{BrokerError, host};
 
 /// A bucket is read from the disk this long before it begins.
 const LOAD_AHEAD_MS: i64 = 60_000;
 /// Sleeps are cut to this, since the wall clock can jump.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// For the record that ends a wait, and a longer store host.
+const RELEASE_EXTRA_BYTES: usize = 128;
 const BATCH_COUNT_MAX: usize = 512;
-const BATCH_BYTES_MAX: u32 = 512 << 10;
+/// Half of the smallest segment, which is smaller still in the simulation.
+const BATCH_BYTES_MAX: u32 = if cfg!(test) { 8 << 10 } else { 512 << 10 };
 
 impl Shard {
     pub(super) async fn load_timers(self: Rc<Self>) {
@@ -31,7 +31,7 @@ impl Shard {
             let wanted = self.waiting.load_wanted.listen();
             match self.load_next_bucket().await {
                 Ok(true) => host::yield_now().await,
-                Ok(false) if self.store.first_holding(0..HALVES).is_empty() => wanted.await,
+                Ok(false) if self.has_no_timers() => wanted.await,
                 Ok(false) => wanted.or(host::sleep(LOOK_INTERVAL)).await,
                 Err(_) => {
                     self.waiting.window.borrow_mut().abandon_loading();
@@ -41,6 +41,12 @@ impl Shard {
             // On a full disk they wait for the next turn.
             let _ = self.release_past_buckets();
         }
+    }
+
+    /// A crash or a full disk can come between a bucket's release and the record that forgets its cursors.
+    fn has_no_timers(&self) -> bool {
+        self.store.first_holding(0..HALVES).is_empty()
+            && self.store.machine().0.waits.empty_before(u32::MAX).is_none()
     }
 
     /// False if the window needs nothing now.
@@ -59,6 +65,10 @@ impl Shard {
             self.store.committed(end).await;
             let offer = |Held { position, length, .. }, low_bits| {
                 let timer = TimerId { due_ms: due_in(bucket, low_bits), position, topic: queue.topic };
+                #[cfg(test)]
+                if crate::sim::Bug::ReloadFired.is_planted() {
+                    window.borrow_mut().offer(timer, length);
+                }
                 if timer >= from && !self.store.machine().0.waits.has_passed(timer) {
                     window.borrow_mut().offer(timer, length);
                 }
@@ -72,8 +82,17 @@ impl Shard {
 
     fn release_past_buckets(&self) -> Result<(), BrokerError> {
         let before = bucket_of(self.waiting.window.borrow().earliest_ms().min(now_ms()));
-        while let queues @ [_, ..] = &self.store.first_holding(0..before)[..] {
-            queues.iter().try_for_each(|&queue| self.store.release(queue, Position::MAX))?;
+        #[cfg(test)]
+        let before = before + u32::from(crate::sim::Bug::ReleaseEarly.is_planted());
+        let mut from = 0;
+        while let queues @ [first, ..] = &self.store.first_holding(from..before)[..] {
+            let bucket = first.held_number().expect("a held queue");
+            for &queue in queues {
+                if !self.store.machine().0.waits.has_postponed(queue.topic, bucket) {
+                    self.store.release(queue, Position::MAX)?;
+                }
+            }
+            from = bucket + 1;
         }
         let record = self.store.machine().0.waits.empty_before(before);
         record.map_or(Ok(()), |record| self.log_wait(record))
@@ -112,13 +131,10 @@ impl Shard {
         let is_wanted = |timer: TimerId| {
             !self.store.machine().0.waits.is_recalled(timer) && !self.is_deleted(timer.topic)
         };
-        let held = |&(timer, length): &(TimerId, u32)| {
-            let queue = QueueKey::held(timer.topic, bucket_of(timer.due_ms));
-            is_wanted(timer).then_some(Held { queue, position: timer.position, length })
-        };
-        let mut held = Vec::from_iter(due.iter().filter_map(held));
+        let wanted = due.iter().filter(|&&(timer, _)| is_wanted(timer));
+        let mut held = Vec::from_iter(wanted.map(|&(timer, length)| held(timer, length)));
         held.sort_unstable_by_key(|held| held.position);
-        let bytes = self.store.read_held(&held).await.map_err(|error| self.read_fault(error))?;
+        let bytes = self.read_readable(&held).await;
         // One batch may be on its way to the disk while the next is read, and no more.
         self.store.committed(previous_end).await;
 
@@ -127,109 +143,50 @@ impl Shard {
             .map(|message| (message.position, message))
             .collect();
         let window = &mut *self.waiting.window.borrow_mut();
-        let fired = Vec::from_iter(
-            window.next().zip(&due).take_while(|(now, before)| now == *before).map(|((timer, _), _)| timer),
-        );
+        let room = POSTPONED_MAX.saturating_sub(self.store.machine().0.waits.postponed().len());
         let mut drafts = Drafts::with_capacity(bytes.len() + 32 * held.len());
-        for &timer in fired.iter().filter(|&&timer| is_wanted(timer)) {
-            self.draft_release(
-                &mut drafts,
-                timer.topic,
-                Message { prepared_position: 0, ..messages[&timer.position] },
-            );
+        let (mut fired, mut postponed) = (Vec::with_capacity(due.len()), Vec::new());
+        for ((timer, length), _) in window.next().zip(&due).take_while(|(now, before)| now == *before) {
+            // Segments may have been larger when it was sent.
+            let fits = length as usize + RELEASE_EXTRA_BYTES <= self.store.append_bytes_max();
+            match messages.get(&timer.position).filter(|_| fits) {
+                _ if !is_wanted(timer) => {}
+                Some(&message) => {
+                    self.draft_release(&mut drafts, timer.topic, Message { prepared_position: 0, ..message });
+                }
+                None if postponed.len() < room => postponed.push(WaitRecord::Postponed { timer, length }),
+                None if fired.is_empty() => return Err(BrokerError::Unreadable),
+                None => break,
+            }
+            fired.push(timer);
         }
         if fired.is_empty() {
             return Ok(previous_end);
         }
-        let end = self.append_releases(&mut drafts, Waits::fire(fired.iter().copied()))?;
+        if !postponed.is_empty() {
+            self.waiting.timer_postponed.notify(1);
+        }
+        let end = self.append_releases(&mut drafts, Waits::fire(fired.iter().copied()).chain(postponed))?;
         fired.into_iter().for_each(|timer| window.remove(timer));
         Ok(end)
     }
 
     fn due_timers(&self) -> Vec<(TimerId, u32)> {
         let (now_ms, mut bytes) = (now_ms(), 0);
+        #[cfg(test)]
+        let now_ms = now_ms + i64::from(crate::sim::Bug::FireEarly.is_planted());
         let fits = |&(timer, length): &(TimerId, u32)| {
             bytes += length;
             timer.due_ms <= now_ms && (bytes == length || bytes <= BATCH_BYTES_MAX)
         };
         self.waiting.window.borrow().next().take(BATCH_COUNT_MAX).take_while(fits).collect()
     }
+}
 
-    async fn recall(&self, topic: u32, handle: &RecallHandle) -> Result<(), BrokerError> {
-        let found = self.store.message_at(handle.position).await.map_err(|error| self.read_fault(error))?;
-        let timer = found.and_then(|found| {
-            let message = decode(&found.message);
-            let is_timer = found.queue.topic == topic
-                && found.queue.held_number().is_some_and(|number| number != HALVES);
-            (is_timer && message.property(property::UNIQ_KEY).unwrap_or_default() == handle.unique_key)
-                .then_some(TimerId {
-                    due_ms: message.prepared_position as i64,
-                    position: handle.position,
-                    topic,
-                })
-        });
-        let record = {
-            let waits = &self.store.machine().0.waits;
-            let count_max = self.state_keys_max;
-            match timer {
-                Some(timer) if waits.is_recalled(timer) => None,
-                Some(timer) if !waits.has_passed(timer) && waits.recalled_count() < count_max => {
-                    Some(WaitRecord::Recalled(timer))
-                }
-                Some(timer) if !waits.has_passed(timer) => {
-                    return Err(StateFull { what: "recalled timers", count_max }.into());
-                }
-                _ => {
-                    return Err(BrokerError::TooLate(
-                        "the message has been delivered already, or was never sent",
-                    ));
-                }
-            }
-        };
-        record.map_or(Ok(()), |record| self.log_wait(record))?;
-        self.settled().await;
-        Ok(())
-    }
+pub(super) fn held(timer: TimerId, length: u32) -> Held {
+    Held { queue: QueueKey::held(timer.topic, bucket_of(timer.due_ms)), position: timer.position, length }
 }
 
 fn time_until(due_ms: i64) -> Duration {
     Duration::from_millis(due_ms as u64).saturating_sub(host::wall_time())
-}
-
-impl Core {
-    /// For a send that is a timer.
-    pub fn recall_handle(&self, receipt: &Receipt) -> Option<String> {
-        let message = decode(receipt.held.filter(|_| receipt.queue.held_number() != Some(HALVES))?.0);
-        message
-            .property(property::TIMER_OUT_MS)
-            .filter(|_| !message.topic.starts_with(name::RETRY_PREFIX))?;
-        let handle = RecallHandle {
-            topic: message.topic.into(),
-            broker_name: self.settings().broker_name.clone(),
-            due_ms: message.prepared_position as i64,
-            position: message.position,
-            unique_key: message.property(property::UNIQ_KEY).unwrap_or_default().into(),
-        };
-        Some(handle.encode())
-    }
-
-    /// Gives the message's unique key once it is certain never to be delivered. Recalling it again does the same.
-    pub async fn recall(self: &Rc<Self>, topic: &str, handle: &str) -> Result<String, BrokerError> {
-        if !self.settings().waits.recall {
-            return Err(BrokerError::Forbidden(
-                "this broker recalls no messages; set recallMessageEnable".into(),
-            ));
-        }
-        let topic_id = find_topic(&self.catalog(), topic)?.id;
-        let foreign = BrokerError::TooLate("the recall handle is not one of this broker's for that topic");
-        let is_ours = |handle: &RecallHandle| {
-            handle.topic == topic && handle.broker_name == self.settings().broker_name
-        };
-        let handle = RecallHandle::decode(handle).filter(is_ours).ok_or(foreign.clone())?;
-        let LogId(shard) = self.shard_of(handle.position).ok_or(foreign)?;
-        self.call_shard(shard, move |shard| async move {
-            shard.recall(topic_id, &handle).await.map(|()| handle.unique_key)
-        })
-        .await
-    }
 }

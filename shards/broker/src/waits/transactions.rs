@@ -51,9 +51,26 @@ impl Core {
         group: &str,
         verdict: Verdict,
     ) -> Result<(), BrokerError> {
+        self.end_transaction_of(position, None, group, verdict).await
+    }
+
+    /// Like [`Core::end_transaction`], but only if the half message has `unique_key`. Give it where it is known:
+    /// if a crash took the message before it was durable, another may have its position now.
+    pub async fn end_transaction_of(
+        self: &Rc<Self>,
+        position: Position,
+        unique_key: Option<&str>,
+        group: &str,
+        verdict: Verdict,
+    ) -> Result<(), BrokerError> {
         let (LogId(shard), group) = (self.shard_of(position).ok_or(CLOSED)?, group.to_owned());
+        let unique_key = unique_key.map(str::to_owned);
         self.call_shard(shard, move |shard| async move {
-            let outcome = shard.end_transaction(position, &group, verdict).await;
+            let outcome = shard.end_transaction(position, unique_key.as_deref(), &group, verdict).await;
+            #[cfg(test)]
+            if crate::sim::Bug::AnswerVerdictEarly.is_planted() {
+                return outcome;
+            }
             shard.settled().await;
             outcome
         })
@@ -191,6 +208,7 @@ impl Shard {
     async fn end_transaction(
         &self,
         position: Position,
+        unique_key: Option<&str>,
         group: &str,
         verdict: Verdict,
     ) -> Result<(), BrokerError> {
@@ -203,15 +221,26 @@ impl Shard {
                 .filter(|half| !self.is_deleted(half.topic))
                 .ok_or(CLOSED)
         };
-        let bytes = self.read_half(position, open()?).await;
+        let half = open()?;
+        let bytes = self.read_half(position, half).await;
+        #[cfg(test)]
+        let open = || if crate::sim::Bug::MissRivalVerdict.is_planted() { Ok(half) } else { open() };
         // Another verdict may have come while the disk was read.
         let (half, bytes) = (open()?, bytes?);
         let message = decode(&bytes);
+        if unique_key.zip(message.property(property::UNIQ_KEY)).is_some_and(|(named, own)| named != own) {
+            return Err(CLOSED);
+        }
         if message.property(property::PGROUP) != Some(group) {
             return Err(BrokerError::Forbidden("the half message is another producer group's".into()));
         }
         let closed = WaitRecord::Closed { position };
         if verdict == Verdict::Rollback {
+            #[cfg(test)]
+            if crate::sim::Bug::SkipRollbackRecord.is_planted() {
+                self.store.machine_mut().0.waits.apply(closed);
+                return Ok(());
+            }
             return self.log_wait(closed);
         }
         let committed = Message {

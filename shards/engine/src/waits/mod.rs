@@ -76,6 +76,22 @@ pub enum WaitRecord {
     Emptied {
         before_bucket: u32,
     },
+    /// This timer was due and could not be read or stored. It still waits, though its bucket fires past it.
+    Postponed {
+        timer: TimerId,
+        /// Of its record.
+        length: u32,
+    },
+    /// A postponed timer has fired, or is gone.
+    Resolved(TimerId),
+}
+
+/// What has become of a timer that its held queue still has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Waiting,
+    Recalled,
+    Fired,
 }
 
 #[derive(Default)]
@@ -84,6 +100,7 @@ pub struct Waits {
     /// By bucket and topic.
     cursors: BTreeMap<(u32, u32), TimerId>,
     recalled: BTreeSet<TimerId>,
+    postponed: BTreeMap<TimerId, u32>,
 }
 
 impl Waits {
@@ -105,6 +122,27 @@ impl Waits {
         self.recalled.contains(&timer)
     }
 
+    pub fn fate(&self, timer: TimerId) -> Fate {
+        if self.is_recalled(timer) {
+            Fate::Recalled
+        } else if self.has_passed(timer) && !self.postponed.contains_key(&timer) {
+            Fate::Fired
+        } else {
+            Fate::Waiting
+        }
+    }
+
+    /// With the lengths of their records.
+    pub fn postponed(&self) -> &BTreeMap<TimerId, u32> {
+        &self.postponed
+    }
+
+    /// Whether the topic's bucket must be kept, although all of it has passed.
+    pub fn has_postponed(&self, topic: u32, bucket: u32) -> bool {
+        let [start, end] = [bucket, bucket + 1].map(|bucket| TimerId::first_at(bucket_start_ms(bucket)));
+        self.postponed.range(start..end).any(|(timer, _)| timer.topic == topic)
+    }
+
     pub fn recalled_count(&self) -> usize {
         self.recalled.len()
     }
@@ -121,8 +159,10 @@ impl Waits {
         last.into_values().map(WaitRecord::Fired)
     }
 
-    /// `None` if there is nothing to forget.
+    /// `None` if there is nothing to forget. A bucket that is kept for a postponed timer needs its cursor.
     pub fn empty_before(&self, before_bucket: u32) -> Option<WaitRecord> {
+        let first_kept = self.postponed.first_key_value().map_or(u32::MAX, |(timer, _)| timer.file().0);
+        let before_bucket = before_bucket.min(first_kept);
         let buckets = self
             .cursors
             .keys()
@@ -137,7 +177,12 @@ impl Waits {
             WaitRecord::Half { position, half } => drop(self.halves.insert(position, half)),
             WaitRecord::Closed { position } => drop(self.halves.remove(&position)),
             WaitRecord::Fired(timer) => drop(self.cursors.insert(timer.file(), timer)),
-            WaitRecord::Recalled(timer) => drop(self.recalled.insert(timer)),
+            WaitRecord::Recalled(timer) => {
+                self.recalled.insert(timer);
+                self.postponed.remove(&timer);
+            }
+            WaitRecord::Postponed { timer, length } => drop(self.postponed.insert(timer, length)),
+            WaitRecord::Resolved(timer) => drop(self.postponed.remove(&timer)),
             WaitRecord::Emptied { before_bucket } => {
                 self.cursors = self.cursors.split_off(&(before_bucket, 0));
                 self.recalled = self.recalled.split_off(&TimerId::first_at(bucket_start_ms(before_bucket)));
@@ -151,6 +196,7 @@ impl Waits {
         halves
             .chain(self.cursors.values().copied().map(WaitRecord::Fired))
             .chain(self.recalled.iter().copied().map(WaitRecord::Recalled))
+            .chain(self.postponed.iter().map(|(&timer, &length)| WaitRecord::Postponed { timer, length }))
     }
 }
 
@@ -164,6 +210,8 @@ fn stored_records_keep_their_bytes() {
     assert_eq!(bytes(WaitRecord::Fired(timer)), [2, 2, 7, 9]);
     assert_eq!(bytes(WaitRecord::Recalled(timer)), [3, 2, 7, 9]);
     assert_eq!(bytes(WaitRecord::Emptied { before_bucket: 6 }), [4, 6]);
+    assert_eq!(bytes(WaitRecord::Postponed { timer, length: 3 }), [5, 2, 7, 9, 3]);
+    assert_eq!(bytes(WaitRecord::Resolved(timer)), [6, 2, 7, 9]);
 }
 
 #[test]

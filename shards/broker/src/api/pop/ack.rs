@@ -105,6 +105,10 @@ impl Core {
         let acks = bundle.acks.take();
         let outcomes = self.call_shard(shard, move |shard| async move {
             let outcomes = shard.ack(&acks);
+            #[cfg(test)]
+            if crate::sim::Bug::AnswerAckEarly.is_planted() {
+                return outcomes;
+            }
             shard.settled().await;
             outcomes
         });

@@ -233,6 +233,10 @@ impl Core {
             });
             haul = visit.await;
         }
+        #[cfg(test)]
+        if crate::sim::Bug::AnswerOrderedEarly.is_planted() {
+            haul.commits.clear();
+        }
         let commit = |&(shard, end)| {
             self.call_shard(shard, move |shard| async move { shard.store.committed(end).await })
         };

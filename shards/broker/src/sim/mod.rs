@@ -1,0 +1,73 @@
+//! A deterministic simulation of a whole broker: its cores, shards and catalog, on disks that crash, fail and fill
+//! up, under a wall clock that steps. Clients use [`crate::Core`], and a model that knows only what they saw judges
+//! each answer. One seed decides everything. See `docs/simulation.md`.
+
+mod audit;
+mod claim;
+pub(crate) mod clock;
+mod leases;
+mod letter;
+mod model;
+mod poppers;
+mod process;
+mod producers;
+mod readers;
+mod regressions;
+mod run;
+mod scenario;
+mod tests;
+mod verdicts;
+
+use std::cell::Cell;
+
+use rmq_engine::pop::PopChange;
+use rmq_engine::shard_state::ShardRecord;
+use rmq_engine::waits::WaitRecord;
+
+/// A mistake that a test can switch on in the broker, to show that the simulation notices it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bug {
+    /// An ack is answered before it commits.
+    AnswerAckEarly,
+    /// A verdict is answered before it commits.
+    AnswerVerdictEarly,
+    /// A rollback changes the state, and is not logged.
+    SkipRollbackRecord,
+    /// A verdict does not look again after it has read its message.
+    MissRivalVerdict,
+    /// Timers fire a millisecond early.
+    FireEarly,
+    /// A load takes in timers that have fired.
+    ReloadFired,
+    /// The current bucket is released with the past ones.
+    ReleaseEarly,
+    /// A snapshot leaves out the recalls.
+    ForgetRecalls,
+    /// A snapshot keeps a queue's cursor, and loses its leases.
+    LoseLeases,
+    /// An ordered receive is answered before its lease commits.
+    AnswerOrderedEarly,
+    /// A send-back is answered although its copy was refused.
+    DropRetry,
+}
+
+thread_local! {
+    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
+}
+
+impl Bug {
+    pub fn is_planted(self) -> bool {
+        PLANTED.get() == Some(self)
+    }
+}
+
+/// What a planted bug leaves of a snapshot's record.
+pub(crate) fn spoil_snapshot(record: ShardRecord) -> Option<ShardRecord> {
+    match record {
+        ShardRecord::Wait(WaitRecord::Recalled(_)) if Bug::ForgetRecalls.is_planted() => None,
+        ShardRecord::Pop { key, change: PopChange::Kept { cursor, .. } } if Bug::LoseLeases.is_planted() => {
+            Some(ShardRecord::Offset { key, offset: cursor })
+        }
+        record => Some(record),
+    }
+}
