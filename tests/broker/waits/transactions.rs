@@ -11,6 +11,7 @@ use crate::support::files::any_file_holds;
 
 crate::on_one_and_two_shards!(
     the_first_verdict_wins_also_across_a_kill,
+    a_verdict_that_names_another_message_changes_nothing,
     the_answer_to_a_check_wins_over_a_slow_producers_own_verdict,
     a_half_without_a_verdict_is_checked_set_aside_and_can_be_resumed,
     a_half_outlives_retention_only_while_it_is_open,
@@ -28,6 +29,20 @@ fn verdict(position: u64, verdict: i32) -> Request {
         .with("producerGroup", "writers")
         .with("commitLogOffset", position)
         .with("commitOrRollback", verdict)
+}
+
+fn a_verdict_that_names_another_message_changes_nothing(shards: usize) {
+    let (_broker, mut connection) = start_with_topic(Broker::new(shards));
+    let [by_key, by_offset_id] = ["one", "two"].map(|key| {
+        let properties = [("TRAN_MSG", "true"), ("PGROUP", "writers"), ("UNIQ_KEY", key)];
+        connection.ok(&send_with(1, key, &properties).with("sysFlag", 4))
+    });
+    let position = position_of(&by_key);
+    connection.call(&verdict(position, ROLLBACK).with("msgId", "lost")).expect(ILLEGAL_OPERATION);
+    connection.ok(&verdict(position, COMMIT).with("msgId", "one"));
+    let offset_id = by_offset_id.0.field("msgId").unwrap();
+    connection.ok(&verdict(position_of(&by_offset_id), COMMIT).with("msgId", offset_id));
+    assert_eq!(connection.bodies_of(TOPIC, 1), ["one", "two"]);
 }
 
 fn the_first_verdict_wins_also_across_a_kill(shards: usize) {

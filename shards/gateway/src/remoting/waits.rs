@@ -57,10 +57,11 @@ pub(super) async fn end_transaction(session: Session<'_>, request: &Request) -> 
             ));
         }
     };
-    session
-        .core
-        .end_transaction(request.number("commitLogOffset")?, request.required("producerGroup")?, verdict)
-        .await?;
+    let (position, group) = (request.number("commitLogOffset")?, request.required("producerGroup")?);
+    // Clients give the unique key here or, if the message had none, its offset id.
+    let unique_key =
+        request.field("msgId").filter(|id| !id.is_empty() && position_in_offset_id(id) != Some(position));
+    session.core.end_transaction_of(position, unique_key, group, verdict).await?;
     Ok(Reply::Done)
 }
 
