@@ -11,6 +11,7 @@ use rmq_gateway::Gateway;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
+use crate::certificate::Certificate;
 use crate::config::{Config, NameServer};
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -25,6 +26,7 @@ pub struct Listeners {
     pub main: TcpListener,
     pub vip: TcpListener,
     pub name_server: Option<TcpListener>,
+    pub grpc: Option<(TcpListener, Certificate)>,
 }
 
 impl Listeners {
@@ -46,7 +48,17 @@ impl Listeners {
                 bound => Some(bound?),
             },
         };
-        Ok(Self { main, vip, name_server })
+        let grpc = match &config.grpc {
+            None => None,
+            Some(grpc) => match (Certificate::load(grpc)?, bind(grpc.listen, "grpcServerPort")) {
+                (_, Err(error)) if !grpc.required => {
+                    tracing::warn!("{error}. Going on without gRPC");
+                    None
+                }
+                (certificate, bound) => Some((bound?, certificate)),
+            },
+        };
+        Ok(Self { main, vip, name_server, grpc })
     }
 }
 
@@ -78,8 +90,27 @@ pub fn connections_max(file_limit: u64, shard_count: usize) -> (usize, usize) {
     (free - free / 4, free / 4)
 }
 
-/// Passes connections to the cores. Past `connections_max`, new ones wait in the kernel's backlog.
 pub async fn accept(listener: TcpListener, gateway: &Gateway, connections_max: usize) -> Infallible {
+    pass_on(listener, gateway, connections_max, |socket| gateway.adopt(socket)).await
+}
+
+pub async fn accept_grpc(
+    listener: Option<(TcpListener, Certificate)>,
+    gateway: &Gateway,
+    connections_max: usize,
+) -> Infallible {
+    let Some((listener, mut certificate)) = listener else { return std::future::pending().await };
+    pass_on(listener, gateway, connections_max, |socket| gateway.adopt_grpc(socket, certificate.security()))
+        .await
+}
+
+/// Passes connections to the cores. Past `connections_max`, new ones wait in the kernel's backlog.
+async fn pass_on(
+    listener: TcpListener,
+    gateway: &Gateway,
+    connections_max: usize,
+    mut adopt: impl FnMut(std::net::TcpStream),
+) -> Infallible {
     let warnings = Throttle::default();
     loop {
         let trouble = if gateway.connection_count() >= connections_max {
@@ -87,7 +118,7 @@ pub async fn accept(listener: TcpListener, gateway: &Gateway, connections_max: u
         } else {
             match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
                 Ok(socket) => {
-                    gateway.adopt(socket);
+                    adopt(socket);
                     continue;
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,

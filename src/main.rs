@@ -1,6 +1,7 @@
 //! The `rmq-shard` binary: a broker, and the subcommands to try it with.
 
 mod allocator;
+mod certificate;
 mod cli;
 mod config;
 mod link;

@@ -34,9 +34,10 @@ async fn serve(config: Config) -> Result<()> {
     let listeners = Listeners::bind(&config)?;
     let broker = Arc::new(Broker::start(broker_settings(&config))?);
     let short_polling = (!config.long_polling).then_some(config.short_polling_time);
-    let gateway = Gateway::start(
+    let gateway = Gateway::start_with(
         &broker,
         rmq_gateway::Settings { idle_timeout: config.connection_idle_timeout, short_polling },
+        config.grpc.as_ref().map(|grpc| grpc.rules),
     );
 
     let routes: Arc<dyn Routes> =
@@ -69,6 +70,7 @@ async fn serve(config: Config) -> Result<()> {
         failure = broker.failure() => Some(failure),
         never = listeners::accept(listeners.main, &gateway, connections_max) => match never {},
         never = listeners::accept(listeners.vip, &gateway, connections_max) => match never {},
+        never = listeners::accept_grpc(listeners.grpc, &gateway, connections_max) => match never {},
         never = name_server => match never {},
         never = relay_changes(&broker, topics_changed) => match never {},
     };
@@ -128,6 +130,12 @@ fn announce(config: &Config, broker: &Broker, listeners: &Listeners) {
     }
     if config.listen.ip().is_loopback() {
         tracing::info!("only this machine can connect; to let others in, start with --listen 0.0.0.0");
+    }
+    if let (Some(grpc), Some((_, certificate))) = (&config.grpc, &listeners.grpc) {
+        tracing::info!("gRPC on {}, {certificate}", grpc.listen);
+        if grpc.listen.ip().is_loopback() && !config.listen.ip().is_loopback() {
+            tracing::info!("only this machine can use gRPC; to let others in, set grpcBindAddress=0.0.0.0");
+        }
     }
     let name_server = match (&config.name_server, &listeners.name_server) {
         (NameServer::Embedded { listen, .. }, Some(_)) => format!("name server on {listen}"),

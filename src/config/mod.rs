@@ -1,6 +1,7 @@
 //! The broker's settings: read from broker.conf and the command line, checked, and typed.
 
 mod cores;
+mod grpc;
 mod keys;
 mod machine;
 mod network;
@@ -19,6 +20,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use grpc::{Grpc, TlsMode};
 use machine::Machine;
 use settings::Settings;
 pub use sources::Sources;
@@ -39,6 +41,8 @@ pub struct Config {
     /// `advertised_address`, resolved, for records and message ids.
     pub store_host: SocketAddr,
     pub name_server: NameServer,
+    /// `None` if `grpcServerPort` is 0.
+    pub grpc: Option<Grpc>,
 
     pub broker_permission: u32,
     pub auto_create_topics: bool,

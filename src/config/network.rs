@@ -65,7 +65,7 @@ pub fn name_server(settings: &mut Settings, broker: SocketAddr, has_file: bool) 
     NameServer::Embedded { listen, required }
 }
 
-fn socket_address(settings: &Settings, ip_key: &str, port_key: &str) -> SocketAddr {
+pub fn socket_address(settings: &Settings, ip_key: &str, port_key: &str) -> SocketAddr {
     let ip = parse_ip(&settings.text(ip_key)).expect("the key's kind is an IP address");
     SocketAddr::new(ip, settings.integer(port_key))
 }

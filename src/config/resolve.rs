@@ -22,6 +22,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let listen = network::listen(settings, sources.file.is_some());
     let (advertised_address, store_host) = network::advertised(settings, listen, machine);
     let name_server = network::name_server(settings, listen, sources.file.is_some());
+    let grpc = super::grpc::resolve(settings);
     let store_root = folders(settings, "storePathRootDir", machine).pop().unwrap_or_default();
     let commit_log_roots = folders(settings, "storePathCommitLog", machine);
     let archive = folders(settings, "storePathArchive", machine).pop();
@@ -41,6 +42,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         advertised_address,
         store_host,
         name_server,
+        grpc,
         broker_permission: settings.integer("brokerPermission"),
         auto_create_topics: settings.bool("autoCreateTopicEnable"),
         default_topic_queues: settings.integer("defaultTopicQueueNums"),

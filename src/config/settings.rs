@@ -93,7 +93,13 @@ impl Settings {
         if text.is_empty()
             && matches!(
                 key.name,
-                "brokerIP1" | "storePathCommitLog" | "storePathArchive" | "logRetentionBytes" | "namesrvAddr"
+                "brokerIP1"
+                    | "storePathCommitLog"
+                    | "storePathArchive"
+                    | "logRetentionBytes"
+                    | "namesrvAddr"
+                    | "tlsCertPath"
+                    | "tlsKeyPath"
             )
         {
             return;

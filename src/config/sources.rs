@@ -47,7 +47,8 @@ impl Sources {
         entries.extend(self.namesrv.iter().map(|list| named("-n", "namesrvAddr", list)));
         if let Some(ip) = self.listen {
             entries.extend(
-                ["bindAddress", "namesrvBindAddress"].map(|key| named("--listen", key, &ip.to_string())),
+                ["bindAddress", "namesrvBindAddress", "grpcBindAddress"]
+                    .map(|key| named("--listen", key, &ip.to_string())),
             );
         }
         Ok(entries)

@@ -60,6 +60,10 @@ fn a_file_opens_only_the_ports_that_upstream_would() {
     assert_eq!(config.name_server, embedded("127.0.0.1:9876", false));
     assert_eq!(loaded("namesrvListenPort=1234").config.name_server, embedded("127.0.0.1:1234", true));
     assert_eq!(loaded("namesrvBindAddress=0.0.0.0").config.name_server, embedded("0.0.0.0:9876", false));
+    let grpc = |text| loaded(text).config.grpc.map(|grpc| (grpc.listen.to_string(), grpc.required));
+    assert_eq!(grpc(""), Some(("127.0.0.1:8081".into(), false)));
+    assert_eq!(grpc("grpcServerPort=1234"), Some(("127.0.0.1:1234".into(), true)));
+    assert_eq!(grpc("grpcBindAddress=0.0.0.0"), Some(("0.0.0.0:8081".into(), false)));
 }
 
 #[test]
@@ -69,6 +73,7 @@ fn listen_moves_every_listener_and_the_advertised_address() {
     assert_eq!(config.listen.to_string(), "[fd00::1]:10911");
     assert_eq!(config.advertised_address, "[fd00::1]:10911");
     assert_eq!(config.name_server, embedded("[fd00::1]:9876", true));
+    assert_eq!(config.grpc.unwrap().listen.to_string(), "[fd00::1]:8081");
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub enum Kind {
     Bytes(i64, i64),
     OneOf(&'static [&'static str]),
     Name,
+    File,
     Folder,
     /// Separated by `,`.
     Folders,
@@ -55,6 +56,7 @@ impl Kind {
                 .find(|name| name.eq_ignore_ascii_case(text))
                 .map(|&name| Value::Text(name.into())),
             Self::Name => text_if(is_plain(text) && text.len() <= NAME_BYTES_MAX),
+            Self::File => text_if(is_plain(text)),
             Self::Folder => text_if(is_plain(text) && !text.contains(',')),
             Self::Folders => {
                 let folders: Vec<_> =
@@ -89,6 +91,7 @@ impl Kind {
             }
             Self::OneOf(names) => format!("one of {}", names.join(", ")),
             Self::Name => format!("a name of 1 to {NAME_BYTES_MAX} bytes"),
+            Self::File => "the path of a file".into(),
             Self::Folder => "the path of one folder (a list with commas is not supported)".into(),
             Self::Folders => "the path of a folder, or several separated by commas".into(),
             Self::Ip => "an IP address of this machine, such as 127.0.0.1, or 0.0.0.0 for all of them".into(),

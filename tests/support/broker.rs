@@ -49,6 +49,7 @@ impl Broker {
             ("storePathRootDir", folder.path().join("store").display().to_string()),
             ("listenPort", ports.broker().to_string()),
             ("namesrvListenPort", ports.name_server().to_string()),
+            ("grpcServerPort", ports.grpc().to_string()),
             ("brokerIP1", Ipv4Addr::LOCALHOST.to_string()),
             ("brokerName", BROKER_NAME.to_owned()),
             ("brokerClusterName", CLUSTER_NAME.to_owned()),
@@ -199,6 +200,10 @@ impl Broker {
 
     pub fn name_server_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.name_server()).into()
+    }
+
+    pub fn grpc_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.grpc()).into()
     }
 
     /// The process's home and working folder, where a test may put files of its own.

@@ -50,6 +50,10 @@ impl Ports {
     pub fn broker(&self) -> u16 {
         self.first + 2
     }
+
+    pub fn grpc(&self) -> u16 {
+        self.first + 3
+    }
 }
 
 fn block(first: u16) -> Range<u16> {

@@ -46,7 +46,7 @@ impl Stall {
         self.0.set(None);
     }
 
-    fn longer_than(&self, now: Instant, limit: Duration) -> bool {
+    pub fn longer_than(&self, now: Instant, limit: Duration) -> bool {
         self.0.get().is_some_and(|(since, _)| now - since >= limit)
     }
 }

@@ -2,6 +2,7 @@
 //! No broker rule lives here.
 
 mod connection;
+pub mod grpc;
 mod memory;
 mod outbox;
 mod remoting;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use rmq_broker::Broker;
 use site::Site;
 
@@ -35,6 +37,7 @@ impl Drop for Seat {
 
 struct CoreHandle {
     sockets: async_channel::Sender<(TcpStream, Seat)>,
+    grpc_sockets: async_channel::Sender<grpc::Accepted>,
     connection_count: Arc<AtomicUsize>,
     stopped: Pin<Box<dyn Future<Output = ()>>>,
 }
@@ -45,12 +48,21 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// For Remoting alone.
     pub fn start(broker: &Broker, settings: Settings) -> Self {
+        Self::start_with(broker, settings, None)
+    }
+
+    pub fn start_with(broker: &Broker, settings: Settings, grpc: Option<grpc::Rules>) -> Self {
         let start = |index| {
             let (sockets, accepted) = async_channel::unbounded();
-            let stopped =
-                Box::pin(broker.run_on(index, move |core| Site::new(core, settings).serve(accepted)));
-            CoreHandle { sockets, connection_count: Arc::default(), stopped }
+            let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
+            let stopped = Box::pin(broker.run_on(index, move |core| async move {
+                let site = Site::new(core, settings);
+                let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, grpc_accepted));
+                futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
+            }));
+            CoreHandle { sockets, grpc_sockets, connection_count: Arc::default(), stopped }
         };
         Self { cores: (0..broker.settings().cores.len()).map(start).collect() }
     }
@@ -61,19 +73,30 @@ impl Gateway {
 
     /// Gives a Remoting connection, in non-blocking mode, to the core that has the fewest.
     pub fn adopt(&self, socket: TcpStream) {
+        let (core, seat) = self.seat();
+        // If the core has stopped, the socket just closes.
+        let _ = core.sockets.try_send((socket, seat));
+    }
+
+    /// The same for a gRPC connection.
+    pub fn adopt_grpc(&self, socket: TcpStream, security: grpc::Security) {
+        let (core, seat) = self.seat();
+        let _ = core.grpc_sockets.try_send(grpc::Accepted { socket, security, seat });
+    }
+
+    fn seat(&self) -> (&CoreHandle, Seat) {
         let core = self
             .cores
             .iter()
             .min_by_key(|core| core.connection_count.load(Ordering::Relaxed))
             .expect("a core");
         core.connection_count.fetch_add(1, Ordering::Relaxed);
-        // If the core has stopped, the socket just closes.
-        let _ = core.sockets.try_send((socket, Seat(core.connection_count.clone())));
+        (core, Seat(core.connection_count.clone()))
     }
 
     /// Stops reading requests, answers those that were read, and closes every connection.
     pub async fn stop(self) {
-        self.cores.iter().for_each(|core| _ = core.sockets.close());
+        self.cores.iter().for_each(|core| _ = (core.sockets.close(), core.grpc_sockets.close()));
         for core in self.cores {
             core.stopped.await;
         }

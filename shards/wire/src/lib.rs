@@ -1,9 +1,10 @@
-//! RocketMQ's Remoting protocol and message layout. Nothing here does I/O.
+//! RocketMQ's Remoting protocol, gRPC API and message layout. Nothing here does I/O.
 
 pub mod body;
 pub mod code;
 mod cursor;
 pub mod frame;
+pub mod grpc;
 pub mod header;
 pub mod message;
 pub mod name;

@@ -10,6 +10,7 @@ const JAVA_INT_MAX: i64 = i32::MAX as i64;
 const POSITIVE: Kind = Integer(1, JAVA_INT_MAX);
 /// `config::retention` brings the value into range, as upstream does.
 const ANY: Kind = Integer(i64::MIN, i64::MAX);
+const HOUR_MS: i64 = 3_600_000;
 const PORT: Kind = Integer(1, 65535);
 /// The VIP port lies two below.
 const BROKER_PORT: Kind = Integer(3, 65535);
@@ -30,6 +31,15 @@ pub const KEYS: &[Key] = &[
     fixed("namesrvBindAddress", Ip, "127.0.0.1").ours(),
     fixed("namesrvListenPort", PORT, "9876").ours(),
     fixed("registerNameServerPeriod", POSITIVE, "30000"),
+    // gRPC
+    fixed("grpcServerPort", Integer(0, 65535), "8081"),
+    fixed("grpcBindAddress", Ip, "127.0.0.1").ours(),
+    fixed("grpcTlsMode", OneOf(&["disabled", "permissive", "enforcing"]), "permissive").ours(),
+    derived("tlsCertPath", Kind::File),
+    derived("tlsKeyPath", Kind::File),
+    fixed("enableTopicMessageTypeCheck", Bool, "true"),
+    fixed("minInvisibleTimeMillsForRecv", Integer(0, 12 * HOUR_MS), "10000"),
+    fixed("defaultInvisibleTimeMills", Integer(1000, 12 * HOUR_MS), "60000"),
     // Topics and groups
     fixed("brokerPermission", Integer(0, 7), "6"),
     fixed("autoCreateTopicEnable", Bool, "true"),

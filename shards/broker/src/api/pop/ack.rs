@@ -75,7 +75,7 @@ impl Core {
         .await
     }
 
-    fn locate(&self, handle: Handle) -> Result<(u8, GroupQueue, Receipt), BrokerError> {
+    pub(super) fn locate(&self, handle: Handle) -> Result<(u8, GroupQueue, Receipt), BrokerError> {
         let Handle { group, topic, queue_id, offset, popped_at_ms, ordered } = handle;
         let queue = self.queue(topic, queue_id)?;
         let Some(group) = self.catalog().group(group).map(|group| group.id) else {

@@ -2,6 +2,7 @@
 
 mod ack;
 mod assignment;
+mod inspect;
 mod read;
 mod take;
 mod wait;
@@ -157,7 +158,7 @@ impl Core {
         if !ordered && is_fifo(found) && self.pop.warnings.allows() {
             tracing::warn!(
                 "the group {group} pops from the FIFO topic {topic} without asking for order, so it may get \
-                 messages out of order; use an orderly consumer"
+                 messages out of order; use an orderly consumer or, for gRPC, set the group's consumeMessageOrderly"
             );
         }
         let shards = match queue_id {

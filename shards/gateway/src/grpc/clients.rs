@@ -1,0 +1,107 @@
+//! The clients of one connection. A process may run several over it, and a load balancer many.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::{Rc, Weak};
+use std::time::Instant;
+
+use rmq_wire::grpc::{ClientType, Code, HeartbeatRequest, NotifyClientTerminationRequest, Status};
+
+use super::backend::{Answer, Backend};
+use super::call::{Call, Fault, Reply};
+use super::check;
+use super::flow::Latch;
+use super::link::Link;
+use crate::memory::Signal;
+
+/// More than one producer is likely to have.
+const TOPICS_MAX: usize = 1024;
+
+/// It lasts as long as its calls and the leases that are renewed for it.
+pub(super) struct Client {
+    pub last_heard: Cell<Instant>,
+    /// It has said that it is ending.
+    pub terminated: Latch,
+    /// Those whose transactions it may be asked about.
+    pub topics: RefCell<BTreeSet<Box<str>>>,
+    pub topic_added: Signal,
+}
+
+impl Client {
+    pub fn add_topic(&self, topic: &str) {
+        let mut topics = self.topics.borrow_mut();
+        if topics.len() < TOPICS_MAX && !topics.contains(topic) {
+            topics.insert(topic.into());
+            self.topic_added.raise();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Clients(RefCell<HashMap<Box<str>, Weak<Client>>>);
+
+impl Clients {
+    /// Notes that the client was heard from, if it is known.
+    pub fn find(&self, id: &str) -> Option<Rc<Client>> {
+        self.0.borrow().get(id)?.upgrade().inspect(|client| client.last_heard.set(Instant::now()))
+    }
+
+    pub fn find_or_add(&self, id: &str) -> Rc<Client> {
+        self.find(id).unwrap_or_else(|| {
+            let client = Rc::new(Client {
+                last_heard: Cell::new(Instant::now()),
+                terminated: Latch::default(),
+                topics: RefCell::default(),
+                topic_added: Signal::default(),
+            });
+            let mut clients = self.0.borrow_mut();
+            if clients.len() == clients.capacity() {
+                clients.retain(|_, client| client.strong_count() > 0);
+                let count = clients.len();
+                clients.reserve(count);
+            }
+            clients.insert(id.into(), Rc::downgrade(&client));
+            client
+        })
+    }
+}
+
+pub(super) fn check_id(call: &Call) -> Answer<()> {
+    if call.client_id.is_empty() {
+        return Err(Status::new(
+            Code::ClientIdRequired,
+            "set the header x-mq-client-id, to at most 512 bytes",
+        ));
+    }
+    Ok(())
+}
+
+pub(super) async fn heartbeat<B: Backend>(
+    link: &Link<B>,
+    call: &mut Call<'_>,
+    request: HeartbeatRequest,
+) -> Result<Reply, Fault> {
+    let is_known = link.clients.find(&call.client_id).is_some();
+    if request.client_type() == ClientType::Unspecified && !is_known {
+        let text = "the client has not said what it is; send its settings first";
+        return Err(Status::new(Code::UnrecognizedClientType, text).into());
+    }
+    if request.group.as_ref().is_some_and(|group| !group.name.is_empty()) {
+        check::group(&request.group)?;
+    }
+    Ok(call.ok())
+}
+
+/// Ends the client's polls, and gives back what was being renewed for it.
+pub(super) async fn terminate<B: Backend>(
+    link: &Link<B>,
+    call: &mut Call<'_>,
+    _: NotifyClientTerminationRequest,
+) -> Result<Reply, Fault> {
+    let client = link.clients.0.borrow_mut().remove(&call.client_id).and_then(|client| client.upgrade());
+    if let Some(client) = client {
+        client.terminated.set();
+        link.give_back_for(&client).await;
+    }
+    Ok(call.ok())
+}

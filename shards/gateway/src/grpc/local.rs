@@ -1,0 +1,349 @@
+//! The back end of a broker's own gRPC port: its API, on the same core.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
+use futures_util::future::{LocalBoxFuture, join_all};
+use rmq_broker::{
+    Boundary, BrokerError, CatalogError, Client, ConnectionId, Core, Delivery, Durability, Filter, Handle,
+    Handover, Order, Outgoing, PullStatus, Receive, SendBack, SendRequest, Source, Start, TransactionCheck,
+    Verdict, Woken,
+};
+use rmq_wire::grpc::{Code, Lease, ReceiptHandle, Status, TransactionId};
+use rmq_wire::header::ORDERED_REVIVE_QUEUE;
+use rmq_wire::message::{Stamp, size};
+use rmq_wire::name::NameError;
+
+use super::backend::*;
+
+/// What watching one queue takes, on its shard.
+const WATCH_BYTES: usize = 256;
+
+type Waiter = Cell<Option<oneshot::Sender<Answer<Sent>>>>;
+
+pub(super) struct Local {
+    core: Rc<Core>,
+    name: Rc<str>,
+    gathering: Rc<Gathering>,
+}
+
+/// The sends that will cross to their shards together.
+#[derive(Default)]
+struct Gathering {
+    outgoing: RefCell<Option<Outgoing<Waiter>>>,
+    last_bytes: Cell<usize>,
+}
+
+impl Local {
+    pub fn new(core: Rc<Core>) -> Self {
+        Self { name: core.settings().broker_name.as_str().into(), core, gathering: Rc::default() }
+    }
+
+    fn stage(&self, send: Outbound, waiter: Waiter) -> Answer<()> {
+        let Outbound { queue, sys_flag, born_at_ms, born_host, payloads } = send;
+        let request = SendRequest {
+            topic: queue.topic,
+            queue_id: queue.id,
+            sys_flag,
+            born_at_ms,
+            born_host,
+            reconsume_times: 0,
+            add_unique_key: false,
+            delivery: Delivery::AsAsked,
+        };
+        if self.gathering.outgoing.borrow().is_none() {
+            self.gathering.outgoing.replace(Some(Outgoing::expecting(self.gathering.last_bytes.get())));
+            glommio::spawn_local(submit(self.core.clone(), self.gathering.clone())).detach();
+        }
+        let mut outgoing = self.gathering.outgoing.borrow_mut();
+        let (outgoing, payloads) =
+            (outgoing.as_mut().expect("a gathering"), payloads.iter().copied().map(Ok));
+        self.core.stage(outgoing, &self.core.catalog(), &request, payloads, waiter).map_err(refusal)
+    }
+
+    /// A client that names no broker means this one.
+    fn check_broker(&self, broker: &str, code: Code) -> Answer<()> {
+        if broker.is_empty() || broker == &*self.name {
+            return Ok(());
+        }
+        Err(Status::new(code, format!("this is the broker {}, and the request is for another", self.name)))
+    }
+
+    fn queue(&self, queue: Queue) -> Answer<rmq_broker::Queue> {
+        self.check_broker(queue.broker, Code::BadRequest)?;
+        self.core.queue(queue.topic, queue.id).map_err(refusal)
+    }
+
+    fn handle<'a>(&self, Receipt { group, topic, handle }: Receipt<'a>) -> Answer<Handle<'a>> {
+        let ReceiptHandle { broker, lease: lease @ Lease { queue_id, offset, popped_at_ms, .. } } = handle;
+        self.check_broker(broker, Code::InvalidReceiptHandle)?;
+        Ok(Handle { group, topic, queue_id, offset, popped_at_ms, ordered: lease.is_ordered() })
+    }
+
+    async fn source(&self, take: &Take<'_>) -> Answer<Source> {
+        self.check_broker(take.queue.broker, Code::BadRequest)?;
+        let order = take.ordered.map_or(Order::Any, |attempt| Order::Queue { attempt });
+        let queue_id = Some(take.queue.id).filter(|&id| id >= 0);
+        self.core.source(take.group, take.queue.topic, queue_id, order).await.map_err(refusal)
+    }
+
+    async fn resolve(&self, pull: &Pull<'_>, filter: Filter) -> Answer<rmq_broker::Pull> {
+        self.check_broker(pull.queue.broker, Code::BadRequest)?;
+        let consumer =
+            self.core.consumer(pull.group, pull.queue.topic, pull.queue.id).await.map_err(refusal)?;
+        Ok(rmq_broker::Pull { consumer, offset: pull.offset as i64, count_max: pull.count_max, filter })
+    }
+}
+
+/// A gathering is what the tasks that are ready now add to it, from any stream or connection. There is no timer.
+async fn submit(core: Rc<Core>, gathering: Rc<Gathering>) {
+    futures_lite::future::yield_now().await;
+    gathering.last_bytes.set(0);
+    let answer = |sends: rmq_broker::Sends<Waiter>| {
+        gathering.last_bytes.update(|bytes| (bytes + sends.byte_count()).min(256 << 10));
+        let (core, stored) = (&core, core.submit(sends));
+        async move {
+            stored.await.for_each(|waiter, outcome| {
+                let sent =
+                    outcome.map_err(|error| refusal(error.clone())).and_then(|(receipt, durability)| {
+                        committed(durability)?;
+                        let recall_handle = receipt.held.and_then(|_| core.recall_handle(&receipt));
+                        Ok(Sent {
+                            offset: receipt.first_offset,
+                            position: receipt.positions[0],
+                            recall_handle,
+                        })
+                    });
+                waiter.take().map(|waiter| waiter.send(sent));
+            });
+        }
+    };
+    join_all(gathering.outgoing.take().into_iter().flat_map(Outgoing::into_sends).map(answer)).await;
+}
+
+impl Backend for Local {
+    type Woken = Woken;
+    type Producer = Enlisted;
+
+    async fn route(&self, topic: &str) -> Answer<Route> {
+        let catalog = self.core.catalog();
+        let config = &catalog.topic(topic).ok_or_else(|| refusal(BrokerError::NoTopic(topic.into())))?.config;
+        let permission = config.perm & self.core.settings().permission;
+        let queues =
+            Queues::new(self.name.clone(), permission, config.read_queue_nums, config.write_queue_nums);
+        Ok(Route { accepted_types: Route::accepted_types(config), brokers: vec![queues] })
+    }
+
+    async fn group(&self, name: &str) -> Answer<Group> {
+        self.core.ensure_group(name).await.map_err(refusal)?;
+        let group = self.core.catalog().group(name).map(|group| Group::from(&group.config));
+        group.ok_or_else(|| refusal(BrokerError::NoGroup(name.into())))
+    }
+
+    fn filter(&self, Expression { kind, text }: Expression) -> Answer<Filter> {
+        self.core.filter(kind, text).map_err(|error| refusal(error.into()))
+    }
+
+    async fn send(&self, send: Outbound<'_>) -> Answer<Sent> {
+        let (waiter, sent) = oneshot::channel();
+        self.stage(send, Cell::new(Some(waiter)))?;
+        sent.await.expect("an answer to every send that was staged")
+    }
+
+    async fn recall(&self, topic: &str, handle: &str) -> Answer<String> {
+        self.core.recall(topic, handle).await.map_err(refusal)
+    }
+
+    async fn end_transaction(
+        &self,
+        topic: &str,
+        id: TransactionId<'_>,
+        _: &str,
+        verdict: Verdict,
+    ) -> Answer<()> {
+        self.check_broker(id.broker, Code::InvalidTransactionId)?;
+        self.core.end_transaction(id.position, topic, verdict).await.map_err(|error| match error {
+            BrokerError::TooLate(text) => Status::new(Code::InvalidTransactionId, text),
+            error => refusal(error),
+        })
+    }
+
+    fn producer(&self, peer: SocketAddr, on_check: Box<dyn Fn(Check)>) -> Enlisted {
+        let producer = Rc::new(Producer { peer, broker: self.name.clone(), on_check });
+        Enlisted { core: self.core.clone(), id: self.core.connect(producer) }
+    }
+
+    async fn announce(&self, producer: &Enlisted, client_id: &str, topics: &[&str]) -> Answer<()> {
+        let groups = topics.iter().map(|&topic| topic.into()).collect();
+        self.core.producer_heartbeat(producer.id, client_id.into(), groups).await.map_err(refusal)
+    }
+
+    async fn take(&self, take: &Take<'_>, woken: Option<Woken>, bytes_granted: usize) -> Answer<Taken> {
+        let (&Take { count_max, invisible, .. }, mut source) = (take, self.source(take).await?);
+        let watch_bytes = source.queue_count() * WATCH_BYTES;
+        if let Some(woken) = woken {
+            source = source.narrowed_to(woken);
+        }
+        let receive =
+            Receive { count_max, invisible, start: Start::Last, filter: self.filter(take.expression)? };
+        let received = self.core.receive(&source, &receive, bytes_granted).await.map_err(refusal)?;
+        let mut taken = Taken { bytes_needed: received.bytes_needed, watch_bytes, ..Taken::default() };
+        for batch in received.batches {
+            let mut rest = &batch.messages[..];
+            while let Some(stamp) = size(rest).and_then(|size| rest.split_off(..size)).and_then(Stamp::read) {
+                taken.leases.push(Lease {
+                    start_offset: batch.offsets[0],
+                    popped_at_ms: received.popped_at_ms,
+                    invisible_ms: invisible.as_millis() as i64,
+                    revive_queue: take.ordered.map_or(0, |_| ORDERED_REVIVE_QUEUE),
+                    retry_kind: 0,
+                    queue_id: batch.queue_id as i32,
+                    offset: stamp.queue_offset,
+                    position: stamp.position,
+                });
+            }
+            taken.records.push(batch.messages);
+        }
+        Ok(taken)
+    }
+
+    async fn await_offer(&self, take: &Take<'_>, _: Instant) -> Answer<Option<Woken>> {
+        Ok(self.core.await_offer(&self.source(take).await?, take.queue.topic).await)
+    }
+
+    fn ack(&self, receipt: Receipt<'_>) -> impl Future<Output = Answer<()>> {
+        let acked = self.handle(receipt).map(|handle| self.core.ack(handle));
+        async { acked?.await.map_err(refusal) }
+    }
+
+    async fn hide(&self, receipt: Receipt<'_>, invisible: Duration, excused: bool) -> Answer<Lease> {
+        let renewal = self.core.change_invisible_time(self.handle(receipt)?, invisible, excused).await;
+        let rmq_broker::Renewal { popped_at_ms, invisible_ms } = renewal.map_err(refusal)?;
+        Ok(Lease { popped_at_ms, invisible_ms, ..receipt.handle.lease })
+    }
+
+    async fn is_unchanged(&self, receipt: Receipt<'_>) -> Answer<bool> {
+        let until_ms = self.core.hidden_until_ms(self.handle(receipt)?).await.map_err(refusal)?;
+        Ok(until_ms == Some(receipt.handle.lease.hidden_until_ms()))
+    }
+
+    async fn bury(&self, receipt: Receipt<'_>) -> Answer<()> {
+        let handle = self.handle(receipt)?;
+        match self.core.hidden_until_ms(handle).await {
+            Ok(Some(_)) => {}
+            // A repeat makes no second copy.
+            Ok(None) => return Ok(()),
+            Err(error) => return Err(refusal(error)),
+        }
+        let position = receipt.handle.lease.position;
+        let back = SendBack { group: receipt.group, position, delay_level: -1, retries_max: None };
+        committed(self.core.send_back(back).await.map_err(refusal)?)?;
+        self.ack(receipt).await
+    }
+
+    async fn pull(&self, pull: &Pull<'_>, bytes_granted: usize) -> Answer<Pulled> {
+        let pull = self.resolve(pull, self.filter(pull.expression)?).await?;
+        let pulled = self.core.pull(&pull, bytes_granted).await.map_err(refusal)?;
+        Ok(match pulled.status {
+            PullStatus::NeedsGrant(bytes) => Pulled::NeedsGrant(bytes),
+            PullStatus::OffsetMoved => Pulled::Moved { nearest: pulled.next_offset },
+            _ => Pulled::Records { records: pulled.messages, next_offset: pulled.next_offset },
+        })
+    }
+
+    async fn await_message(&self, pull: &Pull<'_>, _: Instant) -> Answer<()> {
+        self.core.await_message(&self.resolve(pull, Filter::All).await?).await;
+        Ok(())
+    }
+
+    async fn group_offset(&self, group: &str, queue: Queue<'_>) -> Answer<Option<u64>> {
+        Ok(self.core.group_offset(group, self.queue(queue)?, false).await)
+    }
+
+    async fn commit_offset(&self, group: &str, queue: Queue<'_>, offset: u64) -> Answer<()> {
+        let queue = self.queue(queue)?;
+        self.core.ensure_group(group).await.map_err(refusal)?;
+        self.core.commit_offset(group, queue, offset).await.map_err(refusal)
+    }
+
+    async fn offset(&self, queue: Queue<'_>, place: Place) -> Answer<u64> {
+        let queue = self.queue(queue)?;
+        match place {
+            Place::First => Ok(self.core.bounds(queue).await.min_offset),
+            Place::End => Ok(self.core.bounds(queue).await.max_offset),
+            Place::Time(ms) => self.core.offset_at_time(queue, ms, Boundary::Lower).await.map_err(refusal),
+        }
+    }
+}
+
+pub(super) struct Enlisted {
+    core: Rc<Core>,
+    id: ConnectionId,
+}
+
+impl Drop for Enlisted {
+    fn drop(&mut self) {
+        self.core.disconnect(self.id);
+    }
+}
+
+struct Producer {
+    peer: SocketAddr,
+    broker: Rc<str>,
+    on_check: Box<dyn Fn(Check)>,
+}
+
+impl Client for Producer {
+    fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// The API has no request messages.
+    fn take_reply(&self, _: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
+        Box::pin(std::future::ready(Handover::Closed))
+    }
+
+    fn rebalance(&self, _: &Arc<str>) {}
+
+    fn check_transaction(&self, half: TransactionCheck) {
+        (self.on_check)(Check { broker: self.broker.clone(), offset: half.position, half });
+    }
+}
+
+fn committed(durability: Durability) -> Answer<()> {
+    match durability {
+        Durability::Committed => Ok(()),
+        Durability::Unknown => Err(Status::new(
+            Code::MasterPersistenceTimeout,
+            "the disk took longer than syncFlushTimeout; the message may or may not be stored",
+        )),
+    }
+}
+
+fn refusal(error: BrokerError) -> Status {
+    use BrokerError::*;
+    let code = match &error {
+        Name(
+            NameError::Empty { kind: "group" }
+            | NameError::TooLong { kind: "group", .. }
+            | NameError::Character { kind: "group", .. },
+        ) => Code::IllegalConsumerGroup,
+        Name(_) => Code::IllegalTopic,
+        NoTopic(_) => Code::TopicNotFound,
+        NoGroup(_) => Code::ConsumerGroupNotFound,
+        NoMessage(_) => Code::MessageNotFound,
+        Filter(_) => Code::IllegalFilterExpression,
+        Forbidden(_) => Code::Forbidden,
+        Delay(_) => Code::IllegalDeliveryTime,
+        StaleHandle => Code::InvalidReceiptHandle,
+        Unsupported(_) | Catalog(CatalogError::Unsupported(_)) => Code::Unsupported,
+        NoQueue { .. } | IllegalMessage(_) | TooLate(_) | OutOfRange(_) => Code::BadRequest,
+        DiskStalled | StateFull(_) | RosterFull(_) | TooManyProducers(_) => Code::TooManyRequests,
+        _ => Code::InternalServerError,
+    };
+    Status::new(code, error.to_string())
+}

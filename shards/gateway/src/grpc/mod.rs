@@ -1,0 +1,134 @@
+//! RocketMQ 5's gRPC API. The rules are written once, over a [`Backend`], and keep nothing that another gateway
+//! would need. To add a call, write its handler and give it a line in [`dispatch`].
+
+mod backend;
+mod call;
+mod check;
+mod clients;
+mod compression;
+mod deliver;
+mod dispatch;
+mod draft;
+mod flow;
+mod inbound;
+mod link;
+mod local;
+mod pull;
+mod receipts;
+mod receive;
+mod renew;
+mod route;
+mod send;
+mod telemetry;
+mod tls;
+mod transport;
+
+use std::cell::{Cell, RefCell};
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+use backend::Backend;
+use flow::{Latch, Pools};
+use futures_lite::FutureExt;
+use rmq_clock::Throttle;
+pub use tls::{Tls, TlsError};
+
+use crate::Seat;
+use crate::memory::Signal;
+use crate::site::{READ_BUFFER_BYTES, Site};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub body_bytes_max: usize,
+    /// Whether a message must be of its topic's `message.type`.
+    pub check_message_type: bool,
+    /// The least that a receive may ask for.
+    pub invisible_min: Duration,
+    /// How long a push consumer's messages are hidden at a time.
+    pub renewal: Duration,
+    /// A push consumer that is silent for this long gets no more renewals.
+    pub heartbeat_timeout: Duration,
+    pub idle_timeout: Option<Duration>,
+}
+
+/// What a listener lets its clients speak. Their first byte tells which they do.
+#[derive(Clone)]
+pub enum Security {
+    Cleartext,
+    Either(Tls),
+    Tls(Tls),
+}
+
+pub(crate) struct Accepted {
+    pub socket: TcpStream,
+    pub security: Security,
+    pub seat: Seat,
+}
+
+/// The gRPC side of one core.
+struct Front<B> {
+    backend: B,
+    rules: Rules,
+    pools: Pools,
+    /// Every connection reads into this.
+    read_buffer: RefCell<Box<[u8]>>,
+    /// Held while a compressed body is read, which takes memory of its own.
+    inflating: async_lock::Mutex<()>,
+    /// For warnings about single clients.
+    warnings: Throttle,
+    stopping: Latch,
+    link_count: Cell<usize>,
+    link_ended: Signal,
+}
+
+/// Serves the core's own broker, from the memory that its Remoting connections use too.
+pub(crate) async fn serve_local(site: Rc<Site>, rules: Rules, accepted: async_channel::Receiver<Accepted>) {
+    let pools =
+        Pools { requests: site.requests.clone(), replies: site.replies.clone(), parked: site.parked.clone() };
+    serve(local::Local::new(site.core.clone()), rules, pools, accepted).await;
+}
+
+/// Serves the sockets that arrive until their channel closes, then ends every connection.
+async fn serve<B: Backend>(
+    backend: B,
+    rules: Rules,
+    pools: Pools,
+    accepted: async_channel::Receiver<Accepted>,
+) {
+    let front = Rc::new(Front {
+        backend,
+        rules,
+        pools,
+        read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
+        inflating: ().into(),
+        warnings: Throttle::default(),
+        stopping: Latch::default(),
+        link_count: Cell::new(0),
+        link_ended: Signal::default(),
+    });
+    while let Ok(Accepted { socket, security, seat }) = accepted.recv().await {
+        let front = front.clone();
+        front.link_count.update(|count| count + 1);
+        glommio::spawn_local(async move {
+            link::converse(&front, socket, security).await;
+            drop(seat);
+            front.link_count.update(|count| count - 1);
+            front.link_ended.raise();
+        })
+        .detach();
+    }
+    front.stopping.set();
+    let drained = async {
+        while front.link_count.get() > 0 {
+            front.link_ended.listen().await;
+        }
+    };
+    drained.or(rmq_clock::sleep(STOP_TIMEOUT)).await;
+}
+
+fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
