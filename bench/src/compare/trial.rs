@@ -22,6 +22,8 @@ const WARM_UP_ROUND: [(Workload, f64); 5] = [
 ];
 /// On a fast machine a step of the warm-up ends early rather than store more than this.
 const WARM_UP_BYTES_PER_SECOND: f64 = 40e6;
+/// Unmeasured load before each of the peer's runs, while it catches up with what fell due as it was suspended.
+const WAKE_UP_SECONDS: f64 = 1.5;
 
 #[derive(serde::Serialize)]
 pub struct WarmUp {
@@ -84,7 +86,7 @@ impl<'a> Trial<'a> {
     }
 
     fn run(&mut self, workload: Workload, index: usize) -> Result<Run> {
-        let target = self.prepare()?;
+        let target = self.prepare(workload)?;
         let Settings { run_seconds, drain_messages, .. } = *self.settings;
         let (label, sends) = (workload.label().1, workload.sends(run_seconds));
         if workload != Workload::Drain {
@@ -99,13 +101,16 @@ impl<'a> Trial<'a> {
         load::drain(&target, &drain_plan(drain_messages, run_seconds), label)
     }
 
-    fn prepare(&mut self) -> Result<Target> {
+    fn prepare(&mut self, workload: Workload) -> Result<Target> {
         let target = match &self.broker {
             Some(broker) if self.subject.is_peer() => broker.target.clone(),
             _ => self.relaunch()?.target.clone(),
         };
         if self.subject.is_peer() && self.warm_up.is_none() {
             self.warm_up = Some(self.warm(&target)?);
+        }
+        if self.subject.is_peer() {
+            warm_step(&target, workload, WAKE_UP_SECONDS, "waking")?;
         }
         Ok(target)
     }
