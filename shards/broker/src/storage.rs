@@ -63,7 +63,9 @@ impl Storage {
                     .lock()
                     .expect("a panic aborts")
                     .entry(number)
-                    .or_insert_with(|| Device::new(spacing).into())
+                    .or_insert_with(|| {
+                        Device::new(spacing).with_huge_pages(settings.affords_huge_pages()).into()
+                    })
                     .clone();
                 HostDisk::Real(UringDisk::on(folder, device))
             }

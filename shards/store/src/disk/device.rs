@@ -28,6 +28,7 @@ const CREDIT_BYTES_MAX: u64 = 8 << 20;
 pub struct Device {
     origin: Instant,
     sync_spacing: Duration,
+    pub(super) uses_huge_pages: bool,
     /// 0 before the first.
     last_append: AtomicU64,
     last_append_bytes: AtomicU64,
@@ -42,11 +43,17 @@ impl Device {
         Self {
             origin: Instant::now(),
             sync_spacing,
+            uses_huge_pages: false,
             last_append: zero(),
             last_append_bytes: zero(),
             resting_until: zero(),
             credit_bytes: zero(),
         }
+    }
+
+    /// Lets large reads and writes go through [huge pages](super::HUGE_PAGE_BYTES_PER_CORE).
+    pub fn with_huge_pages(self, uses_huge_pages: bool) -> Self {
+        Self { uses_huge_pages, ..self }
     }
 
     pub(super) fn note_append(&self, bytes: usize) {

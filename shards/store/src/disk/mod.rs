@@ -17,6 +17,7 @@ pub use device::Device;
 pub(crate) use device::IN_FLIGHT_BYTES_BESIDE_APPENDS;
 pub use host::HostDisk;
 pub use memory::MemoryDisk;
+pub use staging::HUGE_PAGE_BYTES_PER_CORE;
 pub use uring::{UringDisk, offload};
 
 /// Every read and write starts and ends on a multiple of this. Power loss may tear a write

@@ -26,8 +26,8 @@ const UNIT_COUNT: usize = u32::BITS as usize;
 const UNIT_BYTES: usize = PAGE_BYTES / UNIT_COUNT;
 /// A smaller operation gains too little.
 const OPERATION_BYTES_MIN: usize = 16 << 10;
-/// A page is taken once it has been wanted this often, so that an idle broker has none.
-const WANTS_BEFORE_START: u64 = 16;
+/// A page is taken once it has been wanted for this much, so that an idle broker has none.
+const BYTES_BEFORE_START: usize = 8 << 20;
 const SUBMIT_RETRY: Duration = Duration::from_millis(1);
 
 /// A core has a page for each, so that background work never takes the room of appends.
@@ -39,7 +39,7 @@ pub(super) enum Work {
 
 #[derive(Default)]
 struct Slot {
-    wants: Cell<u64>,
+    bytes_wanted: Cell<usize>,
     page: OnceCell<Rc<Page>>,
 }
 
@@ -47,17 +47,22 @@ thread_local! {
     static SLOTS: [Slot; 2] = Default::default();
 }
 
+/// What the pages of one core take.
+pub const HUGE_PAGE_BYTES_PER_CORE: usize = 2 * PAGE_BYTES;
+
 /// Room for one operation, or `None` if that must use ordinary memory.
 pub(super) fn reserve(work: Work, length: usize) -> Option<Room> {
-    if length < OPERATION_BYTES_MIN {
+    if !(OPERATION_BYTES_MIN..=PAGE_BYTES).contains(&length) {
         return None;
     }
     let page = SLOTS.with(|slots| {
-        let Slot { wants, page } = &slots[work as usize];
-        if wants.replace(wants.get() + 1) == WANTS_BEFORE_START {
+        let Slot { bytes_wanted, page } = &slots[work as usize];
+        let before = bytes_wanted.replace(bytes_wanted.get().saturating_add(length));
+        if before < BYTES_BEFORE_START && bytes_wanted.get() >= BYTES_BEFORE_START {
             glommio::spawn_local(run(work)).detach();
         }
-        page.get().cloned()
+        // Only the executor that started a page collects its completions.
+        page.get().filter(|page| page.executor == glommio::executor().id()).cloned()
     })?;
     let units = find_run(page.free.get(), length.div_ceil(UNIT_BYTES))?;
     page.free.update(|free| free & !units);
@@ -103,6 +108,7 @@ enum Operation {
 }
 
 struct Page {
+    executor: usize,
     memory: NonNull<u8>,
     ring: RefCell<IoUring>,
     completions: PollableFd<RawFd>,
@@ -114,6 +120,7 @@ impl Page {
     fn new(memory: &'static mut [u8]) -> io::Result<Self> {
         let ring = IoUring::new(UNIT_COUNT as u32)?;
         Ok(Self {
+            executor: glommio::executor().id(),
             memory: NonNull::from_mut(memory).cast(),
             completions: PollableFd::new(ring.as_raw_fd())?,
             ring: ring.into(),
@@ -284,6 +291,13 @@ mod tests {
             assert_eq!(write.await.unwrap_err().raw_os_error(), Some(libc::EBADF));
             assert!(reserve(Work::Appends, PAGE_BYTES).is_some());
         });
+    }
+
+    #[test]
+    fn a_later_executor_of_the_thread_uses_ordinary_memory() {
+        glommio::LocalExecutor::default().run(async { drop(await_room(PAGE_BYTES).await) });
+        glommio::LocalExecutor::default()
+            .run(async { assert!(reserve(Work::Appends, PAGE_BYTES).is_none()) });
     }
 
     #[test]

@@ -217,6 +217,12 @@ macro_rules! either {
     };
 }
 
+impl UringFile {
+    fn reserve(&self, work: Work, length: usize) -> Option<Room> {
+        self.lane.device.uses_huge_pages.then(|| staging::reserve(work, length)).flatten()
+    }
+}
+
 pub enum UringData {
     Staged(Room),
     Ordinary(ReadResult),
@@ -239,7 +245,7 @@ impl DiskFile for UringFile {
     async fn read(&self, offset: u64, length: usize) -> io::Result<UringData> {
         let read = async {
             match &self.handle {
-                Handle::Direct(file) if let Some(room) = staging::reserve(Work::Background, length) => {
+                Handle::Direct(file) if let Some(room) = self.reserve(Work::Background, length) => {
                     room.read(file.as_raw_fd(), offset).await.map(UringData::Staged)
                 }
                 _ => either!(self, file => file.read_at(offset, length)).map(UringData::Ordinary),
@@ -252,7 +258,7 @@ impl DiskFile for UringFile {
         let work = if self.is_log { Work::Appends } else { Work::Background };
         let write = async {
             match &self.handle {
-                Handle::Direct(file) if let Some(room) = staging::reserve(work, length) => {
+                Handle::Direct(file) if let Some(room) = self.reserve(work, length) => {
                     room.write(file.as_raw_fd(), offset, fill).await
                 }
                 Handle::Direct(file) => {
