@@ -215,7 +215,8 @@ impl Queues {
             position: record.start,
             stored_at_ms: message.stored_at_ms,
         };
-        let (tag_hash, terms) = Terms::of(message.properties).for_queue(key, &message);
+        let terms = if key.is_held() { Terms::default() } else { Terms::of(message.properties) };
+        let (tag_hash, terms) = terms.for_queue(key, &message);
         self.push(key, segment, |_| Entry::new(stamp, (record.end - record.start) as usize, tag_hash));
         self.contents.keys.extend(
             terms.keys().map(|text| keys::item(keys::key_hash(key.topic, text), record.start - segment)),
