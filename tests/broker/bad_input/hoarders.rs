@@ -28,7 +28,7 @@ crate::on_one_and_two_shards!(
 );
 
 fn start(shards: usize) -> (Broker, Connection) {
-    start_with_topic(Broker::new(shards).set("memoryBudget", BUDGET))
+    start_with_topic(Broker::new(shards).set("memoryBudget", BUDGET).set("syncFlushTimeout", 60_000))
 }
 
 /// Writes `bytes` to every connection, up to `repeats` times, until the broker takes no more from

@@ -103,8 +103,34 @@ fn a_committed_message_says_that_it_was_a_transaction_and_does_not_wait_again() 
     assert_eq!(
         ["TRAN_MSG", "PGROUP", "__transactionId__", "TRANSACTION_CHECK_TIMES"]
             .map(|name| message.property(name)),
-        [Some("true"), Some("writers"), Some("AB"), None]
+        [Some("TRUE"), Some("writers"), Some("AB"), None]
     );
+}
+
+#[test]
+fn a_committed_message_that_is_sent_on_is_stored_at_once_alone_or_in_a_batch() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1));
+    let position = position_of(&connection.ok(&half("paid")));
+    connection.ok(&verdict(position, COMMIT));
+    let properties = connection.ok(&pull(1, 0)).messages()[0].properties.to_owned();
+    connection.ok(&send(2, "alone").with("properties", &properties).with("sysFlag", 4));
+    for bodies in [&["one"][..], &["two", "three"]] {
+        connection.ok(&send(2, batch_body(bodies, &properties)).with("batch", true));
+    }
+    assert_eq!(connection.bodies_of(TOPIC, 2), ["alone", "one", "two", "three"]);
+    assert_eq!(connection.ok(&pull(2, 0)).messages()[0].sys_flag, 0);
+}
+
+#[test]
+fn a_half_whose_properties_are_at_their_limit_commits() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1));
+    let mut send_key = |bytes| {
+        let properties = [("TRAN_MSG", "true"), ("PGROUP", "writers"), ("UNIQ_KEY", &"K".repeat(bytes))];
+        Some(connection.call(&send_with(1, "long", &properties))).filter(|reply| reply.code() == SUCCESS)
+    };
+    let sent = (32_100..32_256).rev().find_map(&mut send_key).expect("a length inside the limit");
+    connection.ok(&verdict(position_of(&sent), COMMIT));
+    assert_eq!(connection.bodies_of(TOPIC, 1), ["long"]);
 }
 
 #[test]

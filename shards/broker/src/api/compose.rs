@@ -13,6 +13,8 @@ use crate::{BrokerError, Core, Delivery, Settings};
 
 /// What the broker may add to a waiting message's properties, then or later.
 const LATER_PROPERTIES_BYTES: usize = 512;
+/// Of them, what `DELAY` may take.
+const LEVEL_BYTES: usize = 16;
 /// A half message keeps those of its topic that follow it on the disk, so it may not wait for ever.
 const IMMUNITY_SECONDS_MAX: i64 = 7 * 24 * 3600;
 
@@ -73,7 +75,12 @@ impl Core {
                 Hold { number: bucket_of(due_ms), mark: due_ms, properties }
             }
         };
-        check_length(&hold.properties, PROPERTIES_BYTES_MAX - LATER_PROPERTIES_BYTES)?;
+        let limit = match (delivery, wait) {
+            (Delivery::After { .. }, _) => PROPERTIES_BYTES_MAX,
+            (_, Wait::Level { .. }) => PROPERTIES_BYTES_MAX - LATER_PROPERTIES_BYTES + LEVEL_BYTES,
+            _ => PROPERTIES_BYTES_MAX - LATER_PROPERTIES_BYTES,
+        };
+        check_length(&hold.properties, limit)?;
         Ok(Some(hold))
     }
 
@@ -101,9 +108,7 @@ impl Core {
             }
             _ => settings.check_after.as_millis() as i64,
         };
-        let id = message.property(property::UNIQ_KEY).map(|key| (property::TRANSACTION_ID, key));
-        let properties = property::edited(message.properties, &[], id.as_slice());
-        Ok(Hold { number: HALVES, mark: now_ms + wait_ms, properties })
+        Ok(Hold { number: HALVES, mark: now_ms + wait_ms, properties: message.properties.into() })
     }
 }
 

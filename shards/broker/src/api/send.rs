@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use rmq_engine::catalog::{Catalog, Origin, Topic};
-use rmq_engine::waits::delay::Wait;
+use rmq_engine::waits::delay::{Wait, is_committed_copy};
 use rmq_store::{Drafts, QueueKey, Receipt};
 use rmq_wire::body::{PERM_WRITE, TopicFilterType};
 
@@ -241,12 +241,19 @@ impl Core {
             self.check_body_size(payload.body.len())?;
             let Composed { properties, terms, may_wait } =
                 self.composer.compose(payload.properties, send.add_unique_key, &mut scratch)?;
+            let mut sys_flag = send.sys_flag | if multi_tag { sys_flag::MULTI_TAG } else { 0 };
+            if may_wait
+                && sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::TRANSACTION_PREPARED
+                && is_committed_copy(properties)
+            {
+                sys_flag &= !sys_flag::TRANSACTION_MASK;
+            }
             let message = Message {
                 queue_id: queue.queue as i32,
                 flag: payload.flag,
                 queue_offset: 0,
                 position: 0,
-                sys_flag: send.sys_flag | if multi_tag { sys_flag::MULTI_TAG } else { 0 },
+                sys_flag,
                 born_at_ms: send.born_at_ms,
                 born_host: send.born_host,
                 stored_at_ms: 0,

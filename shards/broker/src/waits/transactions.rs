@@ -1,11 +1,11 @@
 //! Verdicts on half messages, and asking producers for those that do not come.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use rmq_engine::catalog::BuiltInTopic;
+use rmq_engine::waits::delay::COMMITTED;
 use rmq_engine::waits::{Half, WaitRecord};
 use rmq_store::{Drafts, Held, LogId, Position, QueueKey, Receipt};
 use rmq_wire::body::TopicConfig;
@@ -19,6 +19,8 @@ use crate::{BrokerError, Core, Durability, host};
 
 const SWEEP_INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(1);
+/// A transaction's id is its message's unique key, which clients keep far shorter.
+const ID_BYTES_MAX: usize = 128;
 const CLOSED: BrokerError =
     BrokerError::TooLate("no half message waits there; it has had its verdict, or was never stored");
 
@@ -87,8 +89,13 @@ impl Core {
             .filter(|_| message.topic == name::UNDECIDED_TOPIC)
             .ok_or(elsewhere)?;
         let queue_id = message.property(property::REAL_QID).and_then(|id| id.parse().ok()).unwrap_or(-1);
-        let properties =
-            &property::edited(message.properties, &[property::REAL_TOPIC, property::REAL_QID], &[]);
+        let added = [
+            property::REAL_TOPIC,
+            property::REAL_QID,
+            property::TRANSACTION_ID,
+            property::TRANSACTION_CHECK_TIMES,
+        ];
+        let properties = &property::edited(message.properties, &added, &[]);
         self.resend(Message { topic, queue_id, properties, ..message }, Delivery::AsAsked).await
     }
 
@@ -141,12 +148,9 @@ impl Core {
                 half: Half { is_abandoned: true, check_at_ms, ..half },
             })?;
             shard.settled().await;
-            self.set_aside(Message {
-                properties: &with_check_count(message.properties, half.check_count),
-                ..message
-            })
-            .await
-            .inspect_err(|error| tracing::error!("cannot set an undecided transaction aside: {error}"))?;
+            self.set_aside(Message { properties: &as_seen(&message, half.check_count, "true"), ..message })
+                .await
+                .inspect_err(|error| tracing::error!("cannot set an undecided transaction aside: {error}"))?;
             return shard.log_wait(WaitRecord::Closed { position });
         }
 
@@ -157,7 +161,7 @@ impl Core {
         if let Some(&producer) =
             producers.iter().cycle().nth((position as usize + check_count as usize) % producers.len().max(1))
         {
-            let properties = &with_check_count(message.properties, check_count);
+            let properties = &as_seen(&message, check_count, "true");
             let mut check = TransactionCheck {
                 position,
                 topic: message.topic.into(),
@@ -246,7 +250,7 @@ impl Shard {
         let committed = Message {
             sys_flag: message.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT,
             prepared_position: position,
-            properties: &with_check_count(message.properties, half.check_count),
+            properties: &as_seen(&message, half.check_count, COMMITTED),
             ..message
         };
         let mut drafts = Drafts::with_capacity(half.length as usize);
@@ -281,12 +285,17 @@ impl Shard {
     }
 }
 
-fn with_check_count(properties: &str, count: u32) -> Cow<'_, str> {
-    match count {
-        0 => properties.into(),
-        _ => property::edited(properties, &[], &[(property::TRANSACTION_CHECK_TIMES, &count.to_string())])
-            .into(),
-    }
+/// A half message's properties as producers and consumers see them. They fit in what its send left for the broker.
+fn as_seen(message: &Message, check_count: u32, state: &str) -> String {
+    let key = message.property(property::UNIQ_KEY).unwrap_or("none");
+    let count = check_count.to_string();
+    let set = [
+        (property::TRAN_MSG, state),
+        (property::TRANSACTION_ID, &key[..key.floor_char_boundary(ID_BYTES_MAX)]),
+        (property::TRANSACTION_CHECK_TIMES, &count),
+    ];
+    let set = if check_count == 0 { &set[..2] } else { &set };
+    property::edited(message.properties, &[property::TRANSACTION_CHECK_TIMES], set)
 }
 
 fn held(position: Position, Half { topic, length, .. }: Half) -> Held {

@@ -9,6 +9,15 @@ use rmq_wire::message::property;
 /// The first retry has the third level.
 const RETRY_LEVELS_SKIPPED: usize = 2;
 
+/// The `TRAN_MSG` of a committed message. Clients read it as true, and write `true` themselves for each new transaction.
+pub const COMMITTED: &str = "TRUE";
+
+/// Whether a consumer is sending a committed message on. Its client takes it for a half message, but gives no verdict.
+pub fn is_committed_copy(properties: &str) -> bool {
+    property::last(properties, property::TRAN_MSG) == Some(COMMITTED)
+        && property::last(properties, property::TRANSACTION_ID).is_some()
+}
+
 /// The level that a retry says it had, whatever the group's policy made it wait. It may be past the last.
 pub fn retry_level(asked: u32, times: u32) -> usize {
     if asked > 0 { asked as usize } else { times as usize + RETRY_LEVELS_SKIPPED + 1 }
@@ -61,14 +70,14 @@ impl Delays {
 
     /// By upstream's order of precedence.
     pub fn wait_of(&self, properties: &str, is_retry: bool, now_ms: i64) -> Result<Wait, DelayError> {
-        let text =
-            |name| property::pairs(properties).filter(|&(key, _)| key == name).last().map(|(_, value)| value);
+        let text = |name| property::last(properties, name);
         let number = |name| {
             text(name).map(|text| text.parse::<i64>().map_err(|_| DelayError::NotANumber(name))).transpose()
         };
         let level = number(property::DELAY)?.filter(|&level| level > 0);
         // Clients send a consumed message back with the properties that it came with.
-        if text(property::TRAN_MSG).is_some_and(is_true) && !(is_retry && level.is_some()) {
+        let is_half = |value| is_true(value) && (value != COMMITTED || !is_committed_copy(properties));
+        if text(property::TRAN_MSG).is_some_and(is_half) && !(is_retry && level.is_some()) {
             return Ok(Wait::Verdict);
         }
         if let Some(level) = level {
@@ -133,6 +142,9 @@ mod tests {
             delays().wait_of(&text.replace('=', "\u{1}").replace(' ', "\u{2}"), is_retry, 1000)
         };
         assert_eq!(wait("TRAN_MSG=true DELAY=2", false), Ok(Wait::Verdict));
+        assert_eq!(wait("TRAN_MSG=TRUE", false), Ok(Wait::Verdict));
+        assert_eq!(wait("TRAN_MSG=true __transactionId__=A", false), Ok(Wait::Verdict));
+        assert_eq!(wait("TRAN_MSG=TRUE __transactionId__=A", false), Ok(Wait::None));
         assert_eq!(wait("TRAN_MSG=true DELAY=2", true), Ok(Wait::Level { due_ms: 6000 }));
         assert_eq!(wait("DELAY=99 TIMER_DELAY_MS=5", false), Ok(Wait::Level { due_ms: 7_201_000 }));
         assert_eq!(

@@ -5,7 +5,7 @@ use rmq_broker::{BrokerError, Catalog, Delivery, Durability, Outgoing, Payload, 
 use rmq_wire::code::response;
 use rmq_wire::header::{SendFrame, SendHeader, SendReply};
 use rmq_wire::message::batch::BatchItem;
-use rmq_wire::message::{property, sys_flag};
+use rmq_wire::message::property;
 use rmq_wire::name;
 
 use super::Session;
@@ -121,24 +121,17 @@ fn stage_messages(
     delivery: Delivery,
     outgoing: &mut Outgoing<Asker>,
 ) -> Result<(), BrokerError> {
-    let is_flagged = header.sys_flag & sys_flag::TRANSACTION_MASK != 0;
-    let forwarded = is_flagged.then(|| as_forwarded(header)).flatten();
     let send = SendRequest {
         topic: &header.topic,
         queue_id: header.queue_id,
-        sys_flag: if forwarded.is_some() {
-            header.sys_flag & !sys_flag::TRANSACTION_MASK
-        } else {
-            header.sys_flag
-        },
+        sys_flag: header.sys_flag,
         born_at_ms: header.born_at_ms,
         born_host: session.connection.peer,
         reconsume_times: header.reconsume_times,
         add_unique_key: !header.batch,
         delivery,
     };
-    let properties = forwarded.as_deref().unwrap_or(&header.properties);
-    let whole = Payload { flag: header.flag, body: frame.body, properties };
+    let whole = Payload { flag: header.flag, body: frame.body, properties: &header.properties };
     if !header.batch {
         return session.core.stage(outgoing, catalog, &send, [Ok(whole)], Asker::of_send(frame));
     }
@@ -152,18 +145,6 @@ fn stage_messages(
     let mut rest = whole.body;
     let items = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_item(&mut rest)));
     session.core.stage(outgoing, catalog, &send, items, Asker::of_send(frame))
-}
-
-/// Clients take any message with `TRAN_MSG` for a half message, even a committed one that a consumer sends on, which
-/// would get no verdict. That one has an earlier transaction's id and group. Gives its properties as an ordinary message.
-fn as_forwarded(header: &SendHeader) -> Option<String> {
-    let find = |wanted| {
-        property::pairs(&header.properties).find(|&(name, _)| name == wanted).map(|(_, value)| value)
-    };
-    find(property::TRANSACTION_ID)?;
-    let sender = header.producer_group();
-    (!sender.is_empty() && find(property::PGROUP)? != sender)
-        .then(|| property::edited(&header.properties, &[property::TRAN_MSG], &[]))
 }
 
 fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {

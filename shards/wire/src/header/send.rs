@@ -28,7 +28,6 @@ pub struct SendHeader<'a> {
     pub reconsume_times: i32,
     /// The body is a series of [`BatchItem`](crate::message::batch::BatchItem)s.
     pub batch: bool,
-    producer_group: Text<'a>,
     default_topic: Text<'a>,
     default_topic_queue_count: Text<'a>,
     reconsume_times_max: Text<'a>,
@@ -78,7 +77,6 @@ fn is_send(code: i32) -> bool {
 
 fn short_name(name: &[u8]) -> u8 {
     match name {
-        b"producerGroup" => b'a',
         b"topic" => b'b',
         b"defaultTopic" => b'c',
         b"defaultTopicQueueNums" => b'd',
@@ -116,7 +114,6 @@ impl<'a> SendHeader<'a> {
         Ok(Self {
             // An empty topic goes on to the name check, whose refusal says more.
             topic: field(b'b').decode(),
-            producer_group: field(b'a'),
             default_topic: field(b'c'),
             default_topic_queue_count: field(b'd'),
             reconsume_times_max: field(b'l'),
@@ -128,10 +125,6 @@ impl<'a> SendHeader<'a> {
             reconsume_times: number("reconsumeTimes", field(b'j'))?,
             batch: field(b'm').raw().eq_ignore_ascii_case(b"true"),
         })
-    }
-
-    pub fn producer_group(&self) -> Cow<'a, str> {
-        self.producer_group.decode()
     }
 
     /// For a send to a retry topic.

@@ -143,7 +143,7 @@ impl<'a> Message<'a> {
 
     /// The last of the name wins, as in Java.
     pub fn property(&self, name: &str) -> Option<&'a str> {
-        property::pairs(self.properties).filter(|&(key, _)| key == name).last().map(|(_, value)| value)
+        property::last(self.properties, name)
     }
 }
 

@@ -54,6 +54,11 @@ pub fn pairs(properties: &str) -> impl Iterator<Item = (&str, &str)> {
     )
 }
 
+/// The last of the name wins, as in Java.
+pub fn last<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
+    pairs(properties).filter(|&(key, _)| key == name).last().map(|(_, value)| value)
+}
+
 /// Splits the value of [`KEYS`] at its spaces. Some of the pieces may be empty.
 #[inline]
 pub fn keys(value: &str) -> impl Iterator<Item = &[u8]> {
