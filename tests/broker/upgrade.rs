@@ -1,12 +1,13 @@
-//! A store that an earlier release wrote; `tests/fixtures/README.md` says what is in it.
+//! Stores that earlier releases wrote; `tests/fixtures/README.md` says what is in them.
 
 use std::process::Command;
 
-use rmq_wire::code::request::LOCK_BATCH_MQ;
+use rmq_wire::code::request::{END_TRANSACTION, LOCK_BATCH_MQ, POP_MESSAGE};
+use rmq_wire::code::response::ILLEGAL_OPERATION;
 
 use crate::numbered::*;
 use crate::remoting::requests::*;
-use crate::remoting::{GROUP, TOPIC, connect};
+use crate::remoting::{GROUP, Request, TOPIC, connect};
 use crate::store_tools::{assert_sound, dump};
 use crate::support::broker::Broker;
 use crate::support::files::any_file_holds;
@@ -14,19 +15,24 @@ use crate::support::wait_until;
 
 const OTHERS: &str = "others";
 
-/// The fixture's messages get older, and no test here may depend on that.
-fn broker_on_format_1() -> Broker {
+/// The fixtures' messages get older, and no test here may depend on that.
+fn broker_on_format(format: u32) -> Broker {
     let broker = small_broker(2).set("fileReservedTime", 876_000);
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-format-1.tar.gz");
+    let fixture = format!("{}/tests/fixtures/store-format-{format}.tar.gz", env!("CARGO_MANIFEST_DIR"));
     assert!(
-        Command::new("tar").args(["-xzmf", fixture]).current_dir(broker.folder()).status().unwrap().success()
+        Command::new("tar")
+            .args(["-xzmf", &fixture])
+            .current_dir(broker.folder())
+            .status()
+            .unwrap()
+            .success()
     );
     broker
 }
 
 #[test]
 fn a_store_of_format_1_verifies_and_opens_whole() {
-    let mut broker = broker_on_format_1();
+    let mut broker = broker_on_format(1);
     assert_sound(&broker.store());
     assert_eq!(dump(&broker.store(), &[]).len(), 120);
 
@@ -49,7 +55,7 @@ fn a_store_of_format_1_verifies_and_opens_whole() {
 
 #[test]
 fn deletion_and_retention_work_on_a_store_of_format_1() {
-    let mut broker = broker_on_format_1().started();
+    let mut broker = broker_on_format(1).started();
     let mut connection = connect(&broker);
     connection.ok(&delete_topic(OTHERS));
     wait_until("the erasure", || !any_file_holds(&broker.store(), &marker(OTHERS)));
@@ -63,6 +69,36 @@ fn deletion_and_retention_work_on_a_store_of_format_1() {
     let kept = connection.check_queue(TOPIC, 0);
     assert!(kept.start > 0 && kept.end == 30, "{kept:?}");
     assert_eq!(connection.ok(&committed(1)).number("offset"), 7);
+    broker.kill();
+    assert_sound(&broker.store());
+}
+
+#[test]
+fn a_store_of_format_2_keeps_its_timers_verdicts_and_leases() {
+    let mut broker = broker_on_format(2);
+    assert_sound(&broker.store());
+    broker.start();
+    let mut connection = connect(&broker);
+
+    let pop =
+        on_queue(POP_MESSAGE, 0).with("maxMsgNums", 32).with("invisibleTime", 600_000).with("pollTime", 0);
+    let pop = pop.with("bornTime", 0).with("initMode", 0);
+    let replies = [(); 2].map(|()| connection.ok(&pop));
+    let popped = replies.iter().flat_map(|reply| reply.messages());
+    let popped = Vec::from_iter(popped.map(|message| (message.body, message.reconsume_times)));
+    assert_eq!(popped, [(&b"leased"[..], 1), (b"unread", 0), (b"last", 0)]);
+
+    let commit = |position: u64| {
+        let verdict = Request::new(END_TRANSACTION).with("producerGroup", "writers");
+        verdict.with("commitLogOffset", position).with("commitOrRollback", 8)
+    };
+    connection.call(&commit(5504)).expect(ILLEGAL_OPERATION);
+    connection.call(&commit(6135)).expect(ILLEGAL_OPERATION);
+    connection.ok(&commit(6526));
+    assert_eq!(connection.bodies_of(TOPIC, 2), ["committed", "open"]);
+
+    wait_until("the timer", || connection.offsets(TOPIC, 1).end > 1);
+    assert_eq!(connection.bodies_of(TOPIC, 1), ["fired", "pending"]);
     broker.kill();
     assert_sound(&broker.store());
 }
