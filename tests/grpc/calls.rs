@@ -8,10 +8,10 @@ pub const CONSUMING: Program = Program::Python("consuming.py");
 
 /// A test for each scenario, with the broker's settings that it needs.
 macro_rules! calls {
-    ($program:expr; $($scenario:ident $(($key:literal = $value:expr))?),+ $(,)?) => {
+    ($program:expr; $($scenario:ident $(($($key:literal = $value:expr),+))?),+ $(,)?) => {
         $(#[test]
         fn $scenario() {
-            let stage = Stage::new(broker()$(.set($key, $value))?);
+            let stage = Stage::new(broker()$($(.set($key, $value))+)?);
             $program.play(stringify!($scenario), stage.endpoint(), &[]);
         })+
     };
@@ -38,8 +38,22 @@ calls!(CONSUMING;
     a_push_consumers_message_is_renewed_and_its_handle_stays_valid("defaultInvisibleTimeMills" = 3000),
     a_retry_asked_through_another_connection_is_not_renewed_away("defaultInvisibleTimeMills" = 3000),
     a_push_consumer_that_leaves_or_breaks_gives_its_messages_back("defaultInvisibleTimeMills" = 3_600_000),
+    a_push_consumer_that_reconnects_keeps_its_messages("defaultInvisibleTimeMills" = 3000),
+    an_ordered_consumer_that_breaks_keeps_its_messages_until_it_counts_as_silent(
+        "defaultInvisibleTimeMills" = 3000, "channelExpiredTimeout" = 9000
+    ),
+    a_silent_push_consumer_loses_its_messages(
+        "defaultInvisibleTimeMills" = 3_600_000, "channelExpiredTimeout" = 2000
+    ),
     a_pull_reads_from_any_offset_and_waits_at_the_end,
 );
+
+#[test]
+fn a_huge_route_is_refused() {
+    let stage = Stage::new(broker());
+    stage.remoting().create_topic(&rmq_wire::body::TopicConfig::new("Wide", 16_384)).unwrap();
+    PRODUCING.play("a_huge_route_is_refused", stage.endpoint(), &[]);
+}
 
 #[test]
 fn a_gzip_body_reaches_remoting_consumers_as_zlib() {

@@ -68,6 +68,8 @@ pub fn furnish(remoting: &mut Connection) {
     for name in ["Retrying", "Ordered"] {
         let mut group = SubscriptionGroupConfig::new(name);
         (group.consume_message_orderly, group.retry_max_times) = (name == "Ordered", 1);
+        // Neither a retry nor a dead letter needs one.
+        group.retry_queue_nums = 0;
         group.group_retry_policy.customized_retry_policy = Some(CustomizedRetryPolicy { next: vec![1000] });
         remoting.create_group(&group).unwrap();
     }

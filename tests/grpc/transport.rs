@@ -10,6 +10,7 @@ use crate::frames::{DATA, END_STREAM, GO_AWAY, HEADERS, Peer, RESET};
 use crate::stage::{Stage, broker};
 use crate::support::wait_until;
 
+const UNKNOWN: u8 = 0xF0;
 const CANCEL: [u8; 4] = 8u32.to_be_bytes();
 
 fn heartbeat(peer: &mut Peer) -> Code {
@@ -158,6 +159,27 @@ fn a_client_that_reads_no_replies_is_closed_once_others_wait() {
     peers.iter_mut().for_each(|peer| _ = peer.start_receive("Normal"));
     wait_until("a close", || stage.broker.log().contains("it does not read its replies"));
     assert_receives(&stage, "Normal");
+}
+
+#[test]
+fn frames_that_wait_for_room_keep_only_their_own_bytes() {
+    let stage = Stage::new(broker().set("memoryBudget", "4GiB"));
+    let mut peer = Peer::connect(stage.endpoint());
+    // The first two take all the connection's room.
+    let streams = [(); 4].map(|()| {
+        let stream = peer.open("SendMessage", "peer");
+        peer.write(DATA, 0, stream, &[0, 0, 64, 0, 0]);
+        stream
+    });
+    peer.ping();
+    let before = stage.broker.peak_rss_bytes();
+    for _ in 0..8000 {
+        peer.write(DATA, 0, streams[3], &[0]);
+        peer.write(UNKNOWN, 0, 0, &[0; 16_000]);
+    }
+    peer.ping();
+    let growth = stage.broker.peak_rss_bytes().saturating_sub(before);
+    assert!(growth < 32 << 20, "{growth} bytes more");
 }
 
 #[test]

@@ -54,12 +54,14 @@ impl Gateway {
     }
 
     pub fn start_with(broker: &Broker, settings: Settings, grpc: Option<grpc::Rules>) -> Self {
+        let absentees = grpc::Absentees::default();
         let start = |index| {
+            let absentees = absentees.clone();
             let (sockets, accepted) = async_channel::unbounded();
             let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
             let stopped = Box::pin(broker.run_on(index, move |core| async move {
                 let site = Site::new(core, settings);
-                let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, grpc_accepted));
+                let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, absentees, grpc_accepted));
                 futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
             }));
             CoreHandle { sockets, grpc_sockets, connection_count: Arc::default(), stopped }

@@ -121,6 +121,37 @@ def a_push_consumer_that_leaves_or_breaks_gives_its_messages_back() -> None:
     assert len(client.receive("Normal")) == 1
 
 
+def a_push_consumer_that_reconnects_keeps_its_messages() -> None:
+    """The renewal is 3 s."""
+    client.send(message("Normal"))
+    first, second = Client(), Client()
+    second.headers = first.headers
+    [got] = first.receive("Normal", auto_renew=True)
+    first.channel.close()
+    for _ in range(10):
+        assert second.code("Heartbeat", client_type=model.PUSH_CONSUMER) == "OK"
+        assert client.receive("Normal", wait=1) == []
+    assert second.settle("ChangeInvisibleDuration", got) == "OK"
+    assert len(client.receive("Normal")) == 1
+
+
+def an_ordered_consumer_that_breaks_keeps_its_messages_until_it_counts_as_silent() -> None:
+    """The renewal is 3 s, and silence counts after 9 s."""
+    client.send(message("Fifo", message_group="g"))
+    breaking, start = Client(), time.monotonic()
+    assert len(breaking.receive("Fifo", "Ordered", queue_id=-1, auto_renew=True)) == 1
+    breaking.channel.close()
+    assert len(client.receive("Fifo", "Ordered")) == 1
+    assert time.monotonic() - start >= 9
+
+
+def a_silent_push_consumer_loses_its_messages() -> None:
+    """The renewal is an hour, and silence counts after 2 s."""
+    client.send(message("Normal"))
+    assert len(client.receive("Normal", auto_renew=True)) == 1
+    assert len(Client().receive("Normal")) == 1
+
+
 def a_pull_reads_from_any_offset_and_waits_at_the_end() -> None:
     client.send(*[message("FromRemoting", b"%d" % number) for number in range(1, 6)])
     assert client.pull("FromRemoting", 2, batch_size=2) == ("OK", [b"2", b"3"], 4)

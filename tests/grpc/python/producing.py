@@ -25,6 +25,13 @@ def a_route_echoes_the_endpoints_that_the_client_used() -> None:
     assert client.code("QueryRoute", topic={"name": "Mixed"}) == "ILLEGAL_ACCESS_POINT"
 
 
+def a_huge_route_is_refused() -> None:
+    """The topic Wide has 16,384 queues."""
+    assert len(client.call("QueryRoute", topic={"name": "Wide"}, endpoints=ENDPOINTS).message_queues) == 16_384
+    endpoints = {"addresses": [{"host": "h" * 200}] * 9}
+    assert client.code("QueryRoute", topic={"name": "Wide"}, endpoints=endpoints) == "ILLEGAL_ACCESS_POINT"
+
+
 def settings_come_back_with_the_servers() -> None:
     settings = next(client.telemetry(publishing={"topics": [{"name": "Normal"}]})).settings
     assert (settings.publishing.max_body_size, settings.backoff_policy.max_attempts) == (4 << 20, 3)

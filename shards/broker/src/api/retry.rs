@@ -26,12 +26,25 @@ pub struct SendBack<'a> {
 impl Core {
     /// The consumer moves its offset only after this, so a crash in between repeats the message and never loses it.
     pub async fn send_back(self: &Rc<Self>, back: SendBack<'_>) -> Result<Durability, BrokerError> {
+        self.store_again(back, true).await
+    }
+
+    /// Stores a copy of the message among the group's dead letters, whatever the group says about retries.
+    pub async fn dead_letter(self: &Rc<Self>, group: &str, position: u64) -> Result<Durability, BrokerError> {
+        self.store_again(SendBack { group, position, delay_level: -1, retries_max: None }, false).await
+    }
+
+    async fn store_again(
+        self: &Rc<Self>,
+        back: SendBack<'_>,
+        is_retry: bool,
+    ) -> Result<Durability, BrokerError> {
         let config = self.group_config(back.group).await?;
         if self.settings().permission & PERM_WRITE == 0 {
             return Err(BrokerError::Forbidden("this broker takes no retries (brokerPermission)".into()));
         }
         // As upstream: the group has asked for no retries.
-        if config.retry_queue_nums <= 0 {
+        if is_retry && config.retry_queue_nums <= 0 {
             return Ok(Durability::Committed);
         }
         let found = self.find_message(back.position).await?.filter(|found| !found.queue.is_held());

@@ -12,25 +12,32 @@ use super::call::{Call, Fault, Reply};
 use super::check;
 use super::flow::Latch;
 use super::link::Link;
-use crate::memory::Signal;
+use crate::memory::{Account, Charge, Signal};
 
 /// More than one producer is likely to have.
 const TOPICS_MAX: usize = 1024;
+/// What a client, or one of its topics, takes beside its name.
+const ENTRY_BYTES: usize = 256;
 
 /// It lasts as long as its calls and the leases that are renewed for it.
 pub(super) struct Client {
+    pub id: Box<str>,
     pub last_heard: Cell<Instant>,
     /// It has said that it is ending.
     pub terminated: Latch,
     /// Those whose transactions it may be asked about.
     pub topics: RefCell<BTreeSet<Box<str>>>,
     pub topic_added: Signal,
+    account: Rc<Account>,
+    charge: RefCell<Charge>,
 }
 
 impl Client {
     pub fn add_topic(&self, topic: &str) {
-        let mut topics = self.topics.borrow_mut();
-        if topics.len() < TOPICS_MAX && !topics.contains(topic) {
+        let (mut topics, bytes) = (self.topics.borrow_mut(), ENTRY_BYTES + topic.len());
+        if topics.len() < TOPICS_MAX && !topics.contains(topic) && self.account.has_room(bytes) {
+            let charge = &mut *self.charge.borrow_mut();
+            charge.set(charge.bytes() + bytes);
             topics.insert(topic.into());
             self.topic_added.raise();
         }
@@ -46,9 +53,17 @@ impl Clients {
         self.0.borrow().get(id)?.upgrade().inspect(|client| client.last_heard.set(Instant::now()))
     }
 
-    pub fn find_or_add(&self, id: &str) -> Rc<Client> {
+    pub fn all(&self) -> Vec<Rc<Client>> {
+        self.0.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn find_or_add(&self, call: &Call) -> Rc<Client> {
+        let (id, account) = (&*call.client_id, &call.flow.parked);
         self.find(id).unwrap_or_else(|| {
             let client = Rc::new(Client {
+                id: id.into(),
+                account: account.clone(),
+                charge: account.charge(ENTRY_BYTES + 2 * id.len()).into(),
                 last_heard: Cell::new(Instant::now()),
                 terminated: Latch::default(),
                 topics: RefCell::default(),
@@ -81,6 +96,7 @@ pub(super) async fn heartbeat<B: Backend>(
     call: &mut Call<'_>,
     request: HeartbeatRequest,
 ) -> Result<Reply, Fault> {
+    link.front.absentees.hear(&call.client_id);
     let is_known = link.clients.find(&call.client_id).is_some();
     if request.client_type() == ClientType::Unspecified && !is_known {
         let text = "the client has not said what it is; send its settings first";

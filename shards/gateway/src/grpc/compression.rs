@@ -1,6 +1,8 @@
 //! Remoting clients compress with zlib, and the gRPC API knows only gzip. Both wrap the same deflate stream, so a body
 //! changes its wrapper and keeps its size. The new wrapper's checksum takes one pass over what the stream holds.
 
+use std::cell::Cell;
+
 use miniz_oxide::inflate::stream::{InflateState, inflate};
 use miniz_oxide::{DataFormat, MZFlush, MZStatus};
 
@@ -8,11 +10,38 @@ const GZIP_HEADER: [u8; 10] = [0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 0xFF];
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x9C];
 /// Between yields.
 const SLICE_BYTES: usize = 128 << 10;
+/// What setting up for even the smallest body is worth.
+const STEP_BYTES_MIN: usize = 8 << 10;
 /// A body that holds more is left as it is.
 const INFLATED_BYTES_MAX: usize = 64 << 20;
 
-/// `None` for anything but a whole zlib stream.
-pub(super) async fn zlib_to_gzip(body: &[u8], pause: impl AsyncFn()) -> Option<Vec<u8>> {
+/// One for each core: it works on one body at a time, since that takes memory of its own. It counts the bytes since
+/// its last yield, of whichever bodies.
+#[derive(Default)]
+pub(super) struct Inflater(async_lock::Mutex<Cell<usize>>);
+
+impl Inflater {
+    pub async fn to_gzip(&self, zlib: &[u8]) -> Option<Vec<u8>> {
+        let turn = self.0.lock().await;
+        zlib_to_gzip(zlib, async |bytes| pace(&turn, bytes).await).await
+    }
+
+    pub async fn to_zlib(&self, gzip: &[u8]) -> Option<Vec<u8>> {
+        let turn = self.0.lock().await;
+        gzip_to_zlib(gzip, async |bytes| pace(&turn, bytes).await).await
+    }
+}
+
+async fn pace(count: &Cell<usize>, bytes: usize) {
+    count.update(|count| count + bytes.max(STEP_BYTES_MIN));
+    if count.get() >= SLICE_BYTES {
+        count.set(0);
+        rmq_clock::yield_now().await;
+    }
+}
+
+/// `None` for anything but a whole zlib stream. `pause` is told each step's work.
+async fn zlib_to_gzip(body: &[u8], pause: impl AsyncFn(usize)) -> Option<Vec<u8>> {
     let (&header, rest) = body.split_first_chunk()?;
     let (stream, &adler) = rest.split_last_chunk()?;
     let is_zlib = header[0] & 0x0F == 8 && header[1] & 0x20 == 0 && u16::from_be_bytes(header) % 31 == 0;
@@ -21,7 +50,7 @@ pub(super) async fn zlib_to_gzip(body: &[u8], pause: impl AsyncFn()) -> Option<V
 }
 
 /// `None` for anything but one whole gzip member.
-pub(super) async fn gzip_to_zlib(body: &[u8], pause: impl AsyncFn()) -> Option<Vec<u8>> {
+async fn gzip_to_zlib(body: &[u8], pause: impl AsyncFn(usize)) -> Option<Vec<u8>> {
     let (stream, &trailer) = after_gzip_header(body)?.split_last_chunk()?;
     let sums = sums(stream, pause).await?;
     (sums.gzip == trailer).then(|| [&ZLIB_HEADER, stream, &sums.zlib].concat())
@@ -47,7 +76,7 @@ struct Sums {
     gzip: [u8; 8],
 }
 
-async fn sums(mut stream: &[u8], pause: impl AsyncFn()) -> Option<Sums> {
+async fn sums(mut stream: &[u8], pause: impl AsyncFn(usize)) -> Option<Sums> {
     let (mut state, mut slice) = (InflateState::new_boxed(DataFormat::Raw), vec![0; SLICE_BYTES]);
     let (mut adler, mut crc, mut length) = (adler2::Adler32::new(), crc32fast::Hasher::new(), 0);
     while length <= INFLATED_BYTES_MAX {
@@ -56,11 +85,11 @@ async fn sums(mut stream: &[u8], pause: impl AsyncFn()) -> Option<Sums> {
         adler.write_slice(&slice[..step.bytes_written]);
         crc.update(&slice[..step.bytes_written]);
         length += step.bytes_written;
+        pause(step.bytes_consumed + step.bytes_written).await;
         if step.status.ok()? == MZStatus::StreamEnd {
             let gzip = (u64::from(crc.finalize()) | (length as u64) << 32).to_le_bytes();
             return stream.is_empty().then(|| Sums { zlib: adler.checksum().to_be_bytes(), gzip });
         }
-        pause().await;
     }
     None
 }
@@ -71,13 +100,13 @@ fn a_body_changes_its_wrapper_and_a_damaged_one_does_not() {
 
     let plain = Vec::from_iter((0..400_000u32).map(|index| (index % 251) as u8));
     let zlib = miniz_oxide::deflate::compress_to_vec_zlib(&plain, 6);
-    let gzip = block_on(zlib_to_gzip(&zlib, async || ())).unwrap();
+    let gzip = block_on(zlib_to_gzip(&zlib, async |_| ())).unwrap();
     let named = [&[0x1F, 0x8B, 8, 8], &gzip[4..10], b"name\0", &gzip[10..]].concat();
-    let again = block_on(gzip_to_zlib(&named, async || ())).unwrap();
+    let again = block_on(gzip_to_zlib(&named, async |_| ())).unwrap();
     assert_eq!(miniz_oxide::inflate::decompress_to_vec_zlib(&again).unwrap(), plain);
     for cut in (0..zlib.len()).step_by(97) {
-        assert_eq!(block_on(zlib_to_gzip(&zlib[..cut], async || ())), None);
-        assert_eq!(block_on(gzip_to_zlib(&gzip[..cut], async || ())), None);
+        assert_eq!(block_on(zlib_to_gzip(&zlib[..cut], async |_| ())), None);
+        assert_eq!(block_on(gzip_to_zlib(&gzip[..cut], async |_| ())), None);
     }
-    assert_eq!(block_on(gzip_to_zlib(&[&gzip[..], &gzip].concat(), async || ())), None);
+    assert_eq!(block_on(gzip_to_zlib(&[&gzip[..], &gzip].concat(), async |_| ())), None);
 }

@@ -7,8 +7,8 @@ use rmq_wire::grpc::{self, Delivered, Resource, Status, StatusResponse};
 use rmq_wire::message::{Message, sys_flag};
 use sha1::{Digest, Sha1};
 
+use super::Front;
 use super::call::{Call, Fault, Language};
-use super::{Front, compression};
 use crate::memory::{ALLOWANCE_BYTES, Charge};
 
 /// What a reply may hold, unless its one message is larger.
@@ -91,10 +91,6 @@ impl<'a, B> Responses<'a, B> {
         if message.sys_flag & sys_flag::COMPRESSED == 0 || self.language == Language::Java {
             return None;
         }
-        Box::pin(async {
-            let _turn = self.front.inflating.lock().await;
-            compression::zlib_to_gzip(message.body, rmq_clock::yield_now).await
-        })
-        .await
+        Box::pin(self.front.inflater.to_gzip(message.body)).await
     }
 }

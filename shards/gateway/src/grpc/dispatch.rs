@@ -31,9 +31,13 @@ pub(super) fn start<B: Backend>(
         ($handler:path, $limit:expr, $decode:expr) => {
             Box::pin(async move {
                 let outcome = async {
-                    let request = inbound.only(&mut call, $limit).await?;
+                    let mut request = inbound.only(&mut call, $limit).await?;
                     clients::check_id(&call)?;
-                    call.room_for_reply(0).await?;
+                    if !link.flow.replies.has_room(0) {
+                        // It may be a small part of h2's buffer.
+                        request = request.to_vec().into();
+                        call.room_for_reply(0).await?;
+                    }
                     $handler(link, &mut call, $decode(request)?).await
                 };
                 let outcome = outcome.await;

@@ -4,6 +4,7 @@
 use std::future::poll_fn;
 
 use bytes::{Buf, Bytes};
+use futures_lite::FutureExt;
 use futures_lite::future::poll_once;
 use h2::RecvStream;
 use rmq_wire::grpc::{Code, Malformed, PREFIX_BYTES, Protobuf, Status};
@@ -25,11 +26,13 @@ pub(super) struct Inbound {
     stream: Option<RecvStream>,
     /// Taken from the stream, and not yet used.
     held: Bytes,
+    /// What followed it while the call was waiting.
+    soaked: Vec<u8>,
 }
 
 impl Inbound {
     pub fn new(stream: RecvStream) -> Self {
-        Self { stream: Some(stream), held: Bytes::new() }
+        Self { stream: Some(stream), held: Bytes::new(), soaked: Vec::new() }
     }
 
     /// The request of a call that has one.
@@ -80,7 +83,8 @@ impl Inbound {
         let is_here = self.stream.is_none();
         if !(flow.requests.has_room(CALL_BYTES + length) || (is_here && flow.arriving.is_zero())) {
             call.park(if is_here { length } else { STREAM_WINDOW_BYTES })?;
-            Box::pin(call.unless_cancelled(flow.requests.room_for(CALL_BYTES + length))).await?;
+            let room = call.unless_cancelled(flow.requests.room_for(CALL_BYTES + length));
+            Box::pin(self.during(room)).await?;
         }
         call.admit(length);
         if self.held.len() >= length {
@@ -101,11 +105,30 @@ impl Inbound {
         }
     }
 
+    /// Waits for `work`, and meanwhile copies what arrives. The window bounds the bytes, but not the frames that h2
+    /// would queue, each of which keeps a whole buffer alive.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let soak = async {
+            self.held = Bytes::copy_from_slice(&self.held);
+            if let Some(stream) = &mut self.stream {
+                while let Some(Ok(frame)) = poll_fn(|context| stream.poll_data(context)).await {
+                    self.soaked.extend_from_slice(&frame);
+                }
+            }
+            std::future::pending().await
+        };
+        work.or(soak).await
+    }
+
     /// Adds the stream's next frame to what is held, and says whether there was one.
     async fn more(&mut self) -> Result<bool, Fault> {
         let Some(stream) = &mut self.stream else { return Ok(false) };
-        let Some(frame) = poll_fn(|context| stream.poll_data(context)).await else { return Ok(false) };
-        let frame = frame.map_err(|_| Fault::Cancelled)?;
+        let frame = if self.soaked.is_empty() {
+            let Some(frame) = poll_fn(|context| stream.poll_data(context)).await else { return Ok(false) };
+            frame.map_err(|_| Fault::Cancelled)?
+        } else {
+            std::mem::take(&mut self.soaked).into()
+        };
         self.held = if self.held.is_empty() { frame } else { [&self.held[..], &frame].concat().into() };
         Ok(true)
     }

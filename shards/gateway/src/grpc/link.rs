@@ -2,7 +2,7 @@
 
 use std::future::{pending, poll_fn};
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -19,7 +19,7 @@ use super::flow::Flow;
 use super::inbound::STREAM_WINDOW_BYTES;
 use super::renew::Renewals;
 use super::transport::Transport;
-use super::{Front, Security, dispatch};
+use super::{Accepted, Front, dispatch};
 use crate::memory::ALLOWANCE_BYTES;
 use crate::site::READ_BUFFER_BYTES;
 
@@ -45,7 +45,8 @@ pub(super) struct Link<B> {
 type Calls<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 type Http<'a, 'b> = h2::server::Connection<&'a Transport<'b>, Reply>;
 
-pub(super) async fn converse<B: Backend>(front: &Rc<Front<B>>, socket: TcpStream, security: Security) {
+pub(super) async fn converse<B: Backend>(front: &Rc<Front<B>>, accepted: Accepted) {
+    let Accepted { socket, security, seat } = accepted;
     // This fails only if the client has already gone.
     let Ok(peer) = socket.set_nodelay(true).and_then(|()| socket.peer_addr()) else { return };
     let link = Link {
@@ -67,7 +68,8 @@ pub(super) async fn converse<B: Backend>(front: &Rc<Front<B>>, socket: TcpStream
     let close = async move { transport.shut_down().or(rmq_clock::sleep(LINGER)).await };
     // Calls run to their end, since a receive must give back what it has taken.
     futures_lite::future::zip(close, calls.count()).await;
-    link.give_back_all().await;
+    drop(seat);
+    link.outlive().await;
 }
 
 impl<B: Backend> Link<B> {
@@ -130,7 +132,11 @@ impl<B: Backend> Link<B> {
             }
             while let Poll::Ready(Some(())) = calls.poll_next(context) {}
         }
-        let sent = transport.poll_send(context);
+        let (was_backed_up, sent) = (transport.is_backed_up(), transport.poll_send(context));
+        // h2 may be waiting for the socket, which now has nothing to wake it for.
+        if was_backed_up && sent.is_ready() {
+            context.waker().wake_by_ref();
+        }
         let Flow { sending, receiving, unsent, arriving, .. } = &self.flow;
         for (stall, is_clear) in
             [(sending, sent.is_ready() && unsent.is_zero()), (receiving, arriving.is_zero())]
@@ -184,7 +190,7 @@ impl<B: Backend> Link<B> {
         };
         let stalled = async { Err(io::Error::other(self.flow.stalled(&self.front.pools).await)) };
         let over = async {
-            idle.or(stopped).or(self.renew()).await;
+            idle.or(stopped).or(self.renew_always()).await;
             Ok(())
         };
         // On its own waker, so that it costs nothing on the connection's every turn.

@@ -10,8 +10,8 @@ use futures_channel::oneshot;
 use futures_util::future::{LocalBoxFuture, join_all};
 use rmq_broker::{
     Boundary, BrokerError, CatalogError, Client, ConnectionId, Core, Delivery, Durability, Filter, Handle,
-    Handover, Order, Outgoing, PullStatus, Receive, SendBack, SendRequest, Source, Start, TransactionCheck,
-    Verdict, Woken,
+    Handover, Order, Outgoing, PullStatus, Receive, SendRequest, Source, Start, TransactionCheck, Verdict,
+    Woken,
 };
 use rmq_wire::grpc::{Code, Lease, ReceiptHandle, Status, TransactionId};
 use rmq_wire::header::ORDERED_REVIVE_QUEUE;
@@ -239,9 +239,9 @@ impl Backend for Local {
             Ok(None) => return Ok(()),
             Err(error) => return Err(refusal(error)),
         }
-        let position = receipt.handle.lease.position;
-        let back = SendBack { group: receipt.group, position, delay_level: -1, retries_max: None };
-        committed(self.core.send_back(back).await.map_err(refusal)?)?;
+        committed(
+            self.core.dead_letter(receipt.group, receipt.handle.lease.position).await.map_err(refusal)?,
+        )?;
         self.ack(receipt).await
     }
 

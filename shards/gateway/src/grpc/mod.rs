@@ -1,6 +1,7 @@
 //! RocketMQ 5's gRPC API. The rules are written once, over a [`Backend`], and keep nothing that another gateway
 //! would need. To add a call, write its handler and give it a line in [`dispatch`].
 
+mod absent;
 mod backend;
 mod call;
 mod check;
@@ -28,6 +29,7 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub(crate) use absent::Absentees;
 use backend::Backend;
 use flow::{Latch, Pools};
 use futures_lite::FutureExt;
@@ -75,8 +77,8 @@ struct Front<B> {
     pools: Pools,
     /// Every connection reads into this.
     read_buffer: RefCell<Box<[u8]>>,
-    /// Held while a compressed body is read, which takes memory of its own.
-    inflating: async_lock::Mutex<()>,
+    inflater: compression::Inflater,
+    absentees: Absentees,
     /// For warnings about single clients.
     warnings: Throttle,
     stopping: Latch,
@@ -85,10 +87,15 @@ struct Front<B> {
 }
 
 /// Serves the core's own broker, from the memory that its Remoting connections use too.
-pub(crate) async fn serve_local(site: Rc<Site>, rules: Rules, accepted: async_channel::Receiver<Accepted>) {
+pub(crate) async fn serve_local(
+    site: Rc<Site>,
+    rules: Rules,
+    absentees: Absentees,
+    accepted: async_channel::Receiver<Accepted>,
+) {
     let pools =
         Pools { requests: site.requests.clone(), replies: site.replies.clone(), parked: site.parked.clone() };
-    serve(local::Local::new(site.core.clone()), rules, pools, accepted).await;
+    serve(local::Local::new(site.core.clone()), rules, pools, absentees, accepted).await;
 }
 
 /// Serves the sockets that arrive until their channel closes, then ends every connection.
@@ -96,6 +103,7 @@ async fn serve<B: Backend>(
     backend: B,
     rules: Rules,
     pools: Pools,
+    absentees: Absentees,
     accepted: async_channel::Receiver<Accepted>,
 ) {
     let front = Rc::new(Front {
@@ -103,18 +111,18 @@ async fn serve<B: Backend>(
         rules,
         pools,
         read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
-        inflating: ().into(),
+        inflater: compression::Inflater::default(),
+        absentees,
         warnings: Throttle::default(),
         stopping: Latch::default(),
         link_count: Cell::new(0),
         link_ended: Signal::default(),
     });
-    while let Ok(Accepted { socket, security, seat }) = accepted.recv().await {
+    while let Ok(accepted) = accepted.recv().await {
         let front = front.clone();
         front.link_count.update(|count| count + 1);
         glommio::spawn_local(async move {
-            link::converse(&front, socket, security).await;
-            drop(seat);
+            link::converse(&front, accepted).await;
             front.link_count.update(|count| count - 1);
             front.link_ended.raise();
         })

@@ -58,7 +58,10 @@ pub(super) async fn receive<B: Backend>(
     let ordered = group.is_ordered.then_some(&*request.attempt_id);
     let take =
         Take { group: group_name, queue: Queue { id, ..queue }, ordered, expression, count_max, invisible };
-    let client = link.clients.find_or_add(&call.client_id);
+    let client = link.clients.find_or_add(call);
+    if request.auto_renew {
+        link.front.absentees.hear(&call.client_id);
+    }
     let origin = Rc::new(Origin {
         group: group_name.into(),
         topic: queue.topic.into(),

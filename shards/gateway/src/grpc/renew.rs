@@ -21,10 +21,11 @@ use crate::memory::{Charge, Signal};
 pub(super) const LEASE_BYTES: usize = 256;
 /// As in RocketMQ.
 const RENEWED_MAX: Duration = Duration::from_secs(3 * 3600);
-/// A consumer that has said goodbye may have a last ack on its way.
-const AFTER_GOODBYE: Duration = Duration::from_secs(1);
-/// One that has only lost its connection is back within this, with its acks.
-const AFTER_BREAK: Duration = Duration::from_secs(5);
+/// A consumer that has gone may have a last ack on its way.
+const LAST_ACK_TIME: Duration = Duration::from_secs(1);
+/// One that has only lost its connection is back within this.
+const RETURN_TIME: Duration = Duration::from_secs(5);
+const PERIOD_MAX: Duration = Duration::from_secs(1);
 const AT_ONCE_MAX: usize = 256;
 
 /// Names a delivery by what its client knows, which never learns of a renewal.
@@ -86,24 +87,53 @@ impl Renewals {
 
 impl<B: Backend> Link<B> {
     /// Never ends.
-    pub async fn renew(&self) {
-        let (Renewals { held, added }, rules) = (&self.renewals, &self.front.rules);
+    pub async fn renew_always(&self) {
+        let Renewals { held, added } = &self.renewals;
         loop {
             if held.borrow().is_empty() {
                 held.borrow_mut().shrink_to_fit();
                 added.listen().await;
             }
-            rmq_clock::sleep(rules.renewal / 8).await;
-            let now = Instant::now();
-            held.borrow_mut().retain(|_, held| {
-                let client = &held.origin.client;
-                let is_there =
-                    !client.terminated.is_set() && now - client.last_heard.get() < rules.heartbeat_timeout;
-                is_there && now - held.taken_at < RENEWED_MAX
-            });
-            for keys in self.renewals.keys_where(|held| held.renew_at <= now).chunks(AT_ONCE_MAX) {
-                join_all(keys.iter().map(|&key| self.renew_one(key))).await;
+            rmq_clock::sleep(self.period()).await;
+            self.renew_due().await;
+        }
+    }
+
+    /// For a connection that has ended. A consumer that is soon back keeps its messages, for as long as it is heard
+    /// from. One that is not may still be at work, so it keeps its ordered ones until it counts as silent.
+    pub async fn outlive(&self) {
+        let absent = |client: Rc<Client>| (self.front.absentees.add(&client.id), client);
+        let (absences, ended_at) =
+            (Vec::from_iter(self.clients.all().into_iter().map(absent)), Instant::now());
+        let renew = async {
+            while !self.renewals.held.borrow().is_empty() {
+                rmq_clock::sleep(self.period()).await;
+                let now = Instant::now();
+                for (_, client) in absences.iter().filter(|(absence, _)| absence.was_heard()) {
+                    client.last_heard.set(now);
+                }
+                if now - ended_at >= RETURN_TIME {
+                    let is_gone = |held: &Held| held.origin.client.last_heard.get() <= ended_at;
+                    self.give_back(|held| is_gone(held) && !held.lease.is_ordered()).await;
+                }
+                self.renew_due().await;
             }
+        };
+        self.front.stopping.wait().or(renew).await;
+    }
+
+    fn period(&self) -> Duration {
+        (self.front.rules.renewal / 8).min(PERIOD_MAX)
+    }
+
+    async fn renew_due(&self) {
+        let (now, timeout) = (Instant::now(), self.front.rules.heartbeat_timeout);
+        self.renewals.held.borrow_mut().retain(|_, held| now - held.taken_at < RENEWED_MAX);
+        let is_gone =
+            |client: &Client| client.terminated.is_set() || now - client.last_heard.get() >= timeout;
+        self.give_back(|held| is_gone(&held.origin.client)).await;
+        for keys in self.renewals.keys_where(|held| held.renew_at <= now).chunks(AT_ONCE_MAX) {
+            join_all(keys.iter().map(|&key| self.renew_one(key))).await;
         }
     }
 
@@ -132,18 +162,12 @@ impl<B: Backend> Link<B> {
     }
 
     pub async fn give_back_for(&self, client: &Rc<Client>) {
-        self.give_back(|held| Rc::ptr_eq(&held.origin.client, client), AFTER_GOODBYE).await;
+        self.give_back(|held| Rc::ptr_eq(&held.origin.client, client)).await;
     }
 
-    /// For a connection that has ended. Its consumers may still be at work, so ordered messages keep their time.
-    pub async fn give_back_all(&self) {
-        let after = AFTER_BREAK.min(self.front.rules.renewal);
-        self.front.stopping.wait().or(self.give_back(|held| !held.lease.is_ordered(), after)).await;
-    }
-
-    async fn give_back(&self, wanted: impl Fn(&Held) -> bool, after: Duration) {
+    async fn give_back(&self, wanted: impl Fn(&Held) -> bool) {
         for keys in self.renewals.keys_where(wanted).chunks(AT_ONCE_MAX) {
-            join_all(keys.iter().map(|&key| self.hide_if_held(key, after))).await;
+            join_all(keys.iter().map(|&key| self.hide_if_held(key, LAST_ACK_TIME))).await;
             keys.iter().for_each(|key| drop(self.renewals.held.borrow_mut().remove(key)));
         }
     }

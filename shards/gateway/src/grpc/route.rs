@@ -1,9 +1,11 @@
 //! Routes and assignments. Every queue is said to be at the endpoints that the client used, since those are known to
 //! work for it, whatever lies between.
 
+use std::ops::Range;
+
 use rmq_wire::grpc::{
-    Assignment, Broker, Code, Endpoints, MessageQueue, Permission, Protobuf, QueryAssignmentRequest,
-    QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse, Resource, Status,
+    self, Assignment, Broker, Code, Endpoints, MessageQueue, Permission, Protobuf, QueryAssignmentRequest,
+    QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse, Resource, Status, StatusResponse,
 };
 
 use super::backend::{Answer, Backend, Queues, Route};
@@ -14,6 +16,9 @@ use super::link::Link;
 /// They are repeated for each queue.
 const ENDPOINTS_BYTES_MAX: usize = 2 << 10;
 const ADDRESSES_MAX: usize = 64;
+const REPLY_BYTES_MAX: usize = 16 << 20;
+/// Between yields.
+const QUEUES_PER_SLICE: i32 = 256;
 
 pub(super) async fn route<B: Backend>(
     link: &Link<B>,
@@ -23,10 +28,8 @@ pub(super) async fn route<B: Backend>(
     check_endpoints(&request.endpoints)?;
     let route = link.front.backend.route(check::topic(&request.topic)?).await?;
     let list = Lister { route: &route, topic: &request.topic, endpoints: &request.endpoints };
-    let queues = route.brokers.iter().flat_map(|queues| {
-        (0..queues.readable.max(queues.writable).max(1)).map(move |id| list.queue(queues, id as i32))
-    });
-    Ok(call.reply(&QueryRouteResponse { status: Some(Status::ok()), queues: queues.collect() }))
+    let ids = |queues: &Queues| 0..queues.readable.max(queues.writable).max(1) as i32;
+    list.reply(call, ids, |queue| QueryRouteResponse { status: None, queues: vec![queue] }).await
 }
 
 /// Every member of a group is given everything, and leases keep them apart.
@@ -40,15 +43,16 @@ pub(super) async fn assignment<B: Backend>(
     let route = link.front.backend.route(topic).await?;
     let is_ordered = link.front.backend.group(group).await?.is_ordered;
     let list = Lister { route: &route, topic: &request.topic, endpoints: &request.endpoints };
-    let assignments =
-        Vec::from_iter(route.brokers.iter().filter(|queues| queues.readable > 0).flat_map(|queues| {
-            let ids = if is_ordered { 0..queues.readable as i32 } else { -1..0 };
-            ids.map(move |id| Assignment { queue: Some(list.queue(queues, id)) })
-        }));
-    if assignments.is_empty() {
+    if route.brokers.iter().all(|queues| queues.readable == 0) {
         return Err(Status::new(Code::Forbidden, format!("the topic {topic} has no readable queue")).into());
     }
-    Ok(call.reply(&QueryAssignmentResponse { status: Some(Status::ok()), assignments }))
+    let ids =
+        |queues: &Queues| if is_ordered || queues.readable == 0 { 0..queues.readable as i32 } else { -1..0 };
+    let part = |queue| QueryAssignmentResponse {
+        status: None,
+        assignments: vec![Assignment { queue: Some(queue) }],
+    };
+    list.reply(call, ids, part).await
 }
 
 fn check_endpoints(endpoints: &Option<Endpoints>) -> Answer<()> {
@@ -73,6 +77,37 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
+    /// Protobuf messages merge when they are joined, so the response is written as one `part` for each queue.
+    async fn reply<T: Protobuf>(
+        self,
+        call: &mut Call<'_>,
+        ids: impl Fn(&Queues) -> Range<i32>,
+        part: impl Fn(MessageQueue) -> T,
+    ) -> Result<Reply, Fault> {
+        let brokers = &self.route.brokers;
+        // No id takes more bytes than -1.
+        let bytes =
+            brokers.iter().map(|queues| ids(queues).len() * part(self.queue(queues, -1)).encoded_len()).sum();
+        if bytes > REPLY_BYTES_MAX {
+            let text = format!(
+                "with these endpoints the answer would take {bytes} bytes; give fewer or shorter ones"
+            );
+            return Err(Status::new(Code::IllegalAccessPoint, text).into());
+        }
+        call.room_for_reply(bytes).await?;
+        let (_charge, mut out) = (call.flow.replies.charge(bytes), Vec::with_capacity(bytes + 16));
+        grpc::push(&mut out, &StatusResponse::from(Status::ok()));
+        for queues in brokers {
+            for id in ids(queues) {
+                grpc::extend(&mut out, &part(self.queue(queues, id)));
+                if id % QUEUES_PER_SLICE == QUEUES_PER_SLICE - 1 {
+                    rmq_clock::yield_now().await;
+                }
+            }
+        }
+        Ok(call.raw_reply(out))
+    }
+
     fn queue(self, queues: &Queues, id: i32) -> MessageQueue {
         let permission = match [queues.readable, queues.writable].map(|count| id.max(0) < count as i32) {
             [true, true] => Permission::ReadWrite,

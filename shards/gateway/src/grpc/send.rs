@@ -14,7 +14,7 @@ use rmq_wire::message::sys_flag;
 use super::backend::{Answer, Backend, Outbound, Queue, Route};
 use super::call::{Call, Fault, Reply};
 use super::link::Link;
-use super::{Front, check, compression, draft, now_ms};
+use super::{Front, check, draft, now_ms};
 
 const BATCH_MESSAGES_MAX: usize = 1024;
 /// What a message of a batch takes on its way, beside its bytes.
@@ -96,10 +96,7 @@ fn check_batch<'a, 'b>(messages: &'a [SentMessage<'b>]) -> Answer<&'a SentMessag
 async fn body<'a, B>(front: &Front<B>, message: &SentMessage<'a>) -> Answer<Cow<'a, [u8]>> {
     match message.encoding {
         Some(Encoding::Gzip) => {
-            let rewrapped = Box::pin(async {
-                let _turn = front.inflating.lock().await;
-                compression::gzip_to_zlib(message.body, rmq_clock::yield_now).await
-            });
+            let rewrapped = Box::pin(front.inflater.to_zlib(message.body));
             Ok(rewrapped.await.map_or(message.body.into(), Cow::Owned))
         }
         Some(_) => Ok(message.body.into()),
@@ -177,4 +174,18 @@ pub(super) async fn recall<B: Backend>(
 ) -> Result<Reply, Fault> {
     let text = link.front.backend.recall(check::topic(&request.topic)?, &request.recall_handle).await?;
     Ok(call.reply(&TextResponse { status: Some(Status::ok()), text }))
+}
+
+/// The places are those that Guava 32.0.1 gives. A change would reorder every message group.
+#[test]
+fn a_message_group_keeps_its_queue() {
+    for (group, places) in [
+        ("order-1", [3, 3, 489]),
+        ("order-2", [2, 11, 184]),
+        ("订单", [1, 7, 50]),
+        ("polygenelubricants", [2, 2, 185]),
+        ("a-much-longer-message-group", [1, 9, 730]),
+    ] {
+        assert_eq!([4, 16, 1000].map(|count| jump_hash(rmq_wire::tag::hash(group).into(), count)), places);
+    }
 }

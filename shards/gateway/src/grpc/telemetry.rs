@@ -24,8 +24,6 @@ const RETRY_SECONDS: [i64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 /// Java brokers forget a producer after 120 s.
 const ANNOUNCE_PERIOD_MAX: Duration = Duration::from_secs(30);
-/// What one of a producer's topics takes here, at most.
-const TOPIC_BYTES: usize = 192;
 
 enum Event {
     /// The length of the client's next command, or `None` after its last.
@@ -63,7 +61,8 @@ pub(super) async fn converse<B: Backend>(link: &Link<B>, mut call: Call<'_>, inb
 async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inbound) -> Result<(), Fault> {
     clients::check_id(call)?;
     call.begin()?;
-    let (front, client) = (&*link.front, link.clients.find_or_add(&call.client_id));
+    link.front.absentees.hear(&call.client_id);
+    let (front, client) = (&*link.front, link.clients.find_or_add(call));
     let (sender, checks) = async_channel::unbounded();
     let (mut producer, mut announced_count) = (None, 0);
     let period = (front.rules.heartbeat_timeout / 4).min(ANNOUNCE_PERIOD_MAX);
@@ -74,11 +73,11 @@ async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inb
             (announced_count, announce_at) = (topic_count, Instant::now() + period);
             if topic_count > 0 {
                 let producer = producer.get_or_insert_with(|| enlist(link, sender.clone()));
-                announce(link, call, &client, producer).await;
+                inbound.during(announce(link, call, &client, producer)).await;
             }
             continue;
         }
-        call.park(topic_count * TOPIC_BYTES)?;
+        call.park(0)?;
         let command = async { inbound.length(USUAL).await.map(Event::Command) };
         let closing = async {
             link.flow.closing.wait().await;
@@ -101,15 +100,16 @@ async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inb
                 let command = inbound.rest(call, length).await?;
                 if !call.flow.replies.has_room(0) {
                     call.park(length + STREAM_WINDOW_BYTES)?;
-                    call.room_for_reply(0).await?;
+                    inbound.during(call.room_for_reply(0)).await?;
                 }
                 // The other commands answer questions that are never asked.
                 if let TelemetryCommand { settings: Some(settings), .. } = decode(command)? {
-                    let settings = Some(answer(front, &client, call.language, settings).await?);
+                    let settings =
+                        Some(inbound.during(answer(front, &client, call.language, settings)).await?);
                     call.send(call.reply(&TelemetryCommand { status: Some(Status::ok()), settings }))?;
                 }
             }
-            Event::Check(check, _charge) => ask(front, call, check).await?,
+            Event::Check(check, _charge) => inbound.during(ask(front, call, check)).await?,
             Event::Announce => {}
         }
     }

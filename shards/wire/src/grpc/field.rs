@@ -6,6 +6,9 @@ const VARINT: u64 = 0;
 const FIXED_64: u64 = 1;
 const DELIMITED: u64 = 2;
 const FIXED_32: u64 = 5;
+/// The years 1 to 9999. For any other time the Java client drops the whole reply.
+const TIME_MS_MIN: i64 = -62_135_596_800_000;
+const TIME_MS_MAX: i64 = 253_402_300_799_999;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the request is not the protobuf message that this call takes")]
@@ -99,7 +102,7 @@ impl Writer<'_> {
     }
 
     pub fn time(&mut self, field: u64, millis: i64) {
-        let Time { seconds, nanos } = Time::from_millis(millis);
+        let Time { seconds, nanos } = Time::from_millis(millis.clamp(TIME_MS_MIN, TIME_MS_MAX));
         self.nested(field, |time| {
             time.number(1, seconds);
             time.number(2, nanos.into());

@@ -42,6 +42,13 @@ pub fn push(out: &mut Vec<u8>, message: &impl Protobuf) {
     message.encode(out).expect("a vector grows");
 }
 
+/// Adds fields to the one message that `out` holds.
+pub fn extend(out: &mut Vec<u8>, fields: &impl Protobuf) {
+    fields.encode(out).expect("a vector grows");
+    let length = (out.len() - PREFIX_BYTES) as u32;
+    out[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+}
+
 fn push_prefix(out: &mut Vec<u8>, length: usize) {
     out.push(0);
     out.extend_from_slice(&(length as u32).to_be_bytes());

@@ -43,7 +43,7 @@ fn a_delivered_record_shows_its_properties_as_fields() {
         queue_offset: 2,
         position: 3,
         sys_flag: 0,
-        born_at_ms: 1500,
+        born_at_ms: i64::MAX,
         born_host: host,
         stored_at_ms: 2000,
         store_host: host,
@@ -64,7 +64,7 @@ fn a_delivered_record_shows_its_properties_as_fields() {
     let read = sent_messages(&request).next().unwrap().unwrap();
     assert_eq!((read.topic, read.tag, read.id, read.group, read.body), ("t", "a", "ID", "g", message.body));
     assert_eq!((read.kind, read.born_host), (MessageType::Fifo, "10.0.0.1"));
-    assert_eq!(read.born_at.map(Time::millis), Some(1500));
+    assert_eq!(read.born_at.map(Time::millis), Some(253_402_300_799_999), "the end of the year 9999");
     assert_eq!(Vec::from_iter(read.keys()), [Ok("k1"), Ok("k2")]);
     assert_eq!(Vec::from_iter(read.user_properties()), [Ok(("colour", "blue"))]);
 }
