@@ -114,18 +114,20 @@ def a_gzip_body_arrives_as_gzip() -> None:
 
 
 def the_first_verdict_wins_from_any_connection() -> None:
-    def end(transaction_id: str, resolution: int, topic: str = "Transaction") -> str:
+    def end(transaction_id: str, resolution: int, topic: str = "Transaction", message_id: str = "") -> str:
         fields = {"topic": {"name": topic}, "transaction_id": transaction_id, "resolution": resolution}
-        return Client().code("EndTransaction", timeout=50, **fields)
+        return Client().code("EndTransaction", timeout=50, message_id=message_id, **fields)
 
     kept, dropped = (
         client.send(message("Transaction", body, message_type=model.TRANSACTION))[0].transaction_id
         for body in [b"kept", b"dropped"]
     )
     assert (end(kept, model.COMMIT, "Mixed"), end("", model.COMMIT)) == ("FORBIDDEN", "INVALID_TRANSACTION_ID")
+    assert end(kept, model.ROLLBACK, message_id="another") == "INVALID_TRANSACTION_ID"
     assert (end(dropped, model.ROLLBACK), end(dropped, model.COMMIT)) == ("OK", "INVALID_TRANSACTION_ID")
     assert (end(kept, model.COMMIT), end(kept, model.COMMIT)) == ("OK", "INVALID_TRANSACTION_ID")
-    assert bodies(client.receive("Transaction")) == [b"kept"]
+    [got] = client.receive("Transaction")
+    assert (got.body, got.system_properties.message_type, got.user_properties) == (b"kept", model.TRANSACTION, {})
 
 
 def a_producer_is_asked_about_a_topic_that_its_settings_left_out() -> None:

@@ -162,13 +162,17 @@ impl Backend for Local {
         &self,
         topic: &str,
         id: TransactionId<'_>,
-        _: &str,
+        message_id: &str,
         verdict: Verdict,
     ) -> Answer<()> {
         self.check_broker(id.broker, Code::InvalidTransactionId)?;
-        self.core.end_transaction(id.position, topic, verdict).await.map_err(|error| match error {
-            BrokerError::TooLate(text) => Status::new(Code::InvalidTransactionId, text),
-            error => refusal(error),
+        // After a loss of power, a position may name another half message.
+        let unique_key = Some(message_id).filter(|id| !id.is_empty());
+        self.core.end_transaction_of(id.position, unique_key, topic, verdict).await.map_err(|error| {
+            match error {
+                BrokerError::TooLate(text) => Status::new(Code::InvalidTransactionId, text),
+                error => refusal(error),
+            }
         })
     }
 

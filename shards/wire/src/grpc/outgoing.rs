@@ -139,7 +139,7 @@ impl<'a> Known<'a> {
             property::TIMER_DELIVER_MS => (self.due_ms, self.is_delayed) = (value.parse().ok(), true),
             property::TIMER_OUT_MS => self.due_ms = self.due_ms.or(value.parse().ok()),
             property::TIMER_DELAY_SEC | property::TIMER_DELAY_MS => self.is_delayed = true,
-            property::TRAN_MSG => self.is_half = value == "true",
+            property::TRAN_MSG => self.is_half = crate::frame::is_true(value),
             property::RETRY_TOPIC | DLQ_ORIGIN_TOPIC => self.origin_topic = Some(value),
             DLQ_ORIGIN_MESSAGE_ID => self.origin_id = Some(value),
             property::CHECK_IMMUNITY_TIME_IN_SECONDS
