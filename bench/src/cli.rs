@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::load::{BODY_BYTES_MIN, DrainPlan, Kind, SendPlan, Target};
-use crate::{compare, kinds, store};
+use crate::{compare, grpc, kinds, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -37,6 +37,8 @@ pub enum Command {
     Store(store::Options),
     /// Measure transactions, POP and timers beside Apache RocketMQ's
     Kinds(kinds::Options),
+    /// Measure the gRPC API beside Apache RocketMQ's broker and proxy
+    Grpc(grpc::Options),
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod cli;
 mod compare;
+mod grpc;
 mod harness;
 mod interrupt;
 mod kinds;
@@ -61,6 +62,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("kinds")?;
             kinds::run(options)?.publish(&folder)
+        }
+        Command::Grpc(options) => {
+            interrupt::install()?;
+            let folder = folder("grpc")?;
+            grpc::run(options)?.publish(&folder)
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A running broker on a store of its own, ours or the peer.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::peer::{NameServer, Peer};
-use super::process::{Scratch, Server, free_port, loopback};
+use super::process::{Scratch, Server, free_port, grpc_port, loopback};
 use super::rig::{Ours, Rig};
 use super::workload::{QUEUES, TOPIC};
 use crate::load::Target;
@@ -86,6 +87,9 @@ impl Broker {
         let (home, port) = (Scratch::create(&rig.data)?, free_port()?);
         let mut server = recipe.spawn(home.path(), port)?;
         let first_answer = server.await_answer(loopback(port))?;
+        if matches!(recipe.program, Program::Peer(peer, _) if peer.has_proxy()) {
+            server.await_listener(loopback(grpc_port(port)))?;
+        }
         let target = Target {
             address: loopback(port),
             topic: TOPIC.into(),
@@ -94,6 +98,10 @@ impl Broker {
             pid: Some(server.pid()),
         };
         Ok(Self { server, home, target, first_answer })
+    }
+
+    pub fn grpc_address(&self) -> SocketAddr {
+        loopback(grpc_port(self.target.address.port()))
     }
 
     /// Kills the broker if it still runs, and starts it on the same store and port. Returns the time
@@ -151,6 +159,7 @@ fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, cores: &[usiz
         format!("storePathRootDir={}", folder.join("store").display()),
         format!("listenPort={port}"),
         format!("namesrvListenPort={}", port + 2),
+        format!("grpcServerPort={}", grpc_port(port)),
         format!("flushDiskType={flush}"),
     ];
     let mut command = Command::new(&ours.binary);

@@ -2,8 +2,10 @@
 
 pub mod broker;
 pub mod disk;
+pub mod duel;
 pub mod peer;
 pub mod process;
 pub mod rig;
 pub mod rounds;
+pub mod terms;
 pub mod workload;

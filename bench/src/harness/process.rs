@@ -27,11 +27,15 @@ pub fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
-/// A port that is free along with its neighbours, which serve as the VIP and replication ports.
+/// A port that is free along with its neighbours, which serve as the broker's other ports.
 /// It lies below the ephemeral range, where polling it could connect a socket to itself.
 pub fn free_port() -> Result<u16> {
     let is_free = |port: &u16| (port - 2..=port + 2).all(|port| TcpListener::bind(loopback(port)).is_ok());
     (0..100).map(|_| fastrand::u16(12_000..32_000)).find(is_free).context("found no free port on loopback")
+}
+
+pub fn grpc_port(listen_port: u16) -> u16 {
+    listen_port - 1
 }
 
 pub struct Scratch {
@@ -99,6 +103,11 @@ impl Server {
     /// Returns the time from the launch to the first reply.
     pub fn await_answer(&mut self, address: SocketAddr) -> Result<Duration> {
         self.await_success(address, Admin::ping)
+    }
+
+    /// For a port that does not speak Remoting.
+    pub fn await_listener(&mut self, address: SocketAddr) -> Result<Duration> {
+        self.await_success(address, |_| Ok(()))
     }
 
     /// Asks every millisecond, and returns the time from the launch until `ask` succeeded.

@@ -3,8 +3,10 @@
 use anyhow::Result;
 
 use super::BODY_BYTES;
+use crate::harness::broker::Broker;
+use crate::harness::duel::Contest;
 use crate::harness::workload::flat_out;
-use crate::load::{self, Due, Kind, PopPlan, Run, SendPlan, Target};
+use crate::load::{self, Due, Kind, PopPlan, Run, SendPlan};
 use crate::report::verdict::{Goal, Verdict};
 use crate::report::{Measurement, figure};
 
@@ -23,9 +25,8 @@ pub enum Load {
     TimerError,
 }
 
-impl Load {
-    /// A name and a title.
-    pub fn label(self) -> (&'static str, &'static str) {
+impl Contest for Load {
+    fn label(self) -> (&'static str, &'static str) {
         match self {
             Self::Transactions => ("transactions", "Transactions"),
             Self::Pop => ("pop", "POP and ack"),
@@ -34,8 +35,7 @@ impl Load {
         }
     }
 
-    /// How many runs, and the seconds of each.
-    pub fn runs(self) -> (usize, f64) {
+    fn runs(self) -> (usize, f64) {
         match self {
             Self::Transactions | Self::Pop => (3, 3.0),
             // The last timer's wait is on the clock, so a short run would mostly measure that.
@@ -44,13 +44,18 @@ impl Load {
         }
     }
 
-    /// The load that warms the peer up for this one.
-    pub fn warm_up(self) -> Self {
+    /// Its background work outlasts a load, so each rate gets a fresh peer.
+    fn shares_peer_with(self, other: Self) -> bool {
+        self.warm_up(0, 0.0) == other.warm_up(0, 0.0)
+    }
+
+    fn warm_up(self, _: usize, _: f64) -> Self {
         if self == Self::TimerError { Self::Timers } else { self }
     }
 
     /// Only POP needs `expected_per_second`, to store a backlog that lasts about `seconds`.
-    pub fn run(self, target: &Target, seconds: f64, expected_per_second: f64, label: &str) -> Result<Run> {
+    fn run(self, broker: &Broker, seconds: f64, expected_per_second: f64, label: &str) -> Result<Run> {
+        let target = &broker.target;
         let sends = |kind| SendPlan {
             kind,
             seconds: Some(seconds),
@@ -74,8 +79,7 @@ impl Load {
         }
     }
 
-    /// `sides` are ours and the peer.
-    pub fn verdict(self, sides: [Option<&Measurement>; 2]) -> Verdict {
+    fn verdicts(self, sides: [Option<&Measurement>; 2]) -> Vec<Verdict> {
         let rate = |label| {
             Verdict::new(
                 label,
@@ -84,7 +88,7 @@ impl Load {
                 figure::number,
             )
         };
-        match self {
+        vec![match self {
             Self::Transactions => rate(("transactions-per-second", "Committed transactions a second")),
             Self::Pop => rate(("pop-per-second", "Messages received by POP and acknowledged, a second")),
             Self::Timers => rate(("timers-per-second", "Timers accepted and fired a second")),
@@ -94,6 +98,6 @@ impl Load {
                 Goal::AtMostOneIn(25.0),
                 figure::time,
             ),
-        }
+        }]
     }
 }

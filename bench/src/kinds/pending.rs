@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::BODY_BYTES;
-use super::options::Settings;
 use crate::harness::broker::{Broker, Recipe};
 use crate::harness::rounds::{in_turns, kill_points};
+use crate::harness::terms::Terms;
 use crate::harness::workload::flat_out;
 use crate::load::admin::Admin;
 use crate::load::{self, Due, End, Kind, SendPlan, Target};
@@ -102,15 +102,15 @@ struct Victim {
 }
 
 impl Victim {
-    fn fill(settings: &Settings, store: &'static str, kind: Option<Kind>) -> Result<Self> {
-        let recipe = Recipe::ours(&settings.rig, &[format!("memoryBudget={BUDGET_MIB}MiB")])?;
-        let broker = Broker::launch(&settings.rig, &recipe)?;
+    fn fill(terms: &Terms, store: &'static str, kind: Option<Kind>) -> Result<Self> {
+        let recipe = Recipe::ours(&terms.rig, &[format!("memoryBudget={BUDGET_MIB}MiB")])?;
+        let broker = Broker::launch(&terms.rig, &recipe)?;
         let outcome = Outcome { store, ..Outcome::default() };
         let mut victim = Self { recipe, broker, kind, points: Vec::new(), outcome };
         Admin::connect(victim.broker.target.address)?.ensure_topics(&victim.probed())?;
         let Some(kind) = kind else { return Ok(victim) };
 
-        let count = TIMERS * settings.scale;
+        let count = TIMERS * terms.scale;
         let plan = SendPlan { kind, in_flight: 1024, ..flat_out(BODY_BYTES, count as u64) };
         let run = load::send(&victim.broker.target, &plan, store);
         let run = victim.broker.explain(run)?.sound()?;
@@ -119,7 +119,7 @@ impl Victim {
         let segments =
             files.iter().filter(|file| file.path.extension().is_some_and(|end| end == "log")).count();
         let span = count / segments.max(1) as f64;
-        victim.points = kill_points(count + span / 2.0, span, settings.runs_or(KILLS), fastrand::f64());
+        victim.points = kill_points(count + span / 2.0, span, terms.runs_or(KILLS), fastrand::f64());
         victim.broker.home.settle();
         victim.await_quiet()?;
         Ok(victim)
@@ -206,15 +206,15 @@ impl Victim {
     }
 }
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
+pub fn measure(terms: &Terms) -> Result<Findings> {
     let week = Due::After { delay_ms: HOUR_MS, spread_ms: 7 * 24 * HOUR_MS };
     let mut victims = [
-        Victim::fill(settings, "Empty", None)?,
-        Victim::fill(settings, "Plain messages", Some(Kind::Plain))?,
-        Victim::fill(settings, "Timers over a week", Some(Kind::Timer(week)))?,
-        Victim::fill(settings, "Timers in one near period", Some(Kind::Timer(await_near_period()?)))?,
+        Victim::fill(terms, "Empty", None)?,
+        Victim::fill(terms, "Plain messages", Some(Kind::Plain))?,
+        Victim::fill(terms, "Timers over a week", Some(Kind::Timer(week)))?,
+        Victim::fill(terms, "Timers in one near period", Some(Kind::Timer(await_near_period()?)))?,
     ];
-    in_turns(victims.len(), settings.runs_or(KILLS)).try_for_each(|side| victims[side].kill_and_restart())?;
+    in_turns(victims.len(), terms.runs_or(KILLS)).try_for_each(|side| victims[side].kill_and_restart())?;
     let [empty, plain, spread, near] = victims;
     let near = near.finish()?;
     let (empty, plain, spread) = (empty.finish()?, plain.finish()?, spread.finish()?);

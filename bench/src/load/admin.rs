@@ -15,9 +15,11 @@ use super::{Kind, Target};
 use crate::interrupt;
 
 const QUERY_CONSUMER_OFFSET: i32 = 14;
+const UPDATE_CONSUMER_OFFSET: i32 = 15;
 const CREATE_TOPIC: i32 = 17;
 const GET_MAX_OFFSET: i32 = 30;
 const GET_MIN_OFFSET: i32 = 31;
+const CREATE_GROUP: i32 = 200;
 const GET_TOPIC_CONFIG: i32 = 351;
 const NOT_SUPPORTED: i32 = 3;
 const TOPIC_NOT_EXIST: i32 = 17;
@@ -78,6 +80,29 @@ impl Admin {
         );
         let reply = self.call(CREATE_TOPIC, fields)?;
         ensure!(reply.code == 0, "the broker refused to create or change topic {topic}: {}", reply.refusal());
+        Ok(())
+    }
+
+    /// Creates the generator's own group, with default settings.
+    pub fn put_group(&mut self) -> Result<()> {
+        self.frame.clear();
+        write_request(&mut self.frame, CREATE_GROUP, 0, format_args!(""));
+        write!(self.frame, r#"{{"groupName":"{GROUP}"}}"#)?;
+        let length = self.frame.len() as u32 - 4;
+        self.frame[..4].copy_from_slice(&length.to_be_bytes());
+        let reply = self.exchange(CREATE_GROUP)?;
+        ensure!(reply.code == 0, "the broker refused to create group {GROUP}: {}", reply.refusal());
+        Ok(())
+    }
+
+    pub fn set_group_offset(&mut self, target: &Target, queue: usize, offset: u64) -> Result<()> {
+        let (topic, queue) = target.locate(queue);
+        let topic = target.topic_name(topic);
+        let fields = format_args!(
+            r#""topic":"{topic}","queueId":"{queue}","consumerGroup":"{GROUP}","commitOffset":"{offset}""#
+        );
+        let reply = self.call(UPDATE_CONSUMER_OFFSET, fields)?;
+        ensure!(reply.code == 0, "the broker refused an offset for topic {topic}: {}", reply.refusal());
         Ok(())
     }
 

@@ -51,17 +51,27 @@ impl Census {
         self.outcome.missing += 1;
     }
 
+    /// For a message that was counted as accepted when it was sent, and then refused.
+    pub fn withdraw(&mut self, queue: usize, sequence: u64) {
+        match std::mem::replace(&mut self.fates[sequence as usize], Fate::NotAccepted) {
+            Fate::NotAccepted => return,
+            Fate::Awaited => self.outcome.missing -= 1,
+            Fate::Seen => self.outcome.intact -= 1,
+        }
+        self.accepted[queue] -= 1;
+    }
+
     /// How many messages each queue has accepted.
     pub fn accepted(&self) -> &[u64] {
         &self.accepted
     }
 
     /// Counts a first sighting. What the others mean is for the caller to say.
-    pub fn identify(&mut self, record: &Record) -> Sighting {
-        let Some((sequence, _)) = self.bodies.stamp(record.body) else { return Sighting::Stranger };
+    pub fn identify(&mut self, body: &[u8]) -> Sighting {
+        let Some((sequence, _)) = self.bodies.stamp(body) else { return Sighting::Stranger };
         match self.fates.get_mut(sequence as usize) {
             None | Some(Fate::NotAccepted) => Sighting::Stranger,
-            _ if !self.bodies.matches(record.body, sequence, &mut self.scratch) => Sighting::Stranger,
+            _ if !self.bodies.matches(body, sequence, &mut self.scratch) => Sighting::Stranger,
             Some(Fate::Seen) => Sighting::Again,
             Some(fate) => {
                 *fate = Fate::Seen;
@@ -74,7 +84,7 @@ impl Census {
 
     /// For a queue that should hold the accepted messages and nothing else.
     pub fn see(&mut self, record: &Record) {
-        match self.identify(record) {
+        match self.identify(record.body) {
             Sighting::First => {}
             Sighting::Again => self.doubled += 1,
             Sighting::Stranger => self.outcome.altered += 1,

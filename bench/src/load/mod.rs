@@ -8,6 +8,7 @@ mod census;
 mod consumer;
 mod drain;
 mod follower;
+pub mod grpc;
 mod kind;
 mod ledger;
 mod net;

@@ -144,6 +144,18 @@ impl Connection {
 
     /// Reads once, and hands each whole reply to `handle` with the time at which it was read.
     pub fn receive(&mut self, clock: Clock, mut handle: impl FnMut(Reply, u64) -> Result<()>) -> Result<()> {
+        self.receive_frames(clock, frame_bytes, |frame, now_ns| {
+            Reply::parse(&frame[4..])?.map_or(Ok(()), |reply| handle(reply, now_ns))
+        })
+    }
+
+    /// The same for any protocol in which a frame's first four bytes give its size.
+    pub fn receive_frames(
+        &mut self,
+        clock: Clock,
+        frame_bytes: impl Fn([u8; 4]) -> Result<usize>,
+        mut handle: impl FnMut(&[u8], u64) -> Result<()>,
+    ) -> Result<()> {
         match self.stream.read(&mut self.input[self.filled..]) {
             Ok(0) => bail!("the broker closed the connection"),
             Ok(count) => self.filled += count,
@@ -158,9 +170,7 @@ impl Connection {
                 self.input.resize(size.max(self.input.len()), 0);
                 break;
             }
-            if let Some(reply) = Reply::parse(&self.input[start + 4..start + size])? {
-                handle(reply, now_ns)?;
-            }
+            handle(&self.input[start..start + size], now_ns)?;
             start += size;
         }
         if start > 0 {

@@ -24,7 +24,7 @@ const INPUT_BYTES: usize = 256 << 10;
 /// A consumer has one receive in flight, so its acks take all the other numbers.
 const RECEIVE_OPAQUE: i32 = 0;
 /// The Java push consumer's `popThresholdForQueue`: with more acks outstanding, it receives nothing.
-const UNACKNOWLEDGED_MAX: u64 = 96;
+pub(super) const UNACKNOWLEDGED_MAX: u64 = 96;
 
 pub struct PopPlan {
     /// The sends that store the backlog, which are not timed.
@@ -79,7 +79,7 @@ pub fn pop(target: &Target, plan: &PopPlan, label: &str) -> Result<Run> {
 }
 
 /// The acks have had their effect if the group's offsets reach the ends of the queues.
-fn await_offsets(target: &Target) -> Result<()> {
+pub(super) fn await_offsets(target: &Target) -> Result<()> {
     let (mut admin, started) = (Admin::connect(target.address)?, Instant::now());
     for queue in 0..target.queues {
         let end = admin.max_offset(target, queue)?;
@@ -167,7 +167,7 @@ impl Group<'_> {
         let (mut receipts, mut records) = (Receipts::of(reply, self.topic)?, reply.body);
         while !records.is_empty() {
             let record = Record::take(&mut records).context("a receive returned a malformed message")?;
-            match self.census.identify(&record) {
+            match self.census.identify(record.body) {
                 Sighting::First => {}
                 // A retry may be of an earlier run's backlog.
                 Sighting::Stranger if record.reconsumed == 0 => self.census.outcome.altered += 1,

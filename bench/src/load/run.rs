@@ -23,6 +23,8 @@ pub struct Run {
     pub unsent: u64,
     /// By response code.
     pub refusals: BTreeMap<i32, Refusals>,
+    /// gRPC receives and acks that failed.
+    pub consumer_failures: Option<Refusals>,
     /// Of a send, a pull or a receive.
     pub latency: Latency,
     pub end_to_end: Option<Latency>,
@@ -70,9 +72,13 @@ impl Run {
             (self.undelivered, "acknowledged messages did not reach the consumers"),
             (self.unsent, "scheduled messages were not sent, as the broker fell behind"),
         ];
-        let refusals = self.refusals.values();
+        let failed = (self.refusals.values().map(|refusals| (refusals, "sends")))
+            .chain(self.consumer_failures.iter().map(|refusals| (refusals, "receives or acks")));
         (counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")))
-            .chain(refusals.map(|refusals| format!("{} sends failed: {}", refusals.messages, refusals.first)))
+            .chain(
+                failed
+                    .map(|(Refusals { messages, first }, what)| format!("{messages} {what} failed: {first}")),
+            )
             .collect()
     }
 }

@@ -18,7 +18,7 @@ use super::{Kind, Target};
 use crate::progress::Progress;
 
 /// How long after its end a schedule may still be catching up.
-const CATCH_UP_NS: u64 = 5_000_000_000;
+pub(super) const CATCH_UP_NS: u64 = 5_000_000_000;
 
 /// The run ends at `seconds` or at `count`, whichever comes first.
 #[derive(Clone, Debug, serde::Serialize)]

@@ -81,7 +81,7 @@ impl Measurement {
         let (low, high) = (rates.clone().fold(f64::MAX, f64::min), rates.fold(0.0, f64::max));
         let range = format!("{}–{}", figure::number(low), figure::number(high));
         let megabytes = median(self.runs.iter().map(|run| run.body_bytes as f64 / run.seconds / 1e6));
-        let refused = self.runs.iter().flat_map(|run| run.refusals.values()).map(|code| code.messages).sum();
+        let refused = self.runs.iter().flat_map(|run| run.refusals.values().chain(&run.consumer_failures));
         let intact: Option<u64> = self.runs.iter().map(|run| Some(run.read_back?.intact)).sum();
         let acknowledged: u64 = self.runs.iter().map(|run| run.messages).sum();
         vec![
@@ -93,7 +93,7 @@ impl Measurement {
             or_absent(self.broker_cpu_us_per_message, figure::time),
             or_absent(self.broker_cpu_share, figure::percent),
             figure::percent(self.load_cpu_share),
-            figure::count(refused),
+            figure::count(refused.map(|code| code.messages).sum()),
             match intact {
                 None => ABSENT.into(),
                 Some(intact) if intact == acknowledged => "all".into(),

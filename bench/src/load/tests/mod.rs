@@ -1,5 +1,6 @@
 //! Whole runs against toy brokers that can be told to misbehave.
 
+mod grpc;
 mod kinds;
 mod plain;
 mod requests;
