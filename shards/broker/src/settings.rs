@@ -121,11 +121,6 @@ impl Settings {
         (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(STATE_KEYS_MIN)
     }
 
-    /// They may take half of the eighth that is set aside for retention and the program.
-    pub(crate) fn affords_huge_pages(&self) -> bool {
-        self.memory_budget_bytes / self.cores.len() / 16 >= rmq_store::disk::HUGE_PAGE_BYTES_PER_CORE
-    }
-
     /// How many timers a shard has in memory, at about 64 bytes each.
     pub(crate) fn timer_window_count(&self) -> usize {
         (self.memory_budget_bytes / self.cores.len() / 32 / 64).clamp(TIMER_WINDOW_MIN, 1 << 20)

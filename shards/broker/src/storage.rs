@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmq_store::disk::{Device, HostDisk, MemoryDisk, UringDisk, offload};
+use rmq_store::disk::{Device, HUGE_PAGE_BYTES_PER_CORE, HostDisk, MemoryDisk, UringDisk, offload};
 use rmq_store::{Flush, LogId, Options, Root, RootError, StoreError, StoreId, prepare_archive_folder};
 
 use crate::Settings;
@@ -64,7 +64,7 @@ impl Storage {
                     .expect("a panic aborts")
                     .entry(number)
                     .or_insert_with(|| {
-                        Device::new(spacing).with_huge_pages(settings.affords_huge_pages()).into()
+                        Device::new(spacing).with_huge_pages(affords_huge_pages(settings)).into()
                     })
                     .clone();
                 HostDisk::Real(UringDisk::on(folder, device))
@@ -89,4 +89,9 @@ impl Storage {
         let folder = root.log_folder(log);
         offload(move || Volume::of(&folder)).await.ok()
     }
+}
+
+/// They may take half of the eighth of the budget that is set aside for retention and the program.
+fn affords_huge_pages(settings: &Settings) -> bool {
+    settings.memory_budget_bytes / settings.cores.len() / 16 >= HUGE_PAGE_BYTES_PER_CORE
 }
