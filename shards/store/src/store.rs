@@ -177,6 +177,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Gives each message its queue offset, position and store time; [`Drafts::receipts`] then has them.
     pub fn append_messages(&self, drafts: &mut Drafts, now_ms: i64) -> Result<Position, NoSpace> {
         let stored_at_ms = self.admit(drafts, now_ms)?;
+        self.derived.queues.borrow().warm(drafts.groups.iter().map(|group| group.queue));
         for group in 0..drafts.groups.len() {
             self.make_room(drafts.groups[group].bytes);
             self.log.appender.borrow_mut().begin_append();

@@ -18,7 +18,7 @@ use crate::disk::{Access, DiskFile};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
 use crate::queue::sealed::{Sealed, SegmentInfo};
-use crate::queue::{Contents, Queues};
+use crate::queue::{Contents, Queues, WARMED_QUEUES};
 use crate::wait::{Bell, Slices};
 use crate::{Disk, Machine, Position, StoreError};
 
@@ -114,9 +114,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             // Readers turn to the index before the entries leave memory.
             self.sealed.seal(segment, contents, &self.queues).await?;
             let mut slices = Slices::default();
-            for key in &contents.queues {
-                self.queues.borrow_mut().drop_before(*key, segment.end);
-                slices.spend(Slices::QUEUE_STEPS, &self.folder.disk).await;
+            for keys in contents.queues.chunks(WARMED_QUEUES) {
+                self.queues.borrow().warm(keys.iter().copied());
+                keys.iter().for_each(|&key| self.queues.borrow_mut().drop_before(key, segment.end));
+                slices.spend(Slices::QUEUE_STEPS * keys.len(), &self.folder.disk).await;
             }
         }
         if let Some((position, sections)) = snapshot {

@@ -7,6 +7,7 @@ pub(crate) mod keys;
 pub(crate) mod sealed;
 
 use std::collections::BTreeSet;
+use std::hint::black_box;
 use std::ops::Range;
 
 use directory::Directory;
@@ -21,6 +22,11 @@ use crate::{Position, QueueKey};
 /// Among more queues than this, one that is in most segments gets one span for them all. Its searches take
 /// a few steps more, and snapshots stay small.
 const EXACT_DIRECTORIES_MAX: usize = if cfg!(test) { 4 } else { 4096 };
+
+/// Up to this many queues stay in the CPU's cache by themselves.
+const CACHED_QUEUES_MAX: usize = if cfg!(test) { 4 } else { 4096 };
+/// How many queues to [warm](Queues::warm) at a time, when there are any number.
+pub(crate) const WARMED_QUEUES: usize = 64;
 
 /// What a search through a queue looks for: the first message that reaches it.
 #[derive(Clone, Copy, Debug)]
@@ -149,6 +155,23 @@ impl Queues {
 
     pub fn floor(&self, key: QueueKey) -> u64 {
         self.by_key.get(&key).map_or(if key.is_held() { u64::MAX } else { 0 }, |queue| queue.min_offset)
+    }
+
+    /// Brings these queues into the CPU's cache. The loads overlap here, whereas in the work on each they would take turns.
+    #[inline]
+    pub fn warm(&self, keys: impl Iterator<Item = QueueKey> + Clone) {
+        if self.by_key.len() > CACHED_QUEUES_MAX {
+            let queues = keys.filter_map(|key| self.by_key.get(&key));
+            queues.clone().for_each(|queue| {
+                _ = black_box((queue.next_offset, queue.recent.len(), queue.directory.0.len()))
+            });
+            for queue in queues {
+                black_box((
+                    queue.recent.last().map(|entry| entry.position),
+                    queue.directory.0.last().copied(),
+                ));
+            }
+        }
     }
 
     /// Forgets a held queue that has nothing left. If it is used again, its new offsets lie past all the old.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::index::{IndexBuilder, Run, Section};
-use super::{Contents, Queues, Target, keys};
+use super::{Contents, Queues, Target, WARMED_QUEUES, keys};
 use crate::cache::Cache;
 use crate::file::{Folder, Kind};
 use crate::log::segment::SegmentFile;
@@ -73,9 +73,12 @@ impl<D: Disk> Sealed<D> {
         let (queue_keys, key_tree) = self.folder.disk.offload(sort).await;
         let mut index = IndexBuilder::new(contents.queues.len(), contents.entry_count);
         let mut slices = Slices::default();
-        for key in queue_keys {
-            let count = queues.borrow().add_run(key, segment, &mut index);
-            slices.spend(Slices::QUEUE_STEPS + count, &self.folder.disk).await;
+        for keys in queue_keys.chunks(WARMED_QUEUES) {
+            queues.borrow().warm(keys.iter().copied());
+            for &key in keys {
+                let count = queues.borrow().add_run(key, segment, &mut index);
+                slices.spend(Slices::QUEUE_STEPS + count, &self.folder.disk).await;
+            }
         }
         let sections = index.finish(key_tree);
         self.folder.write_sections(Kind::Index, segment.start, &sections).await?;
