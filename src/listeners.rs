@@ -62,7 +62,7 @@ impl Listeners {
     }
 }
 
-fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
+pub fn bind(address: SocketAddr, key: &str) -> Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;

@@ -8,6 +8,7 @@ mod link;
 mod listeners;
 mod logging;
 mod namesrv;
+mod proxy;
 mod registration;
 mod routes;
 mod serve;

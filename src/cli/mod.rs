@@ -3,6 +3,7 @@
 mod cluster;
 mod consume;
 mod format;
+mod proxy;
 mod send;
 mod store;
 mod terminal;
@@ -87,6 +88,8 @@ impl BrokerFlags {
 pub enum Command {
     #[command(flatten)]
     Client(ClientCommand),
+    /// Run a stateless proxy in front of the name servers' brokers, ours or Apache RocketMQ's
+    Proxy(proxy::Proxy),
     /// Check, read or repair the files of a stopped broker
     #[command(subcommand)]
     Store(store::Store),
@@ -96,6 +99,7 @@ impl Command {
     pub fn run(self, flags: BrokerFlags, namesrv: Option<String>) -> Result<()> {
         match self {
             Self::Client(command) => flags.refuse_with_command().and_then(|()| command.run(namesrv)),
+            Self::Proxy(proxy) => proxy.run(flags, namesrv),
             Self::Store(store) => store.run(flags),
         }
     }

@@ -6,6 +6,7 @@ mod keys;
 mod machine;
 mod network;
 mod properties;
+pub mod proxy;
 mod report;
 mod resolve;
 mod retention;
@@ -116,13 +117,13 @@ pub struct PullLimit {
     pub count: u32,
 }
 
-pub struct Loaded {
-    pub config: Config,
+pub struct Loaded<C = Config> {
+    pub config: C,
     /// To be logged once: settings that do not do what they say.
     pub warnings: Vec<String>,
     /// To be logged once: settings that have no effect and need none.
     pub notes: Vec<String>,
-    /// What `-p` prints: the effective settings, as a broker.conf.
+    /// What `-p` prints: the effective settings, as a configuration file.
     pub listing: String,
 }
 

@@ -124,6 +124,15 @@ impl Settings {
         self.origins.insert(key.name, origin.clone());
     }
 
+    /// For a key that a broker.conf does not have.
+    pub fn accept_as(&mut self, name: &'static str, kind: Kind, Entry { origin, value: text, .. }: &Entry) {
+        self.origins.insert(name, origin.clone());
+        match kind.parse(text) {
+            Some(value) => self.replace(name, value),
+            None => self.refuse(name, format_args!("is {}, but must be {}", quote(text), kind.allowed())),
+        }
+    }
+
     /// Only a key's leading word is repeated: in a malformed line the rest may be a secret.
     fn report_unknown(&mut self, entries: &[&Entry]) {
         let is_foreign = |character: char| !character.is_ascii_alphanumeric() && !"._-".contains(character);

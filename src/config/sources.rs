@@ -26,6 +26,24 @@ pub struct Sources {
 impl Sources {
     /// Every entry, the one that wins last.
     pub(super) fn entries(&self) -> Result<Vec<Entry>, String> {
+        let from_file = |path: &Path| {
+            let entries =
+                properties::parse(&read(path, "a broker.conf")?).into_iter().map(|property| Entry {
+                    origin: Origin::File { path: path.into(), line: property.line },
+                    key: property.key,
+                    value: property.value,
+                });
+            Ok(entries.collect())
+        };
+        self.entries_with(from_file, &["bindAddress", "namesrvBindAddress", "grpcBindAddress"])
+    }
+
+    /// `listeners` are the keys that `--listen` sets.
+    pub(super) fn entries_with(
+        &self,
+        from_file: impl FnOnce(&Path) -> Result<Vec<Entry>, String>,
+        listeners: &[&str],
+    ) -> Result<Vec<Entry>, String> {
         let named = |origin, key: &str, value: &str| Entry {
             origin: Origin::Named(origin),
             key: key.trim().to_owned(),
@@ -36,36 +54,30 @@ impl Sources {
             self.namesrv_from_environment.iter().map(|list| named("NAMESRV_ADDR", "namesrvAddr", list)),
         );
         if let Some(path) = &self.file {
-            let text = read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-            entries.extend(properties::parse(&text).into_iter().map(|property| Entry {
-                origin: Origin::File { path: path.clone(), line: property.line },
-                key: property.key,
-                value: property.value,
-            }));
+            entries.extend(from_file(path)?);
         }
         entries.extend(self.overrides.iter().map(|(key, value)| named("--set", key, value)));
         entries.extend(self.namesrv.iter().map(|list| named("-n", "namesrvAddr", list)));
         if let Some(ip) = self.listen {
-            entries.extend(
-                ["bindAddress", "namesrvBindAddress", "grpcBindAddress"]
-                    .map(|key| named("--listen", key, &ip.to_string())),
-            );
+            entries.extend(listeners.iter().map(|key| named("--listen", key, &ip.to_string())));
         }
         Ok(entries)
     }
 }
 
-fn read(path: &Path) -> Result<String, String> {
+/// `kind` says what the file should be.
+pub(super) fn read(path: &Path, kind: &str) -> Result<String, String> {
+    let refuse = |cause: &str| format!("cannot read {}: {cause}", path.display());
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
+        .map_err(|error| refuse(&error.to_string()))?;
     if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err("it is larger than 1 MiB; -c takes a broker.conf".into());
+        return Err(refuse(&format!("it is larger than 1 MiB; -c takes {kind}")));
     }
     let text = properties::decode(&bytes);
     if text.contains('\0') {
-        return Err("it is not text in a known encoding; save it as UTF-8".into());
+        return Err(refuse("it is not text in a known encoding; save it as UTF-8"));
     }
     Ok(text)
 }

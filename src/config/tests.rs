@@ -198,7 +198,10 @@ fn the_listing_marks_changed_defaults_and_reads_back_the_same() {
 
 #[test]
 fn the_samples_load_without_a_warning() {
-    let samples: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/conf")).unwrap().collect();
+    let samples: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/conf"))
+        .unwrap()
+        .filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "conf")
+        .collect();
     assert!(!samples.is_empty());
     for sample in samples {
         let sources = Sources { file: Some(sample.unwrap().path()), ..Sources::default() };

@@ -13,5 +13,6 @@ mod clients;
 mod frames;
 mod listener;
 mod programs;
+mod proxy;
 mod stage;
 mod transport;

@@ -41,13 +41,7 @@ impl Program {
                 command.arg(source("python").join(file));
             }
             Self::Java(version) => {
-                let built = output(&format!("grpc-java-{version}"));
-                build_once(
-                    maven(&source("java"), &built)
-                        .arg("compiler:compile")
-                        .arg(format!("-Dclient.version={version}")),
-                );
-                command = java(&built, home);
+                command = java(&build_java(version), home);
                 command.arg("scenarios.Scenarios");
             }
             Self::Go => {
@@ -83,6 +77,15 @@ pub fn python() -> Command {
     let mut command = Command::new(output("grpc-python/bin/python"));
     command.arg("-B");
     command
+}
+
+/// Gives where the programs are built for this version of the Java client.
+pub fn build_java(version: &str) -> PathBuf {
+    let built = output(&format!("grpc-java-{version}"));
+    build_once(
+        maven(&source("java"), &built).arg("compiler:compile").arg(format!("-Dclient.version={version}")),
+    );
+    built
 }
 
 /// Writes the project's class path into `built`.

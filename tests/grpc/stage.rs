@@ -59,7 +59,7 @@ impl Stage {
 pub fn furnish(remoting: &mut Connection) {
     for name in ["Normal", "Fifo", "Delay", "Transaction", "Mixed"] {
         let mut topic = TopicConfig::new(name, QUEUES);
-        topic.attributes.insert("+message.type".into(), name.to_uppercase());
+        topic.attributes.insert("message.type".into(), name.to_uppercase());
         remoting.create_topic(&topic).unwrap();
     }
     for name in ["FromRemoting", "%DLQ%Retrying", "%DLQ%Ordered"] {

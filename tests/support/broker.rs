@@ -230,7 +230,7 @@ impl Drop for Broker {
 
 /// `count` of the cores that this process may use, repeating them if there are too few. The first
 /// is picked at random, so that tests running side by side do not all share one core.
-fn cores_for(count: usize) -> Vec<usize> {
+pub fn cores_for(count: usize) -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap();
     let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
     cores.iter().copied().cycle().skip(fastrand::usize(..cores.len())).take(count).collect()

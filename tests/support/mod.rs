@@ -7,6 +7,7 @@ pub mod clock;
 pub mod files;
 pub mod ports;
 pub mod process;
+pub mod proxy;
 pub mod volume;
 
 use std::time::{Duration, Instant};

@@ -42,6 +42,7 @@ pub use rmq_engine::pop::Renewal;
 pub use rmq_engine::pop::assignment::RequestMode;
 pub use rmq_engine::waits::delay::Delays;
 pub use rmq_store::{Flush, Limit, Receipt, StoreError};
+pub use runtime::executor::start_bare_core;
 pub use settings::{RetentionSettings, Settings, WaitSettings};
 pub use waits::transactions::{TransactionCheck, Verdict};
 

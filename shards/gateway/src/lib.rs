@@ -5,6 +5,7 @@ mod connection;
 pub mod grpc;
 mod memory;
 mod outbox;
+pub mod proxy;
 mod remoting;
 mod site;
 

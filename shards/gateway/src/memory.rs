@@ -53,6 +53,11 @@ impl Pool {
     pub fn is_full(&self) -> bool {
         self.used.get() >= self.limit
     }
+
+    /// More than charges that asked for room can come to.
+    pub fn is_overdrawn(&self) -> bool {
+        self.used.get() >= 2 * self.limit
+    }
 }
 
 /// One connection's share of a pool.

@@ -12,13 +12,11 @@ use rmq_wire::header::SendReplier;
 use rustc_hash::FxHashMap;
 
 use crate::connection::Connection;
+use crate::grpc::flow::Pools;
 use crate::memory::{Pool, Signal};
 use crate::{Seat, Settings, remoting};
 
 pub(crate) const READ_BUFFER_BYTES: usize = 256 << 10;
-const POOL_BYTES_MIN: usize = 2 << 20;
-/// Enough in flight for one connection to keep a disk or a network busy.
-const CONNECTION_BYTES_MAX: usize = 8 << 20;
 /// While others wait for memory, a client that holds some and stands still for this long is closed.
 const STALL_MAX: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,17 +44,16 @@ pub(crate) struct Site {
 
 impl Site {
     pub fn new(core: Rc<Core>, settings: Settings) -> Rc<Self> {
-        let share = (core.settings().network_bytes_per_core() / 3).max(POOL_BYTES_MIN);
-        let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
+        let Pools { requests, replies, parked } = Pools::sharing(core.settings().network_bytes_per_core());
         let broker = core.settings();
         Rc::new(Self {
             send_replier: SendReplier::new(broker.store_host, &broker.region_id, broker.trace_on),
             core,
             settings,
             read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
-            requests: traffic(),
-            replies: traffic(),
-            parked: Pool::new(share, share / 2),
+            requests,
+            replies,
+            parked,
             lookups: ().into(),
             snapshots: remoting::Snapshots::default(),
             retention_changed: Signal::default(),

@@ -34,6 +34,12 @@ impl RecallHandle {
     }
 }
 
+/// The broker that gave a handle, whether it is ours or RocketMQ's.
+pub fn broker_name(handle: &str) -> Option<String> {
+    let text = String::from_utf8(URL_SAFE.decode(handle).ok()?).ok()?;
+    Some(text.strip_prefix("v1 ")?.split(' ').nth(1)?.into())
+}
+
 #[test]
 fn a_handle_reads_back_whatever_its_key() {
     let handle = RecallHandle {

@@ -24,6 +24,16 @@ pub(crate) fn probe_io_uring() -> Result<(), StartError> {
 /// Says whether an executor started, later, so that many can start at once.
 type Started = mpsc::Receiver<Result<(), StartError>>;
 
+/// Runs `main` on `cpu` as a core without shards, and returns once it has started.
+pub fn start_bare_core<F: Future<Output = ()>>(
+    index: usize,
+    cpu: usize,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> Result<(), StartError> {
+    probe_io_uring()?;
+    spawn(index, cpu, main)?.1.recv().expect("a core reports before it ends")
+}
+
 /// Runs `main` on `cpu`.
 pub(crate) fn spawn<F: Future<Output = ()>>(
     index: usize,

@@ -32,6 +32,7 @@ pub(super) trait Backend: 'static {
         id: TransactionId<'_>,
         message_id: &str,
         verdict: Verdict,
+        was_asked: bool,
     ) -> Answer<()>;
     fn producer(&self, peer: SocketAddr, on_check: Box<dyn Fn(Check)>) -> Self::Producer;
     /// Says which topics' transactions the producer knows. It must be said again within the heartbeat timeout.
@@ -41,7 +42,7 @@ pub(super) trait Backend: 'static {
     async fn take(&self, take: &Take<'_>, woken: Option<Self::Woken>, bytes_granted: usize) -> Answer<Taken>;
     /// Ends when a take may find something. It leases nothing, and may be dropped.
     async fn await_offer(&self, take: &Take<'_>, until: Instant) -> Answer<Option<Self::Woken>>;
-    /// The ack is on its way when this returns.
+    /// The ack may be on its way when this returns.
     fn ack(&self, receipt: Receipt<'_>) -> impl Future<Output = Answer<()>>;
     /// Hides the message for `invisible` from now. With `excused`, this delivery does not count as a failure.
     async fn hide(&self, receipt: Receipt<'_>, invisible: Duration, excused: bool) -> Answer<Lease>;

@@ -9,16 +9,29 @@ use futures_lite::FutureExt;
 use crate::connection::Stall;
 use crate::memory::{Account, Pool, Signal};
 
+const POOL_BYTES_MIN: usize = 2 << 20;
+/// Enough in flight for one connection to keep a disk or a network busy.
+const CONNECTION_BYTES_MAX: usize = 8 << 20;
 /// While others wait for memory, a client that holds some and stands still for this long is closed.
 const STALL_MAX: Duration = Duration::from_secs(1);
 
-pub(super) struct Pools {
+#[derive(Clone)]
+pub(crate) struct Pools {
     pub requests: Rc<Pool>,
     pub replies: Rc<Pool>,
     pub parked: Rc<Pool>,
 }
 
-pub(super) struct Flow {
+impl Pools {
+    /// For a core that may hold `bytes` in all.
+    pub fn sharing(bytes: usize) -> Self {
+        let share = (bytes / 3).max(POOL_BYTES_MIN);
+        let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
+        Self { requests: traffic(), replies: traffic(), parked: Pool::new(share, share / 2) }
+    }
+}
+
+pub(crate) struct Flow {
     /// Requests that are being served, or that have been given room to arrive. The socket waits for this.
     pub requests: Rc<Account>,
     pub replies: Rc<Account>,
@@ -78,9 +91,9 @@ impl Flow {
 
 /// Counts its [`Mark`]s.
 #[derive(Default)]
-pub(super) struct Tally(Rc<()>);
+pub(crate) struct Tally(Rc<()>);
 
-pub(super) struct Mark(#[expect(dead_code, reason = "it is only counted")] Rc<()>);
+pub(crate) struct Mark(#[expect(dead_code, reason = "it is only counted")] Rc<()>);
 
 impl Tally {
     pub fn mark(&self) -> Mark {
@@ -94,7 +107,7 @@ impl Tally {
 
 /// Once set, it stays so.
 #[derive(Default)]
-pub(super) struct Latch(Cell<bool>, Signal);
+pub(crate) struct Latch(Cell<bool>, Signal);
 
 impl Latch {
     pub fn set(&self) {

@@ -164,6 +164,7 @@ impl Backend for Local {
         id: TransactionId<'_>,
         message_id: &str,
         verdict: Verdict,
+        _: bool,
     ) -> Answer<()> {
         self.check_broker(id.broker, Code::InvalidTransactionId)?;
         // After a loss of power, a position may name another half message.

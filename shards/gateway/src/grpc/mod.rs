@@ -10,13 +10,14 @@ mod compression;
 mod deliver;
 mod dispatch;
 mod draft;
-mod flow;
+pub(crate) mod flow;
 mod inbound;
 mod link;
 mod local;
 mod pull;
 mod receipts;
 mod receive;
+mod remote;
 mod renew;
 mod route;
 mod send;
@@ -38,6 +39,8 @@ pub use tls::{Tls, TlsError};
 
 use crate::Seat;
 use crate::memory::Signal;
+use crate::proxy::Commons;
+use crate::proxy::directory::Directory;
 use crate::site::{READ_BUFFER_BYTES, Site};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -96,6 +99,18 @@ pub(crate) async fn serve_local(
     let pools =
         Pools { requests: site.requests.clone(), replies: site.replies.clone(), parked: site.parked.clone() };
     serve(local::Local::new(site.core.clone()), rules, pools, absentees, accepted).await;
+}
+
+/// Serves the brokers that the name servers know.
+pub(crate) async fn serve_remote(
+    commons: Rc<Commons>,
+    directory: Rc<Directory>,
+    rules: Rules,
+    absentees: Absentees,
+    accepted: async_channel::Receiver<Accepted>,
+) {
+    let pools = commons.pools.clone();
+    serve(remote::Remote::new(commons, directory, rules), rules, pools, absentees, accepted).await;
 }
 
 /// Serves the sockets that arrive until their channel closes, then ends every connection.

@@ -7,7 +7,7 @@ use rmq_broker::{Payload, Verdict};
 use rmq_wire::grpc::{
     Code, Encoding, EndTransactionRequest, MessageType, RecallMessageRequest, Resolution,
     SendMessageResponse, SendResultEntry, SentMessage, Status, TextResponse, Time, TransactionId,
-    sent_messages,
+    TransactionSource, sent_messages,
 };
 use rmq_wire::message::sys_flag;
 
@@ -163,7 +163,8 @@ pub(super) async fn end_transaction<B: Backend>(
         // The producer does not know yet, and will be asked again.
         Resolution::Unspecified => return Ok(call.ok()),
     };
-    link.front.backend.end_transaction(topic, id, &request.message_id, verdict).await?;
+    let was_asked = request.source() == TransactionSource::ServerCheck;
+    link.front.backend.end_transaction(topic, id, &request.message_id, verdict, was_asked).await?;
     Ok(call.ok())
 }
 

@@ -69,6 +69,7 @@ enumerations! {
         LiteSimpleConsumer = 6,
     }
     Resolution { Unspecified = 0, Commit = 1, Rollback = 2 }
+    TransactionSource { Unspecified = 0, Client = 1, ServerCheck = 2 }
     OffsetPolicy { Beginning = 0, End = 1, Timestamp = 2 }
 }
 

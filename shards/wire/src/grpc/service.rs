@@ -2,7 +2,7 @@
 
 use super::{
     Assignment, ClientType, Endpoints, FilterExpression, MessageQueue, OffsetPolicy, Resolution, Resource,
-    Settings, Status, Time,
+    Settings, Status, Time, TransactionSource,
 };
 
 messages! {
@@ -66,6 +66,7 @@ messages! {
         #[prost(string, tag = "2")] message_id: String,
         #[prost(string, tag = "3")] transaction_id: String,
         #[prost(enumeration = "Resolution", tag = "4")] resolution: i32,
+        #[prost(enumeration = "TransactionSource", tag = "5")] source: i32,
     }
     RecallMessageRequest {
         #[prost(message, optional, tag = "1")] topic: Option<Resource>,

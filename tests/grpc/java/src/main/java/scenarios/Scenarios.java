@@ -27,14 +27,16 @@ import org.apache.rocketmq.client.apis.producer.SendReceipt;
 import org.apache.rocketmq.client.apis.producer.Transaction;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 
-/** The official Java client. Usage: Scenarios SCENARIO ENDPOINT, where the method's name is in snake case. */
+/** The official Java client. Usage: Scenarios METHOD_IN_SNAKE_CASE ENDPOINT [CONSUMERS_ENDPOINT] */
 public final class Scenarios {
     private static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
 
     private final ClientConfiguration configuration;
+    private final ClientConfiguration consuming;
 
-    private Scenarios(String endpoint) {
+    private Scenarios(String endpoint, String consumersEndpoint) {
         configuration = ClientConfiguration.newBuilder().setEndpoints(endpoint).build();
+        consuming = ClientConfiguration.newBuilder().setEndpoints(consumersEndpoint).build();
     }
 
     void messagesArriveIntact() throws Exception {
@@ -115,7 +117,7 @@ public final class Scenarios {
     /** Gives what a listener that fails on "poison" has seen, once that is a dead letter. */
     private List<String> push(String topic, String group, UnaryOperator<MessageBuilder> finish) throws Exception {
         List<String> seen = new CopyOnWriteArrayList<>();
-        PROVIDER.newPushConsumerBuilder().setClientConfiguration(configuration).setConsumerGroup(group)
+        PROVIDER.newPushConsumerBuilder().setClientConfiguration(consuming).setConsumerGroup(group)
             .setSubscriptionExpressions(Map.of(topic, FilterExpression.SUB_ALL))
             .setMessageListener(got -> {
                 seen.add(body(got));
@@ -138,7 +140,7 @@ public final class Scenarios {
     }
 
     private SimpleConsumer consumer(String topic, String group, String tags) throws ClientException {
-        return PROVIDER.newSimpleConsumerBuilder().setClientConfiguration(configuration).setConsumerGroup(group)
+        return PROVIDER.newSimpleConsumerBuilder().setClientConfiguration(consuming).setConsumerGroup(group)
             .setSubscriptionExpressions(Map.of(topic, new FilterExpression(tags)))
             .setAwaitDuration(Duration.ofSeconds(20))
             .build();
@@ -186,7 +188,7 @@ public final class Scenarios {
             match -> match.group(1).toUpperCase(Locale.ROOT));
         // The clients' threads would keep the process alive.
         try {
-            Scenarios.class.getDeclaredMethod(name).invoke(new Scenarios(args[1]));
+            Scenarios.class.getDeclaredMethod(name).invoke(new Scenarios(args[1], args[args.length - 1]));
             Runtime.getRuntime().halt(0);
         } catch (InvocationTargetException failure) {
             failure.getCause().printStackTrace();

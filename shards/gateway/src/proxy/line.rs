@@ -1,0 +1,313 @@
+//! Connections to brokers and name servers. Each carries any number of requests at once, in the order made, and knows
+//! of a request that fails whether it can have arrived.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use futures_lite::FutureExt;
+use glommio::net::TcpStream;
+use rmq_clock::sleep;
+use rmq_wire::body::BodyError;
+use rmq_wire::code::response;
+use rmq_wire::frame::{Encoding, FieldError, Frame, FrameWriter};
+
+use super::Commons;
+use super::pipe::{Frames, Pipe, Socket, invalid};
+use crate::grpc::flow::{Flow, Latch};
+use crate::memory::Charge;
+
+/// Longer than a broker waits for its disk, after which it says so itself.
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Servers close a connection after 120 s of silence. A request that crossed with that would have no known outcome.
+const REUSE_MAX: Duration = Duration::from_secs(60);
+/// How long a server has to close its side.
+const LINGER: Duration = Duration::from_secs(1);
+/// More than the room that a receive or a pull has set aside.
+const LARGE_REPLY_BYTES: usize = 320 << 10;
+const MEMORY_RETRY: Duration = Duration::from_millis(5);
+const REMARK_BYTES_MAX: usize = 1024;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Trouble {
+    #[error("{0}")]
+    NotSent(String),
+    /// The server may or may not have acted.
+    #[error("{0}")]
+    Unanswered(String),
+    #[error("{remark} (response code {code})")]
+    Refused { code: i32, remark: String },
+}
+
+impl Trouble {
+    pub fn refused(reply: &Frame) -> Self {
+        let remark =
+            reply.remark.as_deref().filter(|remark| !remark.is_empty()).unwrap_or("the broker refused");
+        Self::Refused {
+            code: reply.code,
+            remark: remark[..remark.floor_char_boundary(REMARK_BYTES_MAX)].into(),
+        }
+    }
+
+    pub fn malformed(fault: impl std::fmt::Display) -> Self {
+        Self::Unanswered(format!("the server's reply cannot be read: {fault}"))
+    }
+
+    /// Whether the server has said that there is no such topic or group.
+    pub fn is_absence(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused { code: response::TOPIC_NOT_EXIST | response::SUBSCRIPTION_GROUP_NOT_EXIST, .. }
+        )
+    }
+}
+
+impl From<FieldError> for Trouble {
+    fn from(fault: FieldError) -> Self {
+        Self::malformed(fault)
+    }
+}
+
+impl From<BodyError> for Trouble {
+    fn from(fault: BodyError) -> Self {
+        Self::malformed(fault)
+    }
+}
+
+pub(crate) fn successful(reply: Frame<'static>) -> Result<Frame<'static>, Trouble> {
+    if reply.code == response::SUCCESS { Ok(reply) } else { Err(Trouble::refused(&reply)) }
+}
+
+/// Is shown a request that a server has made, and its bytes.
+pub(crate) type OnRequest = Rc<dyn Fn(&Rc<Line>, &Frame, &[u8])>;
+
+/// A line to each server that has been asked something. They close when this is dropped.
+pub(crate) struct Lines {
+    commons: Rc<Commons>,
+    /// For lines that stand for one client, whom a broker knows by them.
+    on_request: Option<OnRequest>,
+    open: RefCell<HashMap<Box<str>, Rc<Line>>>,
+}
+
+impl Lines {
+    pub fn new(commons: &Rc<Commons>, on_request: Option<OnRequest>) -> Self {
+        Self { commons: commons.clone(), on_request, open: RefCell::default() }
+    }
+
+    /// Requests may be made at once, and wait for the connection.
+    pub fn to(&self, address: &str) -> Rc<Line> {
+        let mut open = self.open.borrow_mut();
+        if let Some(line) = open.get(address) {
+            let is_spent =
+                self.on_request.is_none() && line.pipe.flow.last_active.get().elapsed() > REUSE_MAX;
+            if !line.broken.is_set() && !is_spent {
+                return line.clone();
+            }
+            line.pipe.flow.closing.set();
+        }
+        open.retain(|_, line| !line.broken.is_set());
+        let flow = Flow::new(&self.commons.pools);
+        let requests = flow.requests.clone();
+        let line = Rc::new(Line {
+            address: address.into(),
+            pipe: Pipe::new(flow, &requests),
+            awaited: RefCell::default(),
+            last_opaque: Cell::new(0),
+            frames_heard: Cell::new(0),
+            broken: Latch::default(),
+        });
+        open.insert(address.into(), line.clone());
+        glommio::spawn_local(line.clone().run(self.commons.clone(), self.on_request.clone())).detach();
+        line
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        self.open.borrow().values().for_each(|line| line.pipe.flow.closing.set());
+    }
+}
+
+pub(crate) struct Line {
+    address: Box<str>,
+    pipe: Pipe,
+    awaited: RefCell<HashMap<i32, Waiter>>,
+    last_opaque: Cell<i32>,
+    frames_heard: Cell<u64>,
+    broken: Latch,
+}
+
+/// A whole frame, charged until it is dropped.
+pub(super) struct Received(pub Vec<u8>, #[expect(dead_code, reason = "it is only held")] Charge);
+
+struct Waiter {
+    /// The request has left once the pipe has sent this many bytes.
+    end: u64,
+    reply: oneshot::Sender<Result<Received, Trouble>>,
+}
+
+/// A request whose reply is wanted until this is dropped.
+pub(super) struct Pending {
+    line: Rc<Line>,
+    opaque: i32,
+    frames_heard: u64,
+    reply: oneshot::Receiver<Result<Received, Trouble>>,
+}
+
+impl Line {
+    /// Gives the reply, whatever its code. `write` finishes the frame.
+    pub async fn call(
+        self: Rc<Self>,
+        code: i32,
+        timeout: Duration,
+        write: impl FnOnce(FrameWriter),
+    ) -> Result<Frame<'static>, Trouble> {
+        self.last_opaque.update(|opaque| opaque.wrapping_add(1));
+        let opaque = self.last_opaque.get();
+        // A binary header is cheaper for both sides, and has 16 bits for the code.
+        let encoding = if i16::try_from(code).is_ok() { Encoding::Binary } else { Encoding::Json };
+        self.pipe.write(|out| write(FrameWriter::request(out, encoding, code, opaque)));
+        let reply = self.expect(opaque).reply(timeout).await?;
+        Ok(Frame::decode(&reply.0).map_err(Trouble::malformed)?.into_owned())
+    }
+
+    /// For the request that was added last.
+    pub(super) fn expect(self: Rc<Self>, opaque: i32) -> Pending {
+        let (sender, reply) = oneshot::channel();
+        self.awaited.borrow_mut().insert(opaque, Waiter { end: self.pipe.queued_bytes(), reply: sender });
+        Pending { opaque, frames_heard: self.frames_heard.get(), reply, line: self }
+    }
+
+    async fn run(self: Rc<Self>, commons: Rc<Commons>, on_request: Option<OnRequest>) {
+        // A new task is run at once, and must not fail before the line's first request has been made.
+        futures_lite::future::yield_now().await;
+        let given_up = async {
+            self.broken.wait().await;
+            io::Error::other("it has stopped answering")
+        };
+        let served = async { self.converse(&commons, on_request).await.unwrap_or_else(|error| error) };
+        let cause = given_up.or(served).await;
+        self.broken.set();
+        self.pipe.clear();
+
+        let (address, awaited) = (&self.address, self.awaited.take());
+        if !awaited.is_empty() && commons.warnings.allows() {
+            tracing::warn!("the connection to {address:?} has failed: {cause}");
+        }
+        for Waiter { end, reply } in awaited.into_values() {
+            let _ = reply.send(Err(if self.pipe.sent_bytes() < end {
+                Trouble::NotSent(format!("the proxy cannot reach {address}: {cause}"))
+            } else {
+                Trouble::Unanswered(format!("the proxy has lost {address}: {cause}"))
+            }));
+        }
+    }
+
+    /// Gives why it ended.
+    async fn converse(
+        self: &Rc<Self>,
+        commons: &Commons,
+        on_request: Option<OnRequest>,
+    ) -> io::Result<io::Error> {
+        let socket = Socket::new(connect(&self.address).await?);
+        let write = async {
+            let closing = async {
+                self.pipe.flow.closing.wait().await;
+                io::Result::Ok(())
+            };
+            closing.or(async { match self.pipe.pump(&socket).await? {} }).await?;
+            self.pipe.flush(&socket).await?;
+            std::future::poll_fn(|context| socket.borrow().poll_shutdown(context, Shutdown::Write)).await?;
+            sleep(LINGER).await;
+            Ok(io::Error::other("it is no longer needed"))
+        };
+        let read = async {
+            let mut frames = Frames::new(commons, &self.pipe.flow, &socket);
+            loop {
+                let length = frames.length().await?;
+                let charge = self.room_for(commons, length).await;
+                self.deliver(Received(frames.take(length).await?, charge), on_request.as_ref())?;
+            }
+        };
+        // Reading comes first, so that nothing is written to a server that has already closed.
+        read.or(write).await
+    }
+
+    /// A broker cannot be told how much room a reply has, so large ones wait while the core holds far too much.
+    async fn room_for(&self, commons: &Commons, length: usize) -> Charge {
+        let pool = &commons.pools.replies;
+        while length > LARGE_REPLY_BYTES && pool.is_overdrawn() {
+            pool.pressure.raise();
+            sleep(MEMORY_RETRY).await;
+        }
+        self.pipe.flow.replies.charge(length)
+    }
+
+    fn deliver(self: &Rc<Self>, received: Received, on_request: Option<&OnRequest>) -> io::Result<()> {
+        self.frames_heard.update(|count| count + 1);
+        let frame = Frame::decode(&received.0).map_err(invalid)?;
+        if !frame.is_response() {
+            on_request.inspect(|on_request| on_request(self, &frame, &received.0));
+            return Ok(());
+        }
+        let waiter = self.awaited.borrow_mut().remove(&frame.opaque);
+        drop(frame);
+        waiter.map(|waiter| waiter.reply.send(Ok(received)));
+        Ok(())
+    }
+}
+
+impl Pending {
+    pub async fn reply(mut self, timeout: Duration) -> Result<Received, Trouble> {
+        let timed_out = async {
+            sleep(timeout).await;
+            None
+        };
+        let mut reply = async { (&mut self.reply).await.ok() }.or(timed_out).await;
+        // A line on which nothing at all has come may lead nowhere. Its end tells whether the request left.
+        if reply.is_none() && self.line.frames_heard.get() == self.frames_heard {
+            self.line.broken.set();
+            reply = (&mut self.reply).await.ok();
+        }
+        let address = &self.line.address;
+        reply
+            .unwrap_or_else(|| Err(Trouble::Unanswered(format!("{address} has not answered in {timeout:?}"))))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.line.awaited.borrow_mut().remove(&self.opaque);
+    }
+}
+
+/// Tries each address that the name has.
+async fn connect(address: &str) -> io::Result<TcpStream> {
+    let connected = async {
+        let candidates = match address.parse::<SocketAddr>() {
+            Ok(address) => vec![address],
+            Err(_) => {
+                let name = address.to_owned();
+                glommio::executor().spawn_blocking(move || name.to_socket_addrs().map(Vec::from_iter)).await?
+            }
+        };
+        let mut failure = io::Error::other("the name has no address");
+        for candidate in candidates {
+            match TcpStream::connect(candidate).await {
+                Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
+    };
+    let timed_out = async {
+        sleep(CONNECT_TIMEOUT).await;
+        Err(io::Error::other(format!("no connection in {CONNECT_TIMEOUT:?}")))
+    };
+    connected.or(timed_out).await
+}

@@ -1,0 +1,65 @@
+//! The gateway as a process of its own, in front of any brokers that speak Remoting. It keeps only what it can ask
+//! for again, and each core asks for itself.
+
+pub(crate) mod cache;
+pub(crate) mod directory;
+pub(crate) mod line;
+mod pipe;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use directory::Directory;
+use futures_channel::oneshot;
+use rmq_broker::StartError;
+use rmq_clock::Throttle;
+
+use crate::grpc::flow::Pools;
+use crate::site::READ_BUFFER_BYTES;
+use crate::{CoreHandle, Gateway, grpc};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// A core may repeat.
+    pub cores: Vec<usize>,
+    /// Each a `host:port`; at least one.
+    pub name_servers: Vec<String>,
+    /// The cluster whose brokers are asked first about a group.
+    pub cluster_name: String,
+    pub memory_budget_bytes: usize,
+    pub rules: grpc::Rules,
+}
+
+/// What the connections of one core share.
+pub(crate) struct Commons {
+    pub pools: Pools,
+    /// Every Remoting connection reads into this, so an idle one needs no buffer.
+    read_buffer: RefCell<Box<[u8]>>,
+    pub warnings: Throttle,
+}
+
+/// Blocks until every core runs. No server has been asked anything yet.
+pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
+    let absentees = grpc::Absentees::default();
+    let start = |(index, &cpu)| -> Result<_, StartError> {
+        let (sockets, _) = async_channel::unbounded();
+        let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
+        let (settings, (ended, stopped)) = (settings.clone(), oneshot::channel());
+        let absentees = absentees.clone();
+        rmq_broker::start_bare_core(index, cpu, move || async move {
+            // The other half is for what is not charged: caches, sockets' own buffers, and the allocator's slack.
+            let commons = Rc::new(Commons {
+                pools: Pools::sharing(settings.memory_budget_bytes / 2 / settings.cores.len()),
+                read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
+                warnings: Throttle::default(),
+            });
+            let directory = Directory::new(&commons, &settings);
+            grpc::serve_remote(commons, directory, settings.rules, absentees, grpc_accepted).await;
+            let _ = ended.send(());
+        })?;
+        let stopped = Box::pin(async { _ = stopped.await });
+        Ok(CoreHandle { sockets, grpc_sockets, connection_count: Arc::default(), stopped })
+    };
+    Ok(Gateway { cores: settings.cores.iter().enumerate().map(start).collect::<Result<_, _>>()? })
+}

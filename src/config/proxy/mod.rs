@@ -1,0 +1,163 @@
+//! The stand-alone proxy's settings: read from rmq-proxy.json and the command line, checked, and typed.
+
+mod json;
+mod keys;
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::machine::Machine;
+use super::settings::{Entry, Settings};
+use super::value::{Kind, MIB, Value};
+use super::{ConfigError, Grpc, Loaded, Sources, cores, sources};
+
+const NAMED_KEYS_MAX: usize = 200;
+const NAME_CHARACTERS_MAX: usize = 60;
+
+/// docs/proxy.md explains the keys.
+pub struct Config {
+    pub cores: Vec<usize>,
+    pub name_servers: Vec<String>,
+    pub cluster_name: String,
+    pub memory_budget_bytes: usize,
+    pub grpc: Grpc,
+}
+
+pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
+    let refuse = |problem| ConfigError(vec![problem]);
+    let machine = Machine::probe()
+        .map_err(|error| refuse(format!("cannot read the process's CPU affinity: {error}")))?;
+    let from_file = |path: &Path| json::entries(path, &sources::read(path, "an rmq-proxy.json")?);
+    let entries = sources.entries_with(from_file, &["bindAddress", "grpcBindAddress"]);
+    let (shared, others): (Vec<_>, Vec<_>) = entries
+        .map_err(refuse)?
+        .into_iter()
+        .partition(|entry| keys::SHARED.iter().any(|name| is(entry, name)));
+    let mut settings = Settings::new(&shared);
+    let (tuning, unused) = accept_own(&mut settings, &others);
+
+    let cores = cores::choose(sources.cores.as_deref(), &machine.cores).unwrap_or_else(|problem| {
+        settings.problems.push(problem);
+        Vec::new()
+    });
+    derive(&mut settings, &machine, sources.file.is_some());
+    let grpc = super::grpc::resolve(&mut settings);
+    if grpc.is_none() {
+        settings.refuse("grpcServerPort", "is 0, but the proxy always serves gRPC; give it a port");
+    }
+    let Some(mut grpc) = grpc.filter(|_| settings.problems.is_empty()) else {
+        return Err(ConfigError(settings.problems));
+    };
+    if settings.get("grpcClientIdleTimeMills").is_some() {
+        let timeout = Duration::from_millis(settings.integer("grpcClientIdleTimeMills"));
+        grpc.rules.idle_timeout = (!timeout.is_zero()).then_some(timeout);
+    }
+    let config = Config {
+        cores,
+        name_servers: settings.text("namesrvAddr").split(';').map(str::to_owned).collect(),
+        cluster_name: settings.text("rocketMQClusterName"),
+        memory_budget_bytes: settings.integer("memoryBudget"),
+        grpc,
+    };
+
+    let listing = listing(&settings);
+    let mut warnings = settings.warnings;
+    warnings.extend(named("these keys are not in effect, as they are unknown or not built yet", &unused));
+    let notes =
+        Vec::from_iter(named("these keys have no effect, as they tune upstream's internals", &tuning));
+    Ok(Loaded { config, warnings, notes, listing })
+}
+
+fn is(entry: &Entry, name: &str) -> bool {
+    entry.key.eq_ignore_ascii_case(name)
+}
+
+/// Gives the entries that are left: those that need no effect, and the rest.
+fn accept_own<'a>(settings: &mut Settings, entries: &'a [Entry]) -> (Vec<&'a Entry>, Vec<&'a Entry>) {
+    let switches = keys::ACCESS_CONTROL.map(|name| (name, Kind::Bool, None));
+    let own = || keys::OWN.iter().chain(&switches);
+    for &(name, kind, default) in own() {
+        // Upstream's own default for several texts is empty.
+        if let Some(entry) =
+            entries.iter().rfind(|entry| is(entry, name)).filter(|entry| !entry.value.is_empty())
+        {
+            settings.accept_as(name, kind, entry);
+        }
+        if let Some(default) = default {
+            settings.default_to(name, kind.parse(default).expect("a default is an allowed value"));
+        }
+    }
+    let is_left = |entry: &&Entry| !own().any(|(name, ..)| is(entry, name));
+    entries.iter().filter(is_left).partition(|entry| keys::is_tuning(&entry.key))
+}
+
+/// Without a file nothing leaves loopback. With one the ports bind as upstream's proxy binds them.
+fn derive(settings: &mut Settings, machine: &Machine, has_file: bool) {
+    let text = |text: &str| Value::Text(text.into());
+    settings.default_to("bindAddress", text(if has_file { "0.0.0.0" } else { "127.0.0.1" }));
+    if settings.origin("grpcBindAddress").is_none() {
+        settings.replace("grpcBindAddress", text(&settings.text("bindAddress")));
+    }
+    settings.default_to("namesrvAddr", text("127.0.0.1:9876"));
+    settings.default_to("maxMessageSize", Value::Integer(4 * MIB));
+    settings
+        .default_to("memoryBudget", Value::Integer((machine.memory_bytes / 4).cast_signed().max(64 * MIB)));
+
+    for name in keys::ACCESS_CONTROL {
+        if settings.get(name) == Some(&Value::Bool(true)) {
+            settings.refuse(
+                name,
+                "asks for access control, which is not built yet; to run without it, set it to false",
+            );
+        }
+    }
+    if settings.text("proxyMode") == "LOCAL" {
+        let remedy = "run `rmq-shard -c broker.conf`, which serves gRPC itself, or set it to CLUSTER";
+        settings
+            .refuse("proxyMode", format_args!("is LOCAL, which is a broker and a proxy in one; {remedy}"));
+    }
+    if !settings.bool("useEndpointPortFromRequest") {
+        settings.replace("useEndpointPortFromRequest", Value::Bool(true));
+        settings.warnings.push("useEndpointPortFromRequest=false is not in effect: a route always names the port that the client used".into());
+    }
+    let has_paths = settings.get("tlsCertPath").or(settings.get("tlsKeyPath")).is_some();
+    match settings.get("tlsTestModeEnable") {
+        Some(Value::Bool(true)) if has_paths => {
+            ["tlsCertPath", "tlsKeyPath"].into_iter().for_each(|name| settings.replace(name, text("")));
+            settings
+                .warnings
+                .push("tlsCertPath and tlsKeyPath are not in effect while tlsTestModeEnable is true".into());
+        }
+        Some(Value::Bool(false)) if !has_paths => {
+            settings.refuse(
+                "tlsTestModeEnable",
+                "is false, which needs a certificate; set tlsCertPath and tlsKeyPath",
+            );
+        }
+        _ => {}
+    }
+}
+
+/// Only names are shown, since a value may be a secret.
+fn named(title: &str, entries: &[&Entry]) -> Option<String> {
+    let show = |entry: &&Entry| {
+        let name = String::from_iter(entry.key.chars().take(NAME_CHARACTERS_MAX));
+        let hint = keys::nearest(&name).map(|nearest| format!("; nearest: {nearest}")).unwrap_or_default();
+        format!("{} ({}{hint})", name.escape_debug(), entry.origin)
+    };
+    let mut names = Vec::from_iter(entries.iter().take(NAMED_KEYS_MAX).map(show));
+    names.extend(
+        (entries.len() > NAMED_KEYS_MAX).then(|| format!("and {} more", entries.len() - NAMED_KEYS_MAX)),
+    );
+    (!names.is_empty()).then(|| format!("{title}: {}", names.join(", ")))
+}
+
+/// The effective settings, as an rmq-proxy.json.
+fn listing(settings: &Settings) -> String {
+    let names = keys::SHARED.into_iter().chain(keys::OWN.iter().map(|&(name, ..)| name));
+    let members = names.filter_map(|name| match settings.get(name)? {
+        Value::Text(text) => Some(format!("  \"{name}\": {}", serde_json::Value::from(text.as_str()))),
+        value => Some(format!("  \"{name}\": {value}")),
+    });
+    format!("{{\n{}\n}}\n", Vec::from_iter(members).join(",\n"))
+}
