@@ -11,37 +11,47 @@ pub fn run(config: Config) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
 }
 
-async fn serve(
-    Config { grpc, cores, name_servers, cluster_name, memory_budget_bytes }: Config,
-) -> Result<()> {
+async fn serve(config: Config) -> Result<()> {
+    let Config { grpc, cores, name_servers, cluster_name, memory_budget_bytes, relay_listen, relay } = config;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let file_limit = listeners::raise_file_limit();
     let (certificate, listener) =
         (Certificate::load(&grpc)?, listeners::bind(grpc.listen, "grpcServerPort")?);
+    let relay_listener =
+        relay_listen.map(|address| listeners::bind(address, "remotingListenPort")).transpose()?;
     let settings = rmq_gateway::proxy::Settings {
         cores,
         name_servers,
         cluster_name,
         memory_budget_bytes,
         rules: grpc.rules,
+        relay,
     };
     let gateway = rmq_gateway::proxy::start(&settings)?;
 
-    if grpc.listen.ip().is_loopback() {
+    if relay_listen.iter().chain([&grpc.listen]).all(|address| address.ip().is_loopback()) {
         tracing::info!("only this machine can connect; to let others in, start with --listen 0.0.0.0");
     }
     tracing::info!(
-        "rmq-shard is ready: a proxy for the brokers of {}, on cores {:?}; gRPC on {}, {certificate}",
+        "rmq-shard is ready: a proxy for the brokers of {}, on cores {:?}; {}; gRPC on {}, {certificate}",
         settings.name_servers.join(";"),
         settings.cores,
+        relay_listen.map_or("no Remoting".into(), |address| format!("Remoting on {address}")),
         grpc.listen,
     );
     // A client may need connections to brokers too.
     let connections_max = listeners::connections_max(file_limit, settings.cores.len()).0 / 2;
+    let accept_remoting = async {
+        match relay_listener {
+            Some(listener) => listeners::accept(listener, &gateway, connections_max).await,
+            None => std::future::pending().await,
+        }
+    };
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         never = listeners::accept_grpc(Some((listener, certificate)), &gateway, connections_max) => match never {},
+        never = accept_remoting => match never {},
     }
     tracing::info!("stopping");
     gateway.stop().await;

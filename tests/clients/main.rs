@@ -10,6 +10,7 @@ mod java;
 mod name_server;
 mod pop;
 mod programs;
+mod relay;
 mod waits;
 
 use support::broker::Broker;

@@ -2,7 +2,7 @@
 
 use crate::support::broker::Broker;
 
-fn impatient_broker(shards: usize) -> Broker {
+pub fn impatient_broker(shards: usize) -> Broker {
     Broker::new(shards)
         .set("messageDelayLevel", "1s")
         .set("transactionTimeOut", 1000)

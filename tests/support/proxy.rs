@@ -21,8 +21,8 @@ impl Proxy {
         let cores = Vec::from_iter(cores_for(cores).iter().map(usize::to_string)).join(",");
         let args = vec!["-n".into(), name_servers.to_string(), "--cores".into(), cores];
         let ports = Ports::reserve();
-        let grpc = ports.grpc();
-        Self { process: None, args, ports }.set("grpcServerPort", grpc)
+        let (grpc, remoting) = (ports.grpc(), ports.broker());
+        Self { process: None, args, ports }.set("grpcServerPort", grpc).set("remotingListenPort", remoting)
     }
 
     pub fn set(mut self, key: &str, value: impl std::fmt::Display) -> Self {
@@ -56,6 +56,10 @@ impl Proxy {
         let finished = process.wait();
         assert!(!finished.stderr.contains("panicked"), "a thread of the proxy panicked");
         finished.status.success()
+    }
+
+    pub fn remoting_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.broker()).into()
     }
 
     pub fn grpc_address(&self) -> SocketAddr {

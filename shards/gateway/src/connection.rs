@@ -83,7 +83,7 @@ impl<'a> InFlight<'a> {
     }
 
     /// Ready when none is left.
-    fn poll(&self, context: &mut Context) -> Poll<()> {
+    pub fn poll(&self, context: &mut Context) -> Poll<()> {
         let mut requests = self.0.borrow_mut();
         while ready!(requests.poll_next(context)).is_some() {}
         Poll::Ready(())

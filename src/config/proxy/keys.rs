@@ -23,6 +23,8 @@ pub const SHARED: [&str; 14] = [
 /// The proxy's own, each with its default.
 pub const OWN: &[(&str, Kind, Option<&str>)] = &[
     ("rocketMQClusterName", Name, Some("DefaultCluster")),
+    ("remotingListenPort", Integer(0, 65535), Some("8080")),
+    ("remotingAccessAddr", Name, None),
     ("proxyMode", OneOf(&["CLUSTER", "LOCAL"]), Some("CLUSTER")),
     ("tlsTestModeEnable", Bool, None),
     ("useEndpointPortFromRequest", Bool, Some("true")),

@@ -3,13 +3,16 @@
 mod json;
 mod keys;
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use rmq_gateway::proxy::RelaySettings;
+
 use super::machine::Machine;
 use super::settings::{Entry, Settings};
-use super::value::{Kind, MIB, Value};
-use super::{ConfigError, Grpc, Loaded, Sources, cores, sources};
+use super::value::{Kind, MIB, Value, parse_ip};
+use super::{ConfigError, Grpc, Loaded, Sources, cores, network, sources};
 
 const NAMED_KEYS_MAX: usize = 200;
 const NAME_CHARACTERS_MAX: usize = 60;
@@ -21,6 +24,9 @@ pub struct Config {
     pub cluster_name: String,
     pub memory_budget_bytes: usize,
     pub grpc: Grpc,
+    /// `None` if `remotingListenPort` is 0.
+    pub relay_listen: Option<SocketAddr>,
+    pub relay: RelaySettings,
 }
 
 pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
@@ -45,9 +51,12 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
     if grpc.is_none() {
         settings.refuse("grpcServerPort", "is 0, but the proxy always serves gRPC; give it a port");
     }
+    let relay_listen = network::socket_address(&settings, "bindAddress", "remotingListenPort");
+    let access_address = access_address(&mut settings, relay_listen.port());
     let Some(mut grpc) = grpc.filter(|_| settings.problems.is_empty()) else {
         return Err(ConfigError(settings.problems));
     };
+    let relay = RelaySettings { access_address, idle_timeout: grpc.rules.idle_timeout };
     if settings.get("grpcClientIdleTimeMills").is_some() {
         let timeout = Duration::from_millis(settings.integer("grpcClientIdleTimeMills"));
         grpc.rules.idle_timeout = (!timeout.is_zero()).then_some(timeout);
@@ -58,6 +67,8 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
         cluster_name: settings.text("rocketMQClusterName"),
         memory_budget_bytes: settings.integer("memoryBudget"),
         grpc,
+        relay_listen: (relay_listen.port() != 0).then_some(relay_listen),
+        relay,
     };
 
     let listing = listing(&settings);
@@ -135,6 +146,25 @@ fn derive(settings: &mut Settings, machine: &Machine, has_file: bool) {
             );
         }
         _ => {}
+    }
+}
+
+/// Upstream takes a host. A port may follow it here, for a proxy behind a port mapping.
+fn access_address(settings: &mut Settings, port: u16) -> Option<String> {
+    let text = settings.get("remotingAccessAddr")?.to_string();
+    match (Kind::Host.parse(&text), rmq_client::parse_addresses(&text).as_deref()) {
+        (Some(_), _) => Some(
+            parse_ip(&text)
+                .map_or_else(|| format!("{text}:{port}"), |ip| SocketAddr::new(ip, port).to_string()),
+        ),
+        (None, Ok([address])) => Some(address.clone()),
+        _ => {
+            settings.refuse(
+                "remotingAccessAddr",
+                "must be the host, or the host:port, at which clients reach the proxy",
+            );
+            None
+        }
     }
 }
 

@@ -66,6 +66,7 @@ fn a_file_that_cannot_be_honoured_stops_the_start() {
         ("{\"namesrvAddr\": [\"a:1\"]}", "separated by ;"),
         ("{\"authenticationEnabled\": true}", "access control"),
         ("{\"enableACL\": \"yes\"}", "must be true or false"),
+        ("{\"remotingAccessAddr\": \"http://a\"}", "host:port"),
         ("{\"proxyMode\": \"local\"}", "serves gRPC itself"),
         ("{\"tlsTestModeEnable\": false}", "set tlsCertPath"),
     ] {

@@ -19,7 +19,7 @@ use rmq_wire::frame::{Encoding, FieldError, Frame, FrameWriter};
 use super::Commons;
 use super::pipe::{Frames, Pipe, Socket, invalid};
 use crate::grpc::flow::{Flow, Latch};
-use crate::memory::Charge;
+use crate::memory::{Account, Charge};
 
 /// Longer than a broker waits for its disk, after which it says so itself.
 pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,12 +91,20 @@ pub(crate) struct Lines {
     commons: Rc<Commons>,
     /// For lines that stand for one client, whom a broker knows by them.
     on_request: Option<OnRequest>,
+    /// A relayed client's accounts of requests and of replies.
+    accounts: Option<[Rc<Account>; 2]>,
     open: RefCell<HashMap<Box<str>, Rc<Line>>>,
 }
 
 impl Lines {
     pub fn new(commons: &Rc<Commons>, on_request: Option<OnRequest>) -> Self {
-        Self { commons: commons.clone(), on_request, open: RefCell::default() }
+        Self { commons: commons.clone(), on_request, accounts: None, open: RefCell::default() }
+    }
+
+    /// Then a broker that does not read holds the client back, and a client that does not read holds the brokers back.
+    pub fn charged_to(mut self, client: &Flow) -> Self {
+        self.accounts = Some([client.requests.clone(), client.replies.clone()]);
+        self
     }
 
     /// Requests may be made at once, and wait for the connection.
@@ -111,10 +119,14 @@ impl Lines {
             line.pipe.flow.closing.set();
         }
         open.retain(|_, line| !line.broken.is_set());
-        let flow = Flow::new(&self.commons.pools);
+        let mut flow = Flow::new(&self.commons.pools);
+        if let Some(accounts) = self.accounts.clone() {
+            [flow.requests, flow.replies] = accounts;
+        }
         let requests = flow.requests.clone();
         let line = Rc::new(Line {
             address: address.into(),
+            is_relayed: self.accounts.is_some(),
             pipe: Pipe::new(flow, &requests),
             awaited: RefCell::default(),
             last_opaque: Cell::new(0),
@@ -135,6 +147,7 @@ impl Drop for Lines {
 
 pub(crate) struct Line {
     address: Box<str>,
+    is_relayed: bool,
     pipe: Pipe,
     awaited: RefCell<HashMap<i32, Waiter>>,
     last_opaque: Cell<i32>,
@@ -174,6 +187,13 @@ impl Line {
         self.pipe.write(|out| write(FrameWriter::request(out, encoding, code, opaque)));
         let reply = self.expect(opaque).reply(timeout).await?;
         Ok(Frame::decode(&reply.0).map_err(Trouble::malformed)?.into_owned())
+    }
+
+    /// Adds a whole frame, under the `opaque` that it has.
+    pub(super) fn forward(&self, frame: Vec<u8>) {
+        if !self.broken.is_set() {
+            self.pipe.push(frame);
+        }
     }
 
     /// For the request that was added last.
@@ -240,6 +260,9 @@ impl Line {
 
     /// A broker cannot be told how much room a reply has, so large ones wait while the core holds far too much.
     async fn room_for(&self, commons: &Commons, length: usize) -> Charge {
+        if self.is_relayed {
+            self.pipe.flow.replies.room_for(length).await;
+        }
         let pool = &commons.pools.replies;
         while length > LARGE_REPLY_BYTES && pool.is_overdrawn() {
             pool.pressure.raise();

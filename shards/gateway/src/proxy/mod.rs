@@ -5,10 +5,12 @@ pub(crate) mod cache;
 pub(crate) mod directory;
 pub(crate) mod line;
 mod pipe;
+mod relay;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use directory::Directory;
 use futures_channel::oneshot;
@@ -29,6 +31,16 @@ pub struct Settings {
     pub cluster_name: String,
     pub memory_budget_bytes: usize,
     pub rules: grpc::Rules,
+    pub relay: RelaySettings,
+}
+
+/// For Remoting clients.
+#[derive(Clone, Debug)]
+pub struct RelaySettings {
+    /// The `host:port` that routes name. Without it, a client is given the address that it reached.
+    pub access_address: Option<String>,
+    /// A connection that moves no bytes for this long is closed.
+    pub idle_timeout: Option<Duration>,
 }
 
 /// What the connections of one core share.
@@ -43,7 +55,7 @@ pub(crate) struct Commons {
 pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
     let absentees = grpc::Absentees::default();
     let start = |(index, &cpu)| -> Result<_, StartError> {
-        let (sockets, _) = async_channel::unbounded();
+        let (sockets, accepted) = async_channel::unbounded();
         let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
         let (settings, (ended, stopped)) = (settings.clone(), oneshot::channel());
         let absentees = absentees.clone();
@@ -55,7 +67,14 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
                 warnings: Throttle::default(),
             });
             let directory = Directory::new(&commons, &settings);
-            grpc::serve_remote(commons, directory, settings.rules, absentees, grpc_accepted).await;
+            let grpc = grpc::serve_remote(
+                commons.clone(),
+                directory.clone(),
+                settings.rules,
+                absentees,
+                grpc_accepted,
+            );
+            futures_lite::future::zip(grpc, relay::serve(commons, directory, settings.relay, accepted)).await;
             let _ = ended.send(());
         })?;
         let stopped = Box::pin(async { _ = stopped.await });

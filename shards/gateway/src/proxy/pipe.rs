@@ -48,6 +48,11 @@ impl Pipe {
         });
     }
 
+    pub fn push(&self, frame: Vec<u8>) {
+        self.note_added(frame.len());
+        self.outbox.borrow_mut().push(frame);
+    }
+
     fn note_added(&self, bytes: usize) {
         self.queued_bytes.update(|queued| queued + bytes as u64);
         self.added.raise();
@@ -136,6 +141,14 @@ impl<'a> Frames<'a> {
         }
         self.flow.receiving.end();
         Ok(std::mem::take(&mut self.stash))
+    }
+
+    /// Reads until the peer closes.
+    pub async fn discard(mut self) -> io::Result<()> {
+        loop {
+            self.stash.clear();
+            self.fill(ALLOWANCE_BYTES).await?;
+        }
     }
 
     fn compact(&mut self) {

@@ -23,6 +23,7 @@ import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -127,7 +128,14 @@ final class Stage implements AutoCloseable {
     /** Creates the scenario's topic and returns its queues. */
     List<MessageQueue> createTopic(int queueCount) throws Exception {
         awaitRoute(CLUSTER);
-        admin().createTopic(CLUSTER, topic, queueCount);
+        String routed = api().getTopicRouteInfoFromNameServer(CLUSTER, TIMEOUT_MILLIS).getBrokerDatas().get(0)
+            .selectBrokerAddr();
+        if (routed.equals(nameServer)) {
+            // A proxy, which relays no administration.
+            api().createTopic(broker, CLUSTER, new TopicConfig(topic, queueCount, queueCount, 6), TIMEOUT_MILLIS);
+        } else {
+            admin().createTopic(CLUSTER, topic, queueCount);
+        }
         List<MessageQueue> queues = awaitRoute(topic);
         Check.equal("queues of the new topic", queueCount, queues.size());
         return queues;
