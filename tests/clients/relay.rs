@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 
 use rmq_client::{Connection, Error, NewMessage, Request, Sent};
-use rmq_wire::body::{self, BrokerData, ClusterInfo, TopicConfig};
+use rmq_wire::body::{self, BrokerData, ClusterInfo, TopicConfig, TopicRouteData};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
@@ -43,6 +43,7 @@ scenarios!(java_5: V5,
     a_recalled_message_never_comes,
     a_pop_consumer_gets_old_and_new_messages
 );
+scenarios!(go_2: crate::go::Go, a_push_consumer_gets_old_and_new_messages);
 scenarios!(java_4: V4, a_push_consumer_gets_old_and_new_messages, only_committed_transactions_are_delivered);
 
 fn connect(address: SocketAddr) -> Connection {
@@ -161,4 +162,28 @@ fn a_send_goes_to_the_broker_that_it_names_and_is_refused_only_if_it_never_left(
     let ticket = client.submit(&send.field("n", "b")).unwrap();
     assert_eq!(&*Peer::accept(&b).read().body, b"body");
     assert!(matches!(client.receive(ticket), Err(Error::Closed)));
+}
+
+#[test]
+fn a_request_that_names_no_broker_is_refused_once_a_second_has_been_seen() {
+    let name_server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let broker = |name: &str| BrokerData {
+        broker_addrs: [(0, name_server.local_addr().unwrap().to_string())].into(),
+        broker_name: name.into(),
+        ..BrokerData::default()
+    };
+    let proxy = Proxy::new(name_server.local_addr().unwrap(), 1).started();
+    let mut client = Peer::new(std::net::TcpStream::connect(proxy.remoting_address()).unwrap());
+    client.ask(1, &Request::new(request::GET_ROUTEINFO_BY_TOPIC).field("topic", "orders"));
+    let mut names = Peer::accept(&name_server);
+    let (question, route) =
+        (names.read(), TopicRouteData { broker_datas: vec![broker("gone")], ..Default::default() });
+    names.answer(&question, &body::encode(&route));
+    assert_eq!(client.read().code, response::SUCCESS);
+
+    client.ask(2, &Request::new(request::UPDATE_CONSUMER_OFFSET));
+    let (question, mut info) = (names.read(), ClusterInfo::default());
+    info.broker_addr_table.insert("left".into(), broker("left"));
+    names.answer(&question, &body::encode(&info));
+    assert_eq!(client.read().code, response::VERSION_NOT_SUPPORTED);
 }

@@ -1,6 +1,6 @@
 //! What the name servers know. The proxy connects to no address but theirs and those that they give.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -28,6 +28,8 @@ pub(crate) struct Directory {
     lines: Lines,
     /// It has one entry.
     masters: Cache<Vec<Master>>,
+    first_broker: OnceCell<Box<str>>,
+    has_seen_another: Cell<bool>,
 }
 
 impl Directory {
@@ -38,6 +40,8 @@ impl Directory {
             cluster_name: settings.cluster_name.clone(),
             lines: Lines::new(commons, None),
             masters: Cache::new(),
+            first_broker: OnceCell::new(),
+            has_seen_another: Cell::new(false),
         })
     }
 
@@ -48,7 +52,19 @@ impl Directory {
             let remark = format!("the topic {topic} has no route; create it with `rmq-shard topic create`");
             return Err(Trouble::Refused { code: reply.code, remark });
         }
-        Ok(body::decode(&successful(reply)?.body)?)
+        let route: TopicRouteData = body::decode(&successful(reply)?.body)?;
+        route.broker_datas.iter().for_each(|broker| self.note_broker(&broker.broker_name));
+        Ok(route)
+    }
+
+    /// Whether there has only ever been one. A broker that has gone may still be the one that a client means.
+    pub fn has_one_broker(&self) -> bool {
+        !self.has_seen_another.get()
+    }
+
+    fn note_broker(&self, name: &str) {
+        let is_another = **self.first_broker.get_or_init(|| name.into()) != *name;
+        self.has_seen_another.update(|seen| seen || is_another);
     }
 
     /// At least one. Those of the proxy's own cluster come first, and then the order is by name.
@@ -82,6 +98,7 @@ impl Directory {
         let info =
             info.map_err(|trouble| Trouble::NotSent(format!("the name server lists no brokers: {trouble}")))?;
         let mut brokers = Vec::from_iter(info.broker_addr_table.into_values());
+        brokers.iter().for_each(|broker| self.note_broker(&broker.broker_name));
         brokers.sort_by_key(|broker| broker.cluster != self.cluster_name);
         let masters = Vec::from_iter(brokers.iter().filter_map(|broker| {
             Some(Master {

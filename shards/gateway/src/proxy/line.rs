@@ -14,7 +14,7 @@ use glommio::net::TcpStream;
 use rmq_clock::sleep;
 use rmq_wire::body::BodyError;
 use rmq_wire::code::response;
-use rmq_wire::frame::{Encoding, FieldError, Frame, FrameWriter};
+use rmq_wire::frame::{self, Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
 
 use super::Commons;
 use super::pipe::{Frames, Pipe, Socket, invalid};
@@ -184,7 +184,22 @@ impl Line {
         let opaque = self.last_opaque.get();
         // A binary header is cheaper for both sides, and has 16 bits for the code.
         let encoding = if i16::try_from(code).is_ok() { Encoding::Binary } else { Encoding::Json };
-        self.pipe.write(|out| write(FrameWriter::request(out, encoding, code, opaque)));
+        let mut fault = None;
+        self.pipe.write(|out| {
+            let start = out.len();
+            write(FrameWriter::request(out, encoding, code, opaque));
+            // A server would close the line over it, and fail other clients' requests.
+            fault = frame::length(&out[start..], FRAME_BYTES_MAX).err();
+            if fault.is_some() {
+                out.truncate(start);
+            }
+        });
+        if let Some(fault) = fault {
+            return Err(Trouble::Refused {
+                code: response::INVALID_PARAMETER,
+                remark: format!("the request is too large for a broker: {fault}"),
+            });
+        }
         let reply = self.expect(opaque).reply(timeout).await?;
         Ok(Frame::decode(&reply.0).map_err(Trouble::malformed)?.into_owned())
     }

@@ -2,6 +2,7 @@
 //! brokers keep its groups, locks and transactions as if it were connected to them, and the proxy keeps nothing.
 
 mod client;
+mod header;
 mod requests;
 
 use std::convert::Infallible;

@@ -13,6 +13,7 @@ use rmq_wire::frame::{Frame, FrameError};
 use rmq_wire::name;
 
 use super::client::Asker;
+use super::header::check_header;
 use super::{REQUEST_BYTES, Session};
 use crate::connection::InFlight;
 use crate::memory::Charge;
@@ -63,18 +64,19 @@ fn kind(code: i32) -> Option<Kind> {
     })
 }
 
-/// The part of a body that names a broker.
+/// The part of a body that names a broker, or a topic.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Addressed {
     broker_name: String,
+    topic: String,
     mq_set: Vec<MessageQueue>,
 }
 
 fn broker_name(frame: &Frame, code: i32) -> Option<String> {
     let name = match code {
         request::LOCK_BATCH_MQ | request::UNLOCK_BATCH_MQ | request::BATCH_ACK_MESSAGE => {
-            let Addressed { broker_name, mq_set } = body::decode(&frame.body).ok()?;
+            let Addressed { broker_name, mq_set, .. } = body::decode(&frame.body).ok()?;
             mq_set.into_iter().next().map_or(broker_name, |queue| queue.broker_name)
         }
         _ => frame.field("n").or(frame.field("bname"))?.to_owned(),
@@ -91,6 +93,7 @@ impl Session<'_> {
         in_flight: &InFlight<'a>,
     ) -> Result<(), FrameError> {
         let frame = Frame::decode(&bytes)?;
+        check_header(&frame, &bytes)?;
         let asker = Asker { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() };
         let code = request::widened(frame.code, frame.encoding);
         match kind(code) {
@@ -109,10 +112,14 @@ impl Session<'_> {
                     drop(charge);
                 });
             }
-            Some(Kind::ToAny) => in_flight.add(async move {
-                self.pass_on(asker, Kind::ToAny, self.ask_any(asker, &bytes).await);
-                drop(charge);
-            }),
+            Some(Kind::ToAny) => {
+                let topic = (code == request::QUERY_ASSIGNMENT)
+                    .then(|| body::decode::<Addressed>(&frame.body).unwrap_or_default().topic);
+                in_flight.add(async move {
+                    self.pass_on(asker, Kind::ToAny, self.ask_any(asker, &bytes, topic).await);
+                    drop(charge);
+                });
+            }
             Some(Kind::ToAll) => match self.relay.directory.masters().await {
                 Err(trouble) => self.pass_on(asker, Kind::ToAll, Err(trouble)),
                 Ok(masters) => {
@@ -153,7 +160,7 @@ impl Session<'_> {
         match broker {
             Some(broker) => directory.address(&broker).await,
             None => match &directory.masters().await?[..] {
-                [only] => Ok(only.address.clone()),
+                [only] if directory.has_one_broker() => Ok(only.address.clone()),
                 _ => Err(Trouble::Refused {
                     code: response::VERSION_NOT_SUPPORTED,
                     remark:
@@ -230,8 +237,16 @@ impl Session<'_> {
     }
 
     /// The first success, or else the last answer. Every proxy tries the brokers in one order, so a group's members agree.
-    async fn ask_any(&self, asker: Asker, bytes: &[u8]) -> Result<Received, Trouble> {
-        let masters = self.relay.directory.masters().await?;
+    /// Only the brokers that have a `topic` know whether its groups pull or pop.
+    async fn ask_any(&self, asker: Asker, bytes: &[u8], topic: Option<String>) -> Result<Received, Trouble> {
+        let all = self.relay.directory.masters().await?;
+        let mut masters = Vec::from_iter(all.iter());
+        if let Some(topic) = topic.filter(|topic| all.len() > 1 && name::check_topic(topic).is_ok())
+            && let Ok(route) = self.relay.directory.route(&topic).await
+            && all.iter().any(|master| route.master_address(&master.name).is_some())
+        {
+            masters.retain(|master| route.master_address(&master.name).is_some());
+        }
         let (last, others) = masters.split_last().expect("a master");
         let ask = |address| {
             self.forward(address, asker, bytes.to_vec()).expect("a request with a reply").reply(TIMEOUT)
