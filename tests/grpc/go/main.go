@@ -112,9 +112,14 @@ func push(topic, group string) (seen []string) {
 	all := rmq.WithPushSubscriptionExpressions(map[string]*rmq.FilterExpression{topic: rmq.SUB_ALL})
 	check(must(rmq.NewPushConsumer(config(group), all, rmq.WithPushMessageListener(listener))).Start(), nil)
 	sender := producer(topic)
-	for _, body := range []string{"first", "poison", "last"} {
+	for _, body := range []string{"first", "poison"} {
 		must(sender.Send(background, message(topic, body)))
 	}
+	// Within one reply this client goes on past a failed FIFO message, so "last" must come in another.
+	for !slices.Contains(seen, "poison") {
+		seen = append(seen, <-heard)
+	}
+	must(sender.Send(background, message(topic, "last")))
 	check(bodies(receive(consumer("%DLQ%"+group, "Simple", "*"), 1)), []string{"poison"})
 	for len(heard) > 0 || !slices.Contains(seen, "last") {
 		seen = append(seen, <-heard)
