@@ -8,6 +8,7 @@ pub mod conflicts;
 pub mod filter;
 pub mod laggards;
 pub mod locks;
+pub mod member;
 pub mod membership;
 pub mod pop;
 pub mod producers;

@@ -1,0 +1,1 @@
+//! Ships one log to its followers.
