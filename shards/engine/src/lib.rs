@@ -5,6 +5,7 @@
 
 pub mod catalog;
 pub mod conflicts;
+pub mod election;
 pub mod filter;
 pub mod laggards;
 pub mod locks;
