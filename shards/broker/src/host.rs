@@ -16,7 +16,7 @@ pub(crate) use crate::storage::Storage;
 /// Starts a task on this core. It runs whether or not its handle is awaited.
 #[inline]
 pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) -> JoinHandle<()> {
-    glommio::spawn_local(task).detach()
+    rmq_clock::spawn(task)
 }
 
 #[inline]

@@ -1,9 +1,10 @@
-//! Timers and yielding for the tasks of one glommio executor.
+//! The tasks of one glommio executor, with their timers and yielding.
 //!
 //! glommio's own timers are all scanned on every turn of its reactor, and each sleep of the core then
 //! arms and cancels a kernel timer. Here they sit in a tree behind one timerfd, which is set again only
 //! when the earliest deadline comes forward. So a timeout that never fires costs no system call.
 
+mod tasks;
 mod throttle;
 
 use std::cell::{Cell, RefCell};
@@ -20,6 +21,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
+pub use tasks::{run_and_clear, spawn, spawn_driver, uninterrupted};
 pub use throttle::Throttle;
 
 /// Any longer sleep is cut to this, so that no deadline overflows.
@@ -77,7 +79,7 @@ impl Clock {
             alarm_at: Cell::new(None),
             always_ready: pollable(eventfd(0, EventfdFlags::CLOEXEC)),
         });
-        glommio::spawn_local(clock.clone().wake_sleepers()).detach();
+        spawn_driver(clock.clone().wake_sleepers());
         clock
     }
 

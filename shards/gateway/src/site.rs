@@ -42,6 +42,16 @@ pub(crate) struct Site {
     connections_changed: Signal,
 }
 
+/// A connection and its site hold each other, until the conversation ends or the core stops.
+struct Listed(Rc<Connection>);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.0.site.connections.borrow_mut().remove(&Rc::as_ptr(&self.0));
+        self.0.site.connections_changed.raise();
+    }
+}
+
 impl Site {
     pub fn new(core: Rc<Core>, settings: Settings) -> Rc<Self> {
         let Pools { requests, replies, parked } = Pools::sharing(core.settings().network_bytes_per_core());
@@ -67,7 +77,7 @@ impl Site {
     pub async fn serve(self: Rc<Self>, accepted: async_channel::Receiver<(TcpStream, Seat)>) {
         let accept = async {
             while let Ok((socket, seat)) = accepted.recv().await {
-                glommio::spawn_local(self.clone().converse(socket, seat)).detach();
+                rmq_clock::spawn(self.clone().converse(socket, seat));
             }
         };
         let watch = self.watch_retention().or(self.snapshots.expire());
@@ -108,9 +118,7 @@ impl Site {
         let Ok(connection) = Connection::new(&self, socket) else { return };
         self.connections.borrow_mut().insert(Rc::as_ptr(&connection), connection.clone());
         self.connections_changed.raise();
-        remoting::converse(&connection).await;
-        self.connections.borrow_mut().remove(&Rc::as_ptr(&connection));
-        self.connections_changed.raise();
+        remoting::converse(&Listed(connection).0).await;
     }
 
     async fn close_idle(&self) {

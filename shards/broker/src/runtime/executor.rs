@@ -34,7 +34,7 @@ pub fn start_bare_core<F: Future<Output = ()>>(
     spawn(index, cpu, main)?.1.recv().expect("a core reports before it ends")
 }
 
-/// Runs `main` on `cpu`.
+/// Runs `main` on `cpu`. When it ends so do all tasks, and the thread ends once their disk operations have.
 pub(crate) fn spawn<F: Future<Output = ()>>(
     index: usize,
     cpu: usize,
@@ -52,9 +52,7 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
         match helper.and_then(|helper| builder.blocking_thread_pool_placement(helper).make()) {
             Ok(executor) => {
                 let _ = report.send(Ok(()));
-                executor.run(async { main().await });
-                // A helper thread panics if it finishes a job after its executor is gone, and nothing can wait for it.
-                std::mem::forget(executor);
+                executor.run(rmq_clock::run_and_clear(async { main().await }));
             }
             Err(error) => drop(report.send(Err(failed(&error)))),
         }

@@ -30,8 +30,11 @@ impl Router {
 impl Core {
     /// Runs what the other cores post, from now on.
     pub(crate) fn serve_calls(self: &Rc<Self>) {
-        let core = self.clone();
-        host::spawn(async move { core.router.port.receive(|job| job(&core)).await });
+        let serving = Serving(self.clone());
+        host::spawn(async move {
+            let Serving(core) = &serving;
+            core.router.port.receive(|job| job(core)).await
+        });
     }
 
     /// Runs `job` on another core or, at once, on this one.
@@ -107,6 +110,15 @@ impl Core {
         })
         .await;
         cancel.remote = None;
+    }
+}
+
+/// Dropped when the core stops. A core's clients hold the core, so it must let go of them to be freed.
+struct Serving(Rc<Core>);
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        drop(self.0.clients.take());
     }
 }
 

@@ -57,7 +57,7 @@ impl Local {
         };
         if self.gathering.outgoing.borrow().is_none() {
             self.gathering.outgoing.replace(Some(Outgoing::expecting(self.gathering.last_bytes.get())));
-            glommio::spawn_local(submit(self.core.clone(), self.gathering.clone())).detach();
+            rmq_clock::spawn(submit(self.core.clone(), self.gathering.clone()));
         }
         let mut outgoing = self.gathering.outgoing.borrow_mut();
         let (outgoing, payloads) =

@@ -136,12 +136,11 @@ async fn serve<B: Backend>(
     while let Ok(accepted) = accepted.recv().await {
         let front = front.clone();
         front.link_count.update(|count| count + 1);
-        glommio::spawn_local(async move {
+        rmq_clock::spawn(async move {
             link::converse(&front, accepted).await;
             front.link_count.update(|count| count - 1);
             front.link_ended.raise();
-        })
-        .detach();
+        });
     }
     front.stopping.set();
     let drained = async {

@@ -86,9 +86,7 @@ pub(super) async fn receive<B: Backend>(
                 link.renewals.add(&link.flow, &origin, &leases, rules.renewal);
             }
             let front = link.front.clone();
-            return Ok(
-                reply.if_lost(move || drop(glommio::spawn_local(give_back(front, origin, leases)).detach()))
-            );
+            return Ok(reply.if_lost(move || drop(rmq_clock::spawn(give_back(front, origin, leases)))));
         }
         let watch_bytes = taken.watch_bytes;
         drop((charge, taken));

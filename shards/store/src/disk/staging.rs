@@ -59,7 +59,7 @@ pub(super) fn reserve(work: Work, length: usize) -> Option<Room> {
         let Slot { bytes_wanted, page } = &slots[work as usize];
         let before = bytes_wanted.replace(bytes_wanted.get().saturating_add(length));
         if before < BYTES_BEFORE_START && bytes_wanted.get() >= BYTES_BEFORE_START {
-            glommio::spawn_local(run(work)).detach();
+            rmq_clock::spawn_driver(run(work));
         }
         // Only the executor that started a page collects its completions.
         page.get().filter(|page| page.executor == glommio::executor().id()).cloned()
@@ -87,14 +87,13 @@ async fn run(work: Work) {
 }
 
 /// Takes the page's fault now, which in a virtual machine may last milliseconds. A kernel that has no huge page
-/// to give uses ordinary ones. It is never unmapped, since a device may still be using it when the core stops.
-fn map_page() -> io::Result<&'static mut [u8]> {
-    let map = Box::leak(Box::new(MmapMut::map_anon(2 * PAGE_BYTES)?));
+/// to give uses ordinary ones.
+fn map_page() -> io::Result<(MmapMut, usize)> {
+    let mut map = MmapMut::map_anon(2 * PAGE_BYTES)?;
     let start = map.as_ptr().align_offset(PAGE_BYTES);
     let _ = map.advise_range(Advice::HugePage, start, PAGE_BYTES);
-    let memory = &mut map[start..][..PAGE_BYTES];
-    memory.fill(0);
-    Ok(memory)
+    map[start..][..PAGE_BYTES].fill(0);
+    Ok((map, start))
 }
 
 #[derive(Default)]
@@ -109,6 +108,7 @@ enum Operation {
 
 struct Page {
     executor: usize,
+    map: Option<MmapMut>,
     memory: NonNull<u8>,
     ring: RefCell<IoUring>,
     completions: PollableFd<RawFd>,
@@ -117,11 +117,12 @@ struct Page {
 }
 
 impl Page {
-    fn new(memory: &'static mut [u8]) -> io::Result<Self> {
+    fn new((mut map, start): (MmapMut, usize)) -> io::Result<Self> {
         let ring = IoUring::new(UNIT_COUNT as u32)?;
         Ok(Self {
             executor: glommio::executor().id(),
-            memory: NonNull::from_mut(memory).cast(),
+            memory: NonNull::from_mut(&mut map[start..]).cast(),
+            map: Some(map),
             completions: PollableFd::new(ring.as_raw_fd())?,
             ring: ring.into(),
             free: Cell::new(u32::MAX),
@@ -164,6 +165,15 @@ impl Page {
     }
 }
 
+impl Drop for Page {
+    fn drop(&mut self) {
+        // A device may still be using it, if its executor did not wait for that.
+        if self.free.get() != u32::MAX {
+            std::mem::forget(self.map.take());
+        }
+    }
+}
+
 /// Part of a page. After a read it holds the bytes.
 pub struct Room {
     page: Rc<Page>,
@@ -172,15 +182,14 @@ pub struct Room {
 }
 
 impl Room {
-    /// Gives the number of bytes written.
-    pub(super) async fn write(
-        self,
-        file: RawFd,
-        offset: u64,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> io::Result<usize> {
+    pub(super) fn filled(self, fill: impl FnOnce(&mut [u8])) -> Self {
         // SAFETY: the units lie inside the page, which stays mapped. They are ours alone, and no operation runs on them.
         fill(unsafe { std::slice::from_raw_parts_mut(self.start(), self.length) });
+        self
+    }
+
+    /// Gives the number of bytes written.
+    pub(super) async fn write(self, file: RawFd, offset: u64) -> io::Result<usize> {
         self.operate(
             opcode::Write::new(types::Fd(file), self.start(), self.length as u32).offset(offset).build(),
         )
@@ -271,7 +280,7 @@ mod tests {
                 let writes = Vec::from_iter(lengths.into_iter().zip(10 * round..).map(|(length, byte)| {
                     let (offset, room) = (expected.len() as u64, reserve(Work::Appends, length).unwrap());
                     expected.resize(expected.len() + length, byte);
-                    room.write(file.as_raw_fd(), offset, move |buffer| buffer.fill(byte))
+                    room.filled(|buffer| buffer.fill(byte)).write(file.as_raw_fd(), offset)
                 }));
                 assert!(reserve(Work::Appends, OPERATION_BYTES_MIN).is_none(), "the page is full");
                 assert_eq!(Vec::from_iter(join_all(writes).await.into_iter().flatten()), lengths);
@@ -287,7 +296,7 @@ mod tests {
     fn a_write_that_fails_gives_its_cause_and_its_room() {
         let read_only = File::open(tempfile::NamedTempFile::new().unwrap().path()).unwrap();
         glommio::LocalExecutor::default().run(async {
-            let write = await_room(PAGE_BYTES).await.write(read_only.as_raw_fd(), 0, |_| ());
+            let write = await_room(PAGE_BYTES).await.write(read_only.as_raw_fd(), 0);
             assert_eq!(write.await.unwrap_err().raw_os_error(), Some(libc::EBADF));
             assert!(reserve(Work::Appends, PAGE_BYTES).is_some());
         });

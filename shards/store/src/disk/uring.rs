@@ -1,7 +1,7 @@
 //! A folder on a real disk, through the io_uring of the core that uses it.
 
 use std::ops::{Deref, Range};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use glommio::io::{BufferedFile, DmaFile, OpenOptions, ReadResult};
+use rmq_clock::uninterrupted;
 use rustix::fs::{FlockOperation, flock};
 
 use super::device::{Device, Lane};
@@ -43,7 +44,7 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), HELPER_NICENESS);
         work()
     };
-    glommio::executor().spawn_blocking(politely).await
+    uninterrupted(glommio::executor().spawn_blocking(politely)).await
 }
 
 #[derive(Clone)]
@@ -102,24 +103,21 @@ impl Disk for UringDisk {
         let path = self.path(name);
         let mut options = OpenOptions::new();
         options.read(true).write(access != Access::Read).mode(0o640);
-        let handle = match access {
-            Access::Read | Access::Trim => Handle::Direct(plain(options.dma_open(path).await)?),
-            Access::Create => {
-                Handle::Direct(plain(options.create(true).truncate(true).dma_open(path).await)?)
-            }
-            Access::WriteSynced => {
-                let file = plain(options.custom_flags(libc::O_DSYNC).dma_open(path).await)?;
-                self.wait_for_earlier_writers(&file).await?;
-                Handle::Direct(file)
-            }
-            Access::WriteBuffered => {
-                let file = plain(options.buffered_open(path).await)?;
-                self.wait_for_earlier_writers(&file).await?;
-                Handle::Buffered(file)
-            }
+        options.create(access == Access::Create).truncate(access == Access::Create);
+        options.custom_flags(if access == Access::WriteSynced { libc::O_DSYNC } else { 0 });
+        let open = async move {
+            let handle = match access {
+                Access::WriteBuffered => options.buffered_open(path).await.map(Handle::Buffered),
+                _ => options.dma_open(path).await.map(Handle::Direct),
+            };
+            plain(handle).map(|handle| Rc::new(Open(Some(handle))))
         };
+        let open = uninterrupted(open).await?;
         let is_log = matches!(access, Access::WriteSynced | Access::WriteBuffered);
-        Ok(UringFile { handle, lane: self.lane.clone(), is_log })
+        if is_log {
+            self.wait_for_earlier_writers(&*open).await?;
+        }
+        Ok(UringFile { open, lane: self.lane.clone(), is_log })
     }
 
     async fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -140,8 +138,8 @@ impl Disk for UringDisk {
     /// On a volume mounted with `discard`, freeing a whole segment stops every write, and the thread that
     /// closes it, for tens of milliseconds. So the file is cut down first, in steps and off the core.
     async fn dispose(&self, file: UringFile) {
-        let Handle::Direct(direct) = &file.handle else { return };
-        let Ok(mut length) = direct.file_size().await else { return };
+        let Handle::Direct(direct) = file.open.handle() else { return };
+        let Ok(mut length) = file.length().await else { return };
         let mut waits = 0..READER_WAITS_MAX;
         while !is_abandoned(direct) {
             if length <= SHRINK_STEP_BYTES || waits.next().is_none() {
@@ -196,7 +194,7 @@ impl Disk for UringDisk {
 }
 
 pub struct UringFile {
-    handle: Handle,
+    open: Rc<Open>,
     lane: Rc<Lane>,
     /// It takes appends, which wait for nothing. All other reads and writes are background work.
     is_log: bool,
@@ -207,17 +205,56 @@ enum Handle {
     Buffered(BufferedFile),
 }
 
-/// The two kinds of file have the same methods, but share no trait.
+/// Each operation holds this until it ends. It is `None` only while it is dropped.
+struct Open(Option<Handle>);
+
+impl Open {
+    fn handle(&self) -> &Handle {
+        self.0.as_ref().expect("an open file")
+    }
+}
+
+impl AsRawFd for Open {
+    fn as_raw_fd(&self) -> RawFd {
+        match self.handle() {
+            Handle::Direct(file) => file.as_raw_fd(),
+            Handle::Buffered(file) => file.as_raw_fd(),
+        }
+    }
+}
+
+impl Drop for Open {
+    /// glommio would close it too, but a core that stops could not wait for that, and the file's lock would stay.
+    fn drop(&mut self) {
+        let handle = self.0.take().expect("an open file");
+        drop(uninterrupted(async {
+            match handle {
+                Handle::Direct(file) => file.close().await,
+                Handle::Buffered(file) => file.close().await,
+            }
+        }));
+    }
+}
+
+/// Runs an operation of glommio's to its end. The two kinds of file have the same methods, but share no trait.
 macro_rules! either {
-    ($this:expr, $file:ident => $call:expr) => {
-        plain(match &$this.handle {
-            Handle::Direct($file) => $call.await,
-            Handle::Buffered($file) => $call.await,
-        })
-    };
+    ($this:expr, $file:ident => $call:expr) => {{
+        let open = $this.open.clone();
+        let operation = async move {
+            match open.handle() {
+                Handle::Direct($file) => $call.await,
+                Handle::Buffered($file) => $call.await,
+            }
+        };
+        plain(uninterrupted(operation).await)
+    }};
 }
 
 impl UringFile {
+    async fn length(&self) -> io::Result<u64> {
+        either!(self, file => file.file_size())
+    }
+
     fn reserve(&self, work: Work, length: usize) -> Option<Room> {
         self.lane.device.uses_huge_pages.then(|| staging::reserve(work, length)).flatten()
     }
@@ -244,9 +281,11 @@ impl DiskFile for UringFile {
 
     async fn read(&self, offset: u64, length: usize) -> io::Result<UringData> {
         let read = async {
-            match &self.handle {
-                Handle::Direct(file) if let Some(room) = self.reserve(Work::Background, length) => {
-                    room.read(file.as_raw_fd(), offset).await.map(UringData::Staged)
+            match self.open.handle() {
+                Handle::Direct(_) if let Some(room) = self.reserve(Work::Background, length) => {
+                    let open = self.open.clone();
+                    let read = async move { room.read(open.as_raw_fd(), offset).await };
+                    uninterrupted(read).await.map(UringData::Staged)
                 }
                 _ => either!(self, file => file.read_at(offset, length)).map(UringData::Ordinary),
             }
@@ -257,19 +296,29 @@ impl DiskFile for UringFile {
     async fn write(&self, offset: u64, length: usize, fill: impl FnOnce(&mut [u8])) -> io::Result<()> {
         let work = if self.is_log { Work::Appends } else { Work::Background };
         let write = async {
-            match &self.handle {
-                Handle::Direct(file) if let Some(room) = self.reserve(work, length) => {
-                    room.write(file.as_raw_fd(), offset, fill).await
+            let open = self.open.clone();
+            match self.open.handle() {
+                Handle::Direct(_) if let Some(room) = self.reserve(work, length) => {
+                    let room = room.filled(fill);
+                    uninterrupted(async move { room.write(open.as_raw_fd(), offset).await }).await
                 }
                 Handle::Direct(file) => {
                     let mut buffer = file.alloc_dma_buffer(length);
                     fill(buffer.as_bytes_mut());
-                    plain(file.write_at(buffer, offset).await)
+                    let write = async move {
+                        let Handle::Direct(file) = open.handle() else { unreachable!("the same file") };
+                        file.write_at(buffer, offset).await
+                    };
+                    plain(uninterrupted(write).await)
                 }
-                Handle::Buffered(file) => {
+                Handle::Buffered(_) => {
                     let mut buffer = vec![0; length];
                     fill(&mut buffer);
-                    plain(file.write_at(buffer, offset).await)
+                    let write = async move {
+                        let Handle::Buffered(file) = open.handle() else { unreachable!("the same file") };
+                        file.write_at(buffer, offset).await
+                    };
+                    plain(uninterrupted(write).await)
                 }
             }
         };
