@@ -1,9 +1,10 @@
 //! What name servers, embedded or external, need to know about the broker.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmq_broker::Catalog;
-use rmq_wire::body::{PERM_READ, PERM_WRITE, QueueData, TopicConfig};
+use rmq_wire::body::{MASTER_ID, PERM_READ, PERM_WRITE, QueueData, TopicConfig};
 
 use crate::config::Config;
 
@@ -22,6 +23,15 @@ pub struct Identity {
     /// The advertised `host:port`.
     pub address: String,
     pub permission: u32,
+    /// The `host:port` at which a master serves its followers, or nothing.
+    pub ha_address: String,
+    /// A name server refuses a master of an earlier term than the one it has. It is 0 with fixed roles.
+    pub term: u64,
+    /// Whether a slave stands in for a missing master. Only then are the next two used.
+    pub acting_master: bool,
+    pub heartbeat_period: Duration,
+    /// A name server drops a broker that has been silent for this long.
+    pub inactive_after: Duration,
 }
 
 impl Identity {
@@ -32,7 +42,17 @@ impl Identity {
             broker_id: config.broker_id,
             address: config.advertised_address.clone(),
             permission: config.broker_permission,
+            ha_address: String::new(),
+            term: 0,
+            acting_master: false,
+            heartbeat_period: Duration::from_secs(1),
+            inactive_after: Duration::from_secs(10),
         }
+    }
+
+    /// Whether what the group's other members do concerns this broker's registration.
+    pub fn has_peers(&self) -> bool {
+        self.broker_id != MASTER_ID || self.term > 0 || self.acting_master
     }
 
     /// A topic's permission as routes show it, so that clients avoid a broker that would refuse them.
@@ -73,7 +93,16 @@ pub mod fake {
                 broker_id: 0,
                 address: "127.0.0.1:1".into(),
                 permission,
+                ha_address: String::new(),
+                term: 0,
+                acting_master: false,
+                heartbeat_period: Duration::from_secs(1),
+                inactive_after: Duration::from_secs(10),
             };
+            Self::of(identity)
+        }
+
+        pub fn of(identity: Identity) -> Arc<Self> {
             let routes = Self { identity, catalog: Mutex::default() };
             routes.change(|catalog| catalog.grow_shards(1));
             Arc::new(routes)

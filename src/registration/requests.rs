@@ -24,9 +24,13 @@ pub fn register(identity: &Identity, topics: Vec<TopicConfig>, data_version: Dat
             data_version,
         },
     });
-    identify(request::REGISTER_BROKER, identity)
-        .field("haServerAddr", "")
-        .field("enableActingMaster", false)
+    let mut request = identify(request::REGISTER_BROKER, identity);
+    if identity.acting_master {
+        request = request.field("heartbeatTimeoutMillis", identity.inactive_after.as_millis());
+    }
+    request
+        .field("haServerAddr", &identity.ha_address)
+        .field("enableActingMaster", identity.acting_master)
         .field("compressed", false)
         .field("bodyCrc32", crc32fast::hash(&body) & 0x7FFF_FFFF)
         .body(body)
@@ -55,6 +59,14 @@ pub fn delete_route(identity: &Identity, topic: &str) -> Request {
 
 pub fn unregister(identity: &Identity) -> Request {
     identify(request::UNREGISTER_BROKER, identity)
+}
+
+pub fn heartbeat(identity: &Identity) -> Request {
+    identify(request::BROKER_HEARTBEAT, identity)
+}
+
+pub fn members(identity: &Identity) -> Request {
+    identify(request::GET_BROKER_MEMBER_GROUP, identity)
 }
 
 fn identify(code: i32, identity: &Identity) -> Request {

@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rmq_client::{Reply, Request, successful};
-use rmq_wire::body::{self, DataVersion, QueueData, TopicConfig, TopicRouteData};
-use rmq_wire::code::response::{SUCCESS, TOPIC_NOT_EXIST};
+use rmq_wire::body::{
+    self, ClusterInfo, DataVersion, MASTER_ID, MemberGroupBody, QueueData, TopicConfig, TopicRouteData,
+};
+use rmq_wire::code::request::GET_BROKER_CLUSTER_INFO;
+use rmq_wire::code::response::{REQUEST_CODE_NOT_SUPPORTED, SUCCESS, TOPIC_NOT_EXIST};
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FrameWriter};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::group::Members;
 use super::requests;
 use crate::link::Link;
 use crate::routes::Identity;
@@ -33,12 +37,25 @@ pub struct Session {
     last_opaque: i32,
     /// The name server's, once it has accepted a registration.
     server_version: Option<i32>,
+    /// From the reply to the last registration.
+    pub master: Option<Master>,
+}
+
+pub struct Master {
+    pub address: String,
+    pub ha_address: Option<String>,
 }
 
 impl Session {
     pub async fn open(address: &str, identity: Identity) -> Result<Self> {
         let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.context("no answer")??;
-        Ok(Self { link: Link::new(stream, FRAME_BYTES_MAX)?, identity, last_opaque: 0, server_version: None })
+        Ok(Self {
+            link: Link::new(stream, FRAME_BYTES_MAX)?,
+            identity,
+            last_opaque: 0,
+            server_version: None,
+            master: None,
+        })
     }
 
     pub async fn closed(&mut self) -> io::Error {
@@ -54,7 +71,11 @@ impl Session {
         let mut topics = topics.peekable();
         for index in 0.. {
             let part: Vec<_> = topics.by_ref().take(requests::TOPICS_PER_REQUEST).collect();
-            let version = DataVersion { counter: version as i64, timestamp: index, state_version: 0 };
+            let version = DataVersion {
+                counter: version as i64,
+                timestamp: index,
+                state_version: self.identity.term as i64,
+            };
             // Upstream takes a table of exactly one topic for an update, and refuses it from an unknown broker.
             if self.server_version.is_none() && part.len() == 1 {
                 let greeting = DataVersion { timestamp: -1, ..version };
@@ -62,11 +83,42 @@ impl Session {
             }
             let reply = self.call(requests::register(&self.identity, part, version)).await?;
             self.server_version = Some(reply.version);
+            let field = |name| reply.field(name).filter(|text| !text.is_empty()).map(str::to_owned);
+            self.master =
+                field("masterAddr").map(|address| Master { address, ha_address: field("haServerAddr") });
             if topics.peek().is_none() {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Only the reply to a registration names the master's HA address, so this registers for a moment.
+    /// It does not while there is no master, since the name server might then make this broker act as one.
+    pub async fn ask_for_master(&mut self) -> Result<()> {
+        if self.members().await?.contains_key(&MASTER_ID) {
+            self.register(Box::new(std::iter::empty()), 0).await?;
+            self.unregister().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn members(&mut self) -> Result<Members> {
+        let reply = self.call_all(vec![requests::members(&self.identity)]).await?.remove(0);
+        if reply.code != REQUEST_CODE_NOT_SUPPORTED {
+            return Ok(body::decode::<MemberGroupBody>(&successful(reply)?.body)?
+                .broker_member_group
+                .broker_addrs);
+        }
+        // RocketMQ 4 tells only the members of all groups.
+        let reply = self.call(Request::new(GET_BROKER_CLUSTER_INFO)).await?;
+        let mut groups = body::decode::<ClusterInfo>(&reply.body)?.broker_addr_table;
+        Ok(groups.remove(&self.identity.broker_name).unwrap_or_default().broker_addrs)
+    }
+
+    /// Any answer will do: a name server that does not know heartbeats does not expect them.
+    pub async fn beat(&mut self) -> Result<()> {
+        self.call_all(vec![requests::heartbeat(&self.identity)]).await.map(drop)
     }
 
     /// Registers these topics, and leaves the others as they are.

@@ -1,6 +1,7 @@
 use rmq_wire::body::{self, QueueData, RegisterBrokerBody, TopicConfigSerializeWrapper, TopicRouteData};
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, Frame, FrameWriter};
 use tokio::net::TcpListener;
+use tokio::time::{Instant, timeout};
 
 use super::*;
 use crate::link::Link;

@@ -32,7 +32,8 @@ pub use pop::{
     QueryAssignmentRequestBody, QueryAssignmentResponseBody, SetMessageRequestModeRequestBody,
 };
 pub use route::{
-    BrokerData, ClusterInfo, MASTER_ID, QueueData, RegisterBrokerBody, TopicList, TopicRouteData,
+    BrokerData, BrokerMemberGroup, ClusterInfo, MASTER_ID, MemberGroupBody, QueueData, RegisterBrokerBody,
+    TopicList, TopicRouteData,
 };
 pub use topic::{
     DataVersion, PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig, TopicConfigSerializeWrapper,
