@@ -12,6 +12,7 @@ mod proxy;
 mod registration;
 mod routes;
 mod serve;
+mod service;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

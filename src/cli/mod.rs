@@ -3,6 +3,7 @@
 mod cluster;
 mod consume;
 mod format;
+mod namesrv;
 mod proxy;
 mod send;
 mod store;
@@ -88,6 +89,8 @@ impl BrokerFlags {
 pub enum Command {
     #[command(flatten)]
     Client(ClientCommand),
+    /// Run a stand-alone name server, for brokers of ours and of Apache RocketMQ
+    Namesrv(namesrv::Namesrv),
     /// Run a stateless proxy in front of the name servers' brokers, ours or Apache RocketMQ's
     Proxy(proxy::Proxy),
     /// Check, read or repair the files of a stopped broker
@@ -99,6 +102,7 @@ impl Command {
     pub fn run(self, flags: BrokerFlags, namesrv: Option<String>) -> Result<()> {
         match self {
             Self::Client(command) => flags.refuse_with_command().and_then(|()| command.run(namesrv)),
+            Self::Namesrv(server) => server.run(flags),
             Self::Proxy(proxy) => proxy.run(flags, namesrv),
             Self::Store(store) => store.run(flags),
         }

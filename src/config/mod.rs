@@ -1,9 +1,11 @@
 //! The broker's settings: read from broker.conf and the command line, checked, and typed.
 
 mod cores;
+pub mod flat;
 mod grpc;
 mod keys;
 mod machine;
+pub mod namesrv;
 mod network;
 mod properties;
 pub mod proxy;

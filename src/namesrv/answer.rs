@@ -1,101 +1,191 @@
-//! The name server's answer to each request.
+//! The stand-alone name server's answer to each request.
 
-use rmq_wire::body::{self, BrokerData, ClusterInfo, TopicList, TopicRouteData};
+use std::time::Instant;
+
+use rmq_wire::body::{self, DataVersion, MASTER_ID, MemberGroupBody, TopicRouteData};
 use rmq_wire::code::{request, response};
-use rmq_wire::frame::{FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
+use rmq_wire::frame::{FRAME_BYTES_MAX, Frame};
+use serde_json::json;
 
-use crate::routes::{Identity, Routes};
+use super::enrolment::{Enrolment, ZONE_FIELD, checked};
+use super::standalone::NameServer;
+use crate::service::{Answer, ConnectionId, Outcome, Refusal, Service};
 
-/// RocketMQ 4.9.4's ordinal. Older clients are sent integer keys without quotes, as upstream sends them.
-const STANDARD_JSON_SINCE: i32 = 401;
-const BODY_BYTES_MAX: usize = FRAME_BYTES_MAX - 1024;
+/// Its keys are topics, and its values their queues for ordered messages, as `broker-a:4;broker-b:4`.
+const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
+const VALUE_BYTES_MAX: usize = 64 << 10;
+const UNIT: i32 = 1;
+const UNIT_SUBSCRIPTION: i32 = 2;
 
-struct Refusal {
-    code: i32,
-    remark: String,
-}
+impl Service for NameServer {
+    const NAME: &str = "the name server";
+    const REQUEST_BYTES_MAX: usize = FRAME_BYTES_MAX;
 
-impl From<FieldError> for Refusal {
-    fn from(error: FieldError) -> Self {
-        Self { code: response::SYSTEM_ERROR, remark: error.to_string() }
-    }
-}
-
-pub fn lists_topics(frame: &Frame) -> bool {
-    matches!(frame.code, request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER | request::GET_TOPICS_BY_CLUSTER)
-}
-
-pub fn write(out: &mut Vec<u8>, frame: &Frame, routes: &dyn Routes) {
-    let (code, remark, body) = match answer(frame, routes) {
-        Ok(body) => (response::SUCCESS, None, body),
-        Err(Refusal { code, remark }) => (code, Some(remark), Vec::new()),
-    };
-    FrameWriter::response(out, frame.encoding, code, frame.opaque, remark.as_deref()).finish(&body);
-}
-
-fn answer(frame: &Frame, routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
-    let identity = routes.identity();
-    match frame.code {
-        request::GET_ROUTEINFO_BY_TOPIC => route(frame, routes),
-        request::GET_BROKER_CLUSTER_INFO => Ok(body::encode_with_bare_keys(&ClusterInfo {
-            broker_addr_table: [(identity.broker_name.clone(), broker_data(identity))].into(),
-            cluster_addr_table: [(identity.cluster_name.clone(), vec![identity.broker_name.clone()])].into(),
-        })),
-        request::GET_TOPICS_BY_CLUSTER if frame.required("cluster")? != identity.cluster_name => {
-            Ok(body::encode(&TopicList::default()))
+    async fn answer(&self, frame: &Frame<'_>, from: ConnectionId) -> Outcome {
+        match frame.code {
+            request::PUT_KV_CONFIG => self.set_key(frame, Some(frame.required("value")?)).await,
+            request::DELETE_KV_CONFIG => self.set_key(frame, None).await,
+            _ => self.answer_at_once(frame, from),
         }
-        request::GET_TOPICS_BY_CLUSTER | request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => all_topics(routes),
-        request::GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(body::encode(&TopicList {
-            topic_list: vec![identity.cluster_name.clone(), identity.broker_name.clone()],
-            broker_addr: Some(identity.address.clone()),
-        })),
-        // A route goes with its topic. Upstream forgets it until the broker next registers, which here is at once.
-        request::DELETE_TOPIC_IN_NAMESRV => Ok(frame.required("topic").map(|_| Vec::new())?),
-        code => Err(Refusal {
-            code: response::REQUEST_CODE_NOT_SUPPORTED,
-            remark: format!(
-                "request code {code} is not supported by the embedded name server, which only tells the routes \
-                 of its own broker, at {}",
-                identity.address
-            ),
-        }),
+    }
+
+    fn closed(&self, connection: ConnectionId) {
+        self.change(|table| table.disconnect(connection));
     }
 }
 
-fn route(frame: &Frame, routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
-    let (identity, name) = (routes.identity(), frame.required("topic")?);
-    let catalog = routes.catalog();
-    let topic = catalog.topic(name).ok_or_else(|| Refusal {
-        code: response::TOPIC_NOT_EXIST,
-        remark: format!("the topic {name:?} has no route; create it with `rmq-shard topic create`"),
-    })?;
-    let route = TopicRouteData {
-        broker_datas: vec![broker_data(identity)],
-        queue_datas: vec![identity.queue_data(&topic.config)],
-        ..TopicRouteData::default()
-    };
-    let standard =
-        frame.version >= STANDARD_JSON_SINCE || frame.boolean("acceptStandardJsonOnly") == Some(true);
-    Ok(if standard { body::encode(&route) } else { body::encode_with_bare_keys(&route) })
+impl NameServer {
+    fn answer_at_once(&self, frame: &Frame, from: ConnectionId) -> Outcome {
+        let field = |name| frame.required(name);
+        let done = |()| Ok(Answer::default());
+        match frame.code {
+            request::GET_ROUTEINFO_BY_TOPIC => self.route(frame),
+            request::GET_BROKER_CLUSTER_INFO => {
+                Ok(Answer::body(body::encode_with_bare_keys(&self.table().cluster_info())))
+            }
+            request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER
+            | request::GET_TOPICS_BY_CLUSTER
+            | request::GET_UNIT_TOPIC_LIST
+            | request::GET_HAS_UNIT_SUB_TOPIC_LIST
+            | request::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => self.topics(frame),
+            request::GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(Answer::json(&self.table().system_topics())),
+
+            request::REGISTER_BROKER => self.register(frame, from),
+            request::UNREGISTER_BROKER => {
+                let (name, address) = (field("brokerName")?, field("brokerAddr")?);
+                done(self.change(|table| table.unregister(name, address)))
+            }
+            request::BROKER_HEARTBEAT => self.hear_from(frame).map(|_| Answer::default()),
+            request::QUERY_DATA_VERSION => {
+                let (theirs, ours) = (body::decode::<DataVersion>(&frame.body)?, self.hear_from(frame)?);
+                Ok(ours.as_ref().map(Answer::json).unwrap_or_default().field("changed", ours != Some(theirs)))
+            }
+            request::GET_BROKER_MEMBER_GROUP => {
+                let broker_member_group = self.table().members(field("clusterName")?, field("brokerName")?);
+                Ok(Answer::body(body::encode_with_bare_keys(&MemberGroupBody { broker_member_group })))
+            }
+
+            request::REGISTER_TOPIC_IN_NAMESRV => {
+                let (topic, route) =
+                    (checked("topic", field("topic")?)?, body::decode::<TopicRouteData>(&frame.body)?);
+                done(self.table().register_topic(topic, &route.queue_datas).map_err(Refusal::error)?)
+            }
+            request::DELETE_TOPIC_IN_NAMESRV => {
+                let cluster = frame.field("clusterName").filter(|name| !name.is_empty());
+                done(self.table().delete_topic(field("topic")?, cluster))
+            }
+            request::WIPE_WRITE_PERM_OF_BROKER => self.set_writable(frame, false, "wipeTopicCount"),
+            request::ADD_WRITE_PERM_OF_BROKER => self.set_writable(frame, true, "addTopicCount"),
+
+            request::GET_KV_CONFIG => {
+                let (namespace, key) = (field("namespace")?, field("key")?);
+                let missing = || not_found(format!("the namespace {namespace:?} has no key {key:?}"));
+                Ok(Answer::default().field("value", self.keys.get(namespace, key).ok_or_else(missing)?))
+            }
+            request::GET_KVLIST_BY_NAMESPACE => {
+                let namespace = field("namespace")?;
+                self.list_keys(namespace)
+                    .ok_or_else(|| not_found(format!("there is no namespace {namespace:?}")))
+            }
+            request::GET_NAMESRV_CONFIG => Ok(Answer::body(self.settings().listing())),
+            request::UPDATE_NAMESRV_CONFIG => done(self.update_settings(&frame.body)?),
+            code => Err(Refusal::new(
+                response::REQUEST_CODE_NOT_SUPPORTED,
+                format!("request code {code} is not supported by a name server"),
+            )),
+        }
+    }
+
+    fn route(&self, frame: &Frame) -> Outcome {
+        let (topic, rules) = (frame.required("topic")?, self.rules());
+        if self.started_at.elapsed() < rules.warm_up {
+            return Err(Refusal::error(
+                "the name server has just started, and waits for brokers (needWaitForService)",
+            ));
+        }
+        let zone = frame.field(ZONE_FIELD).filter(|zone| !zone.trim().is_empty());
+        let zone = zone.filter(|_| frame.boolean("__ZONE_MODE") == Some(true));
+        let table = self.table();
+        let mut route =
+            table.route(topic, rules.supports_acting_master, zone).ok_or_else(|| super::no_route(topic))?;
+        if rules.order_in_routes {
+            route.data.order_topic_conf = self.keys.get(ORDER_NAMESPACE, topic);
+        }
+        Ok(super::route_answer(frame, &route))
+    }
+
+    fn topics(&self, frame: &Frame) -> Outcome {
+        let (is_allowed, key) = match frame.code {
+            request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => {
+                (self.rules().lists_all_topics, "enableAllTopicList")
+            }
+            _ => (self.rules().lists_topics, "enableTopicList"),
+        };
+        if !is_allowed {
+            return Err(Refusal::error(format!(
+                "this list is turned off; set {key}=true on the name server"
+            )));
+        }
+        let cluster =
+            (frame.code == request::GET_TOPICS_BY_CLUSTER).then(|| frame.required("cluster")).transpose()?;
+        let (mask, wanted) = match frame.code {
+            request::GET_UNIT_TOPIC_LIST => (UNIT, UNIT),
+            request::GET_HAS_UNIT_SUB_TOPIC_LIST => (UNIT_SUBSCRIPTION, UNIT_SUBSCRIPTION),
+            request::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => (UNIT | UNIT_SUBSCRIPTION, UNIT_SUBSCRIPTION),
+            _ => (0, 0),
+        };
+        let list =
+            self.table().topics(|name, flags| cluster.is_none_or(|it| it == name) && flags & mask == wanted);
+        Ok(Answer::json(&list))
+    }
+
+    fn register(&self, frame: &Frame, from: ConnectionId) -> Outcome {
+        let (enrolment, rules) = (Enrolment::read(frame)?, self.rules());
+        let (name, is_slave) = (enrolment.broker_name.clone(), enrolment.id != MASTER_ID);
+        self.change(|table| table.register(enrolment, rules.registrations_are_whole, from, Instant::now()))
+            .map_err(Refusal::error)?;
+        let answer =
+            rules.order_to_brokers.then(|| self.list_keys(ORDER_NAMESPACE)).flatten().unwrap_or_default();
+        Ok(match self.table().master(&name).filter(|_| is_slave) {
+            Some((address, ha_address)) => {
+                answer.field("masterAddr", address).field("haServerAddr", ha_address)
+            }
+            None => answer,
+        })
+    }
+
+    fn hear_from(&self, frame: &Frame) -> Result<Option<DataVersion>, Refusal> {
+        Ok(self.table().hear_from(
+            frame.required("brokerName")?,
+            frame.required("brokerAddr")?,
+            Instant::now(),
+        ))
+    }
+
+    fn set_writable(&self, frame: &Frame, is_writable: bool, count_field: &'static str) -> Outcome {
+        let name = checked("brokerName", frame.required("brokerName")?)?;
+        let count = self.table().set_writable(name, is_writable);
+        tracing::info!(
+            "on request, {count} routes to {name} are now {}",
+            if is_writable { "writable" } else { "read-only" }
+        );
+        Ok(Answer::default().field(count_field, count))
+    }
+
+    fn list_keys(&self, namespace: &str) -> Option<Answer> {
+        Some(Answer::json(&json!({ "table": self.keys.list(namespace)? })))
+    }
+
+    async fn set_key(&self, frame: &Frame<'_>, value: Option<&str>) -> Outcome {
+        let name = |field| checked(field, frame.required(field)?);
+        if value.is_some_and(|value| value.len() > VALUE_BYTES_MAX) {
+            return Err(Refusal::error("a value may have 64 KiB at most"));
+        }
+        let stored = self.keys.set(name("namespace")?, name("key")?, value).await;
+        stored.map(|()| Answer::default()).map_err(|cause| Refusal::error(format!("{cause:#}")))
+    }
 }
 
-fn all_topics(routes: &dyn Routes) -> Result<Vec<u8>, Refusal> {
-    let mut topic_list: Vec<_> =
-        routes.catalog().topics().map(|topic| topic.config.topic_name.clone()).collect();
-    topic_list.sort_unstable();
-    let body = body::encode(&TopicList { topic_list, broker_addr: None });
-    if body.len() > BODY_BYTES_MAX {
-        let remark = "the list of topics is longer than the 16 MiB that a client accepts".into();
-        return Err(Refusal { code: response::SYSTEM_ERROR, remark });
-    }
-    Ok(body)
-}
-
-fn broker_data(identity: &Identity) -> BrokerData {
-    BrokerData {
-        broker_addrs: [(identity.broker_id, identity.address.clone())].into(),
-        broker_name: identity.broker_name.clone(),
-        cluster: identity.cluster_name.clone(),
-        enable_acting_master: false,
-    }
+fn not_found(remark: String) -> Refusal {
+    Refusal::new(response::QUERY_NOT_FOUND, remark)
 }

@@ -1,66 +1,32 @@
-//! The embedded name server. It keeps no table of its own but asks the broker each time, so a new
-//! topic has a route at once.
+//! The name servers: the one embedded in a broker, and the stand-alone one with which brokers register.
 
 mod answer;
-#[cfg(test)]
-mod tests;
+mod embedded;
+mod enrolment;
+mod kv;
+mod notices;
+mod standalone;
+mod table;
 
-use std::convert::Infallible;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+pub use embedded::serve;
+use rmq_wire::body;
+use rmq_wire::code::response::TOPIC_NOT_EXIST;
+use rmq_wire::frame::Frame;
+use serde::Serialize;
+pub use standalone::run;
 
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use crate::service::{Answer, Refusal};
 
-use crate::link::Link;
-use crate::routes::Routes;
+/// RocketMQ 4.9.4's ordinal. Older clients are sent integer keys without quotes, as upstream sends them.
+const STANDARD_JSON_SINCE: i32 = 401;
 
-/// Further connections wait in the kernel's backlog.
-const CONNECTIONS_MAX: usize = 8192;
-/// A request here is a few header fields.
-const FRAME_BYTES_MAX: usize = 8 << 10;
-/// Lists of all topics are the only large replies. Further ones wait until these have been written.
-const LISTINGS_MAX: usize = 4;
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// A client that takes longer to accept a reply is dropped.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const ACCEPT_RETRY: Duration = Duration::from_secs(1);
-
-/// Accepts clients until it is dropped. Their connections end with the runtime.
-pub async fn serve(listener: TcpListener, routes: Arc<dyn Routes>, connections_max: usize) -> Infallible {
-    let connections = Arc::new(Semaphore::new(connections_max.min(CONNECTIONS_MAX)));
-    let listings = Arc::new(Semaphore::new(LISTINGS_MAX));
-    loop {
-        let place = connections.clone().acquire_owned().await;
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                let (routes, listings) = (routes.clone(), listings.clone());
-                tokio::spawn(async move {
-                    let Err(cause) = converse(stream, &*routes, &listings).await;
-                    tracing::debug!("the name server's connection from {peer} ended: {cause}");
-                    drop(place);
-                });
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::warn!("the name server cannot accept a connection: {error}; check ulimit -n");
-                sleep(ACCEPT_RETRY).await;
-            }
-        }
-    }
+fn route_answer(request: &Frame, route: &impl Serialize) -> Answer {
+    let is_standard =
+        request.version >= STANDARD_JSON_SINCE || request.boolean("acceptStandardJsonOnly") == Some(true);
+    Answer::body(if is_standard { body::encode(route) } else { body::encode_with_bare_keys(route) })
 }
 
-async fn converse(stream: TcpStream, routes: &dyn Routes, listings: &Semaphore) -> io::Result<Infallible> {
-    let mut link = Link::new(stream, FRAME_BYTES_MAX)?;
-    loop {
-        let request = timeout(IDLE_TIMEOUT, link.read()).await??;
-        if request.is_response() || request.is_one_way() {
-            continue;
-        }
-        let _turn = if answer::lists_topics(&request) { Some(listings.acquire().await) } else { None };
-        answer::write(&mut link.output, &request, routes);
-        timeout(WRITE_TIMEOUT, link.flush()).await??;
-    }
+fn no_route(topic: &str) -> Refusal {
+    let remark = format!("the topic {topic:?} has no route; create it with `rmq-shard topic create`");
+    Refusal::new(TOPIC_NOT_EXIST, remark)
 }

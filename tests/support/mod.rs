@@ -5,6 +5,7 @@
 pub mod broker;
 pub mod clock;
 pub mod files;
+pub mod name_server;
 pub mod ports;
 pub mod process;
 pub mod proxy;

@@ -2,6 +2,7 @@ use rmq_client::{Connection, Error, Request};
 use rmq_wire::body::TopicList;
 use rmq_wire::frame::{Encoding, Frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::*;
 use crate::routes::fake::FakeRoutes;
@@ -46,8 +47,7 @@ fn old_clients_get_bare_keys_unless_they_ask_for_standard_json() {
         [(317, "false", "{0:"), (317, "true", "{\"0\":"), (401, "", "{\"0\":")]
     {
         let fields = vec![("topic".into(), "t".into()), ("acceptStandardJsonOnly".into(), standard.into())];
-        let mut out = Vec::new();
-        answer::write(&mut out, &Frame { code: 105, version, fields, ..Frame::default() }, &*routes);
+        let out = answer(&Frame { code: 105, version, fields, ..Frame::default() }, &*routes).unwrap().body;
         assert!(String::from_utf8_lossy(&out).contains(expected), "{version} {standard}");
     }
 }
@@ -60,7 +60,10 @@ async fn other_requests_are_refused_and_oversized_ones_close_the_connection() {
             client.call(&Request::new(105)).unwrap().remark.unwrap(),
             "the header field topic is missing"
         );
-        assert!(matches!(client.call(&Request::new(106).body([0; FRAME_BYTES_MAX])), Err(Error::Closed)));
+        assert!(matches!(
+            client.call(&Request::new(106).body([0; Embedded::REQUEST_BYTES_MAX])),
+            Err(Error::Closed)
+        ));
     })
     .await;
 }
