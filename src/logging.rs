@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 pub fn init() {
@@ -14,6 +14,9 @@ pub fn init() {
     };
     // A RUST_LOG that names only some modules, or another program's, must not silence the rest.
     let level = targets.default_level().unwrap_or(Level::INFO.into());
+    // openraft logs every heartbeat that a stopped peer misses. The controller says what matters, once.
+    let names_raft = targets.iter().any(|(target, _)| target.starts_with("openraft"));
+    let targets = if names_raft { targets } else { targets.with_target("openraft", LevelFilter::OFF) };
     let colours =
         io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // Reporting a failed write would go to the same closed stderr, and panic.

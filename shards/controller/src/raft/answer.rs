@@ -1,0 +1,106 @@
+//! Answers to the other members.
+
+use openraft::Vote;
+use openraft::error::{InstallSnapshotError, RaftError};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, VoteRequest};
+use tokio::time::Instant;
+
+use super::store::Record;
+use super::{LEASE, Node, NodeId, Types};
+use crate::lock;
+use crate::protocol::{PeerCall, Reply, Standing};
+
+/// Several times what the most groups take.
+const SNAPSHOT_BYTES_MAX: u64 = 64 << 20;
+
+impl Node {
+    /// An error is a refusal, with its remedy.
+    pub async fn answer(
+        &self,
+        connection: u64,
+        lineage: Option<u64>,
+        call: PeerCall,
+    ) -> Result<Reply, String> {
+        if self.store.image().lineage.zip(lineage).is_some_and(|(ours, theirs)| ours != theirs) {
+            return Err(format!(
+                "{} has another history than its caller: a majority once started with empty folders. Stop the \
+                 members that are in the minority, remove their raft.log, and start them again",
+                self.identity
+            ));
+        }
+        let reply = match call {
+            PeerCall::Standing => Some(Reply::Standing(self.standing())),
+            PeerCall::Vote(request) => self.vote(request).await,
+            PeerCall::Append(request) => self.append(connection, request).await,
+            PeerCall::Snapshot(request) => self.install(connection, request).await,
+        };
+        Ok(reply.unwrap_or(Reply::Unavailable))
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        let is_leased = lock(&self.contact).leader_heard_at.is_some_and(|at| at.elapsed() <= LEASE);
+        let is_free = !is_leased && !self.has_leader();
+        let image = self.store.image();
+        Standing {
+            vote: image.vote.unwrap_or_default(),
+            last_log_id: image.last_log_id(),
+            would_vote: image.has_joined && is_free,
+        }
+    }
+
+    async fn vote(&self, request: VoteRequest<NodeId>) -> Option<Reply> {
+        if !self.store.image().has_joined {
+            return None;
+        }
+        let response = self.raft.vote(request).await.ok()?;
+        if response.vote_granted {
+            lock(&self.contact).voted_at = Some(Instant::now());
+        }
+        Some(Reply::Vote(response))
+    }
+
+    async fn append(&self, connection: u64, request: AppendEntriesRequest<Types>) -> Option<Reply> {
+        self.may_follow(request.vote).then_some(())?;
+        let reaches = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+        // A commit of the leader's own term covers everything that was ever committed.
+        let commit = request.leader_commit.filter(|commit| commit.leader_id == request.vote.leader_id);
+        let response = self.raft.append_entries(request).await.ok()?;
+        if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+            self.hear_leader(connection);
+        }
+        if response.is_success() && commit.is_some() && reaches >= commit && !self.store.image().has_joined {
+            self.store.write(Record::Joined).await.ok()?;
+            tracing::info!("{} has caught up, and votes from now on", self.identity);
+        }
+        Some(Reply::Append(response))
+    }
+
+    async fn install(&self, connection: u64, request: InstallSnapshotRequest<Types>) -> Option<Reply> {
+        let vote = request.vote;
+        (self.may_follow(vote) && request.offset < SNAPSHOT_BYTES_MAX).then_some(())?;
+        match self.raft.install_snapshot(request).await {
+            Ok(response) => {
+                if response.vote <= vote {
+                    self.hear_leader(connection);
+                }
+                Some(Reply::Snapshot(response))
+            }
+            Err(RaftError::APIError(InstallSnapshotError::SnapshotMismatch(mismatch))) => {
+                Some(Reply::SnapshotMismatch(mismatch))
+            }
+            Err(RaftError::Fatal(_)) => None,
+        }
+    }
+
+    /// A member that has forgotten its votes must not help a leader that it once helped to depose.
+    fn may_follow(&self, leader: Vote<NodeId>) -> bool {
+        let floor = lock(&self.contact).vote_floor;
+        let is_above_floor = floor.is_some_and(|floor| leader.leader_id >= floor.leader_id);
+        leader.committed && (is_above_floor || self.store.image().has_joined)
+    }
+
+    fn hear_leader(&self, connection: u64) {
+        let mut contact = lock(&self.contact);
+        (contact.leader_heard_at, contact.leader_connection) = (Some(Instant::now()), Some(connection));
+    }
+}
