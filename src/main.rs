@@ -4,6 +4,7 @@ mod allocator;
 mod certificate;
 mod cli;
 mod config;
+mod controller;
 mod link;
 mod listeners;
 mod logging;

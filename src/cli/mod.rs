@@ -2,6 +2,7 @@
 
 mod cluster;
 mod consume;
+mod controller;
 mod format;
 mod namesrv;
 mod proxy;
@@ -91,6 +92,8 @@ pub enum Command {
     Client(ClientCommand),
     /// Run a stand-alone name server, for brokers of ours and of Apache RocketMQ
     Namesrv(namesrv::Namesrv),
+    /// Run a controller, which elects the masters of broker groups
+    Controller(controller::Controller),
     /// Run a stateless proxy in front of the name servers' brokers, ours or Apache RocketMQ's
     Proxy(proxy::Proxy),
     /// Check, read or repair the files of a stopped broker
@@ -103,6 +106,7 @@ impl Command {
         match self {
             Self::Client(command) => flags.refuse_with_command().and_then(|()| command.run(namesrv)),
             Self::Namesrv(server) => server.run(flags),
+            Self::Controller(server) => server.run(flags),
             Self::Proxy(proxy) => proxy.run(flags, namesrv),
             Self::Store(store) => store.run(flags),
         }

@@ -30,6 +30,7 @@ pub struct Config {
     pub listen: SocketAddr,
     pub idle_timeout: Duration,
     pub keys_path: PathBuf,
+    pub controller: Option<super::controller::Config>,
     pub settings: Flat,
 }
 
@@ -72,13 +73,13 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
         None if flat.origin("kvConfigPath").is_some() => {}
         None => flat.settings.refuse("kvConfigPath", "must be set, since there is no home folder"),
     }
-    if flat.bool("enableControllerInNamesrv") {
-        flat.settings.refuse("enableControllerInNamesrv", "is not built yet; run `rmq-shard controller`");
-    }
+    let is_host = flat.bool("enableControllerInNamesrv");
+    let controller = if is_host { super::controller::take_from(&mut flat, sources)? } else { None };
     flat.finish(|settings| Config {
         listen: settings.listen(),
         idle_timeout: settings.idle_timeout(),
         keys_path: settings.text("kvConfigPath").into(),
+        controller,
         settings,
     })
 }

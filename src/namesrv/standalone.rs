@@ -16,7 +16,7 @@ use crate::config::namesrv::{Config, Rules};
 use crate::listeners;
 use crate::service::{self, Limits, Refusal};
 
-/// Files that connections must leave free, for the keys, notices and a controller.
+/// Files that connections must leave free, for the keys and notices.
 const FILES_KEPT: u64 = 64 + notices::UNDER_WAY_MAX as u64;
 
 pub struct NameServer {
@@ -77,7 +77,15 @@ pub fn run(config: Config) -> Result<()> {
 
 async fn serve(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let connections = listeners::raise_file_limit().saturating_sub(FILES_KEPT).max(16) as usize;
+    let mut files = listeners::raise_file_limit();
+    let controller = match config.controller {
+        Some(controller) => {
+            files /= 2;
+            Some(crate::controller::start(controller, files).await?)
+        }
+        None => None,
+    };
+    let connections = files.saturating_sub(FILES_KEPT).max(16) as usize;
     let server = Arc::new(NameServer {
         keys: kv::Store::open(&config.keys_path)?,
         started_at: Instant::now(),
@@ -99,6 +107,7 @@ async fn serve(config: Config) -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         never = service::serve(listener, server.clone(), Limits { connections, idle: config.idle_timeout }) => match never {},
+        Some(error) = async { Some(controller.as_ref()?.failure().await) } => return Err(error.into()),
         never = server.expire_silent_brokers() => match never {},
     }
     tracing::info!("stopped");

@@ -1,4 +1,4 @@
-//! A Remoting connection on the control thread.
+//! A Remoting connection on tokio.
 
 use std::io;
 
@@ -7,8 +7,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const READ_BYTES: usize = 512;
+/// So that little of the next frame is buffered with a large one.
+const READ_BYTES_MAX: usize = 8 << 10;
+/// The buffer that a large frame leaves behind.
+const KEPT_BYTES: usize = 4 << 10;
 
-/// Both calls may be cancelled and made again without losing a byte.
+/// Every call may be cancelled and made again without losing a byte.
 pub struct Link {
     stream: TcpStream,
     pub frame_bytes_max: usize,
@@ -25,18 +29,33 @@ impl Link {
     }
 
     pub async fn read(&mut self) -> io::Result<Frame<'static>> {
+        let length = self.next_length().await?;
+        while self.input.len() < length {
+            self.fill().await?;
+        }
+        let frame = Frame::decode(&self.input[..length]).map_err(io::Error::other)?.into_owned();
+        self.input.drain(..length);
+        self.input.shrink_to(KEPT_BYTES);
+        Ok(frame)
+    }
+
+    /// The length of the frame that [`read`](Self::read) will give, before the rest of it is buffered.
+    pub async fn next_length(&mut self) -> io::Result<usize> {
         loop {
-            let length = frame::length(&self.input, self.frame_bytes_max).map_err(io::Error::other)?;
-            if let Some(bytes) = length.and_then(|length| self.input.get(..length)) {
-                let frame = Frame::decode(bytes).map_err(io::Error::other)?.into_owned();
-                self.input.drain(..bytes.len());
-                return Ok(frame);
-            }
-            self.input.reserve(READ_BYTES);
-            if self.stream.read_buf(&mut self.input).await? == 0 {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed"));
+            match frame::length(&self.input, self.frame_bytes_max).map_err(io::Error::other)? {
+                Some(length) => return Ok(length),
+                None => self.fill().await?,
             }
         }
+    }
+
+    async fn fill(&mut self) -> io::Result<()> {
+        self.input.reserve(READ_BYTES);
+        let bytes_max = self.input.len().clamp(READ_BYTES, READ_BYTES_MAX) as u64;
+        if (&mut self.stream).take(bytes_max).read_buf(&mut self.input).await? == 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed"));
+        }
+        Ok(())
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {

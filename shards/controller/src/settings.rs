@@ -15,6 +15,8 @@ pub struct ServerSettings {
     pub unclean_election: bool,
     /// `notifyBrokerRoleChanged`. Without it, brokers learn of an election at their next heartbeat.
     pub notifies_brokers: bool,
+    /// Further connections wait in the kernel's backlog. The default is ample for a DLedger group.
+    pub connections_max: usize,
     /// The log is replaced by a snapshot after this many entries.
     pub entries_per_snapshot: u64,
 }
@@ -59,6 +61,7 @@ impl ServerSettings {
             folder: folder.into(),
             unclean_election: false,
             notifies_brokers: true,
+            connections_max: 128,
             entries_per_snapshot: 1000,
         }
     }

@@ -244,7 +244,10 @@ fn config(shared: &Shared) -> Answer {
         ("controllerDLegerGroup", settings.group.clone()),
         ("controllerDLegerPeers", peers.join(";")),
         ("controllerDLegerSelfId", settings.me.clone()),
-        ("controllerStorePath", printable(&settings.folder.to_string_lossy())),
+        (
+            "controllerStorePath",
+            printable(&settings.folder.parent().unwrap_or(&settings.folder).to_string_lossy()),
+        ),
         (UNCLEAN_KEY, lock(&shared.watch).rules.unclean_election.to_string()),
         (NOTIFY_KEY, shared.notifies_brokers.load(Ordering::Relaxed).to_string()),
     ];

@@ -18,7 +18,7 @@ use crate::link::Link;
 use crate::protocol::{self, FRAME_BYTES_MAX, PEER_FRAME_BYTES_MAX, Reply, Request, Status, VERSION};
 use crate::{lock, printable};
 
-/// Further connections wait in the kernel's backlog.
+/// Whatever the settings allow. Each may buffer a frame.
 const CONNECTIONS_MAX: usize = 8192;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A broker reports many times a second, so the connection of a silent one is a leftover.
@@ -27,11 +27,12 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const COMPLAINT_PERIOD: Duration = Duration::from_secs(30);
 
 pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
+    let connections_max = shared.settings.connections_max.clamp(1, CONNECTIONS_MAX);
     let mut connections = JoinSet::new();
     for id in 0.. {
         let accepted = tokio::select! {
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => accepted,
+            accepted = listener.accept(), if connections.len() < connections_max => accepted,
         };
         match accepted.and_then(|(stream, from)| Ok((Link::new(stream, FRAME_BYTES_MAX)?, from))) {
             Ok((link, from)) => {
