@@ -74,7 +74,7 @@ fn read(path: &Path) -> Result<Namespaces> {
     // The version is read by itself, since a later format may differ in all the rest.
     let json = serde_json::from_slice::<serde_json::Value>(&bytes);
     let version = json.as_ref().ok().and_then(|json| json.get("formatVersion")?.as_u64());
-    if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
+    if let Some(version) = version.filter(|&version| version > u64::from(FORMAT_VERSION)) {
         bail!("{shown} has format {version}, and this release reads up to {FORMAT_VERSION}; run a later one");
     }
     match json.and_then(serde_json::from_value::<Contents>) {

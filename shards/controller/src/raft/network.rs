@@ -56,6 +56,7 @@ impl Peer {
 }
 
 /// The caller has logged the cause.
+#[expect(clippy::result_large_err, reason = "the type is openraft's")]
 fn unreachable<T, E: std::error::Error>() -> Called<T, E> {
     Err(RPCError::Unreachable(Unreachable::new(&io::Error::from(io::ErrorKind::NotConnected))))
 }
