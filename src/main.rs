@@ -9,6 +9,7 @@ mod link;
 mod listeners;
 mod logging;
 mod namesrv;
+mod own_thread;
 mod proxy;
 mod registration;
 mod routes;

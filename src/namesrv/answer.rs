@@ -37,7 +37,6 @@ impl Service for NameServer {
 impl NameServer {
     fn answer_at_once(&self, frame: &Frame, from: ConnectionId) -> Outcome {
         let field = |name| frame.required(name);
-        let done = |()| Ok(Answer::default());
         match frame.code {
             request::GET_ROUTEINFO_BY_TOPIC => self.route(frame),
             request::GET_BROKER_CLUSTER_INFO => {
@@ -50,10 +49,24 @@ impl NameServer {
             | request::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => self.topics(frame),
             request::GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(Answer::json(&self.table().system_topics())),
 
-            request::REGISTER_BROKER => self.register(frame, from),
+            request::REGISTER_BROKER => {
+                self.register(frame, from).inspect_err(|Refusal { remark, .. }| {
+                    if self.warnings.lock().is_ok_and(|warnings| warnings.allows()) {
+                        let address = frame
+                            .field("brokerAddr")
+                            .and_then(|it| checked("", it).ok())
+                            .unwrap_or("a broker");
+                        tracing::warn!(
+                            "the registration of {address} is refused: {:?}",
+                            String::from_iter(remark.chars().take(200))
+                        );
+                    }
+                })
+            }
             request::UNREGISTER_BROKER => {
                 let (name, address) = (field("brokerName")?, field("brokerAddr")?);
-                done(self.change(|table| table.unregister(name, address)))
+                self.change(|table| table.unregister(name, address));
+                Ok(Answer::default())
             }
             request::BROKER_HEARTBEAT => self.hear_from(frame).map(|_| Answer::default()),
             request::QUERY_DATA_VERSION => {
@@ -68,11 +81,13 @@ impl NameServer {
             request::REGISTER_TOPIC_IN_NAMESRV => {
                 let (topic, route) =
                     (checked("topic", field("topic")?)?, body::decode::<TopicRouteData>(&frame.body)?);
-                done(self.table().register_topic(topic, &route.queue_datas).map_err(Refusal::error)?)
+                self.table().register_topic(topic, &route.queue_datas).map_err(Refusal::error)?;
+                Ok(Answer::default())
             }
             request::DELETE_TOPIC_IN_NAMESRV => {
                 let cluster = frame.field("clusterName").filter(|name| !name.is_empty());
-                done(self.table().delete_topic(field("topic")?, cluster))
+                self.table().delete_topic(field("topic")?, cluster);
+                Ok(Answer::default())
             }
             request::WIPE_WRITE_PERM_OF_BROKER => self.set_writable(frame, false, "wipeTopicCount"),
             request::ADD_WRITE_PERM_OF_BROKER => self.set_writable(frame, true, "addTopicCount"),
@@ -88,7 +103,10 @@ impl NameServer {
                     .ok_or_else(|| not_found(format!("there is no namespace {namespace:?}")))
             }
             request::GET_NAMESRV_CONFIG => Ok(Answer::body(self.settings().listing())),
-            request::UPDATE_NAMESRV_CONFIG => done(self.update_settings(&frame.body)?),
+            request::UPDATE_NAMESRV_CONFIG => {
+                self.update_settings(&frame.body)?;
+                Ok(Answer::default())
+            }
             code => Err(Refusal::new(
                 response::REQUEST_CODE_NOT_SUPPORTED,
                 format!("request code {code} is not supported by a name server"),

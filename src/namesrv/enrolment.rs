@@ -14,6 +14,7 @@ pub const ZONE_FIELD: &str = "__ZONE_NAME";
 /// For topics, which may be a retry topic's prefix and two names, and for every other name or address.
 const NAME_BYTES_MAX: usize = 512;
 const INFLATED_BYTES_MAX: usize = 64 << 20;
+const ZLIB_START: u8 = 0x78;
 const INACTIVE_AFTER_MS: u64 = 120_000;
 
 /// What a broker says of itself.
@@ -76,9 +77,10 @@ impl Enrolment {
         if checksum != 0 && checksum != i64::from(crc32fast::hash(&request.body) & 0x7FFF_FFFF) {
             return Err(Refusal::error("the body does not match bodyCrc32"));
         }
-        let topics = match request.boolean("compressed") {
-            _ if request.body.is_empty() => Topics::default(),
-            Some(true) => inflate(&request.body)?,
+        // RocketMQ 5's brokers say `compressed=false` even when they compress, so the body decides.
+        let topics = match request.body.first() {
+            None => Topics::default(),
+            Some(&ZLIB_START) => inflate(&request.body)?,
             _ => body::decode::<Body>(&request.body)?.topic_config_serialize_wrapper,
         };
         let mapping_names =

@@ -14,6 +14,8 @@ use rmq_wire::code::response::TOPIC_NOT_EXIST;
 use rmq_wire::frame::Frame;
 use serde::Serialize;
 pub use standalone::run;
+#[cfg(test)]
+pub use standalone::start_for_test;
 
 use crate::service::{Answer, Refusal};
 

@@ -1,19 +1,23 @@
 //! `rmq-shard namesrv`: its state, its start and its stop. It runs on one thread.
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
+use rmq_clock::Throttle;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::kv;
 use super::notices::{self, Notifier};
 use super::table::Table;
+use crate::config::controller;
 use crate::config::flat::Flat;
 use crate::config::namesrv::{Config, Rules};
 use crate::listeners;
+use crate::own_thread::OwnThread;
 use crate::service::{self, Limits, Refusal};
 
 /// Files that connections must leave free, for the keys and notices.
@@ -22,6 +26,7 @@ const FILES_KEPT: u64 = 64 + notices::UNDER_WAY_MAX as u64;
 pub struct NameServer {
     pub keys: kv::Store,
     pub started_at: Instant,
+    pub warnings: Mutex<Throttle>,
     table: Mutex<Table>,
     settings: Mutex<Flat>,
     rules: watch::Sender<Rules>,
@@ -29,6 +34,18 @@ pub struct NameServer {
 }
 
 impl NameServer {
+    fn open(keys_path: &Path, settings: Flat) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            keys: kv::Store::open(keys_path)?,
+            started_at: Instant::now(),
+            warnings: Mutex::default(),
+            table: Mutex::default(),
+            rules: watch::Sender::new(Rules::new(&settings)),
+            settings: Mutex::new(settings),
+            notifier: Notifier::default(),
+        }))
+    }
+
     pub fn table(&self) -> MutexGuard<'_, Table> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -78,22 +95,16 @@ pub fn run(config: Config) -> Result<()> {
 async fn serve(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut files = listeners::raise_file_limit();
-    let controller = match config.controller {
+    let (stop_controller, stopped) = oneshot::channel();
+    let mut controller = match config.controller {
         Some(controller) => {
             files /= 2;
-            Some(crate::controller::start(controller, files).await?)
+            Some(start_controller(controller, files, stopped).await?)
         }
         None => None,
     };
     let connections = files.saturating_sub(FILES_KEPT).max(16) as usize;
-    let server = Arc::new(NameServer {
-        keys: kv::Store::open(&config.keys_path)?,
-        started_at: Instant::now(),
-        table: Mutex::default(),
-        rules: watch::Sender::new(Rules::new(&config.settings)),
-        settings: Mutex::new(config.settings),
-        notifier: Notifier::default(),
-    });
+    let server = NameServer::open(&config.keys_path, config.settings)?;
     let listener = listeners::bind(config.listen, "listenPort")?;
     if config.listen.ip().is_loopback() {
         tracing::info!("only this machine can connect; to let others in, start with --listen 0.0.0.0");
@@ -107,9 +118,48 @@ async fn serve(config: Config) -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         never = service::serve(listener, server.clone(), Limits { connections, idle: config.idle_timeout }) => match never {},
-        Some(error) = async { Some(controller.as_ref()?.failure().await) } => return Err(error.into()),
+        Some(failure) = async { Some(controller.as_mut()?.await) } => return failure,
         never = server.expire_silent_brokers() => match never {},
+    }
+    drop(stop_controller);
+    if let Some(controller) = controller {
+        controller.await?;
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// It has its own thread, since reading large registrations would delay the heartbeats by which it judges brokers.
+async fn start_controller(
+    config: controller::Config,
+    files: u64,
+    stop: oneshot::Receiver<()>,
+) -> Result<OwnThread> {
+    let (started, has_started) = oneshot::channel();
+    let mut thread = OwnThread::spawn("controller", async move || {
+        let server = crate::controller::start(config, files).await?;
+        let _ = started.send(());
+        tokio::select! {
+            _ = stop => {}
+            error = server.failure() => return Err(error.into()),
+        }
+        server.stop().await;
+        Ok(())
+    })?;
+    if has_started.await.is_err() {
+        (&mut thread).await?;
+    }
+    Ok(thread)
+}
+
+/// Gives its address. It ends with the runtime.
+#[cfg(test)]
+pub async fn start_for_test() -> String {
+    let config = crate::config::namesrv::load(&Default::default()).unwrap().config;
+    let server =
+        NameServer::open(&tempfile::tempdir().unwrap().path().join("keys"), config.settings).unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(service::serve(listener, server, Limits { connections: 64, idle: config.idle_timeout }));
+    address
 }

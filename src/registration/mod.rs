@@ -1,6 +1,8 @@
 //! Keeps the broker registered with external name servers, and learns from them who else is in its group.
 
 mod group;
+#[cfg(test)]
+mod group_tests;
 mod lookup;
 mod registrar;
 mod requests;

@@ -199,3 +199,25 @@ async fn a_stream_of_changes_does_not_put_off_the_periodic_registration() {
         assert!(start.elapsed() < PATIENCE);
     }
 }
+
+#[tokio::test]
+async fn a_slave_that_may_act_as_master_beats_and_asks_an_old_name_server_for_all_groups() {
+    let (listener, address) = listener().await;
+    let identity = Identity { broker_id: 1, acting_master: true, ..FakeRoutes::new(6).identity().clone() };
+    let (routes, (changed, changes)) = (FakeRoutes::of(identity), watch::channel(()));
+    let _registration = Registration::start(&[address], NEVER, &(routes.clone() as _), &changes);
+    let mut link = accept(&listener).await;
+    assert_eq!(answer(&mut link, 0).await.field("heartbeatTimeoutMillis"), Some("10000"));
+    routes.add("only-a-master-tells-of-this");
+    changed.send_replace(());
+    let mut codes = std::collections::BTreeSet::new();
+    for _ in 0..6 {
+        let code = answer(&mut link, 3).await.code;
+        codes.insert(code);
+        if code == 901 {
+            let groups = br#"{"brokerAddrTable":{"broker":{"brokerAddrs":{1:"127.0.0.1:1"}}}}"#;
+            assert_eq!(answer_with(&mut link, 0, groups).await.code, 106);
+        }
+    }
+    assert_eq!(codes, [901, 904].into());
+}

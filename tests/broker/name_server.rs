@@ -176,7 +176,7 @@ fn bad_requests_are_refused_and_change_nothing() {
     let (mut broker, good) = (names.connect(), || enrolment(0, "master.invalid:1"));
     for (request, expected) in [
         (good().field("bodyCrc32", 7), "bodyCrc32"),
-        (good().field("compressed", true), "damaged"),
+        (good().body([0x78, 0xDA, 0xFF]), "damaged"),
         (good().body("[1"), "JSON"),
         (good().field("brokerId", -1), "brokerId"),
         (good().field("brokerName", "x".repeat(513)), "512 bytes"),

@@ -1,17 +1,20 @@
-//! The broker behind Apache RocketMQ's own NameServer.
+//! Our brokers behind Apache RocketMQ's NameServer, and its brokers behind ours.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use rmq_client::Connection;
+use rmq_client::{Connection, Request};
 use rmq_wire::body::TopicConfig;
 use tempfile::TempDir;
 
-use crate::java::{V5, VERSION_5, java};
+use crate::go::Go;
+use crate::java::{V4, V5, VERSION_5, java};
+use crate::programs::start_apache;
 use crate::support::broker::{BROKER_NAME, Broker};
 use crate::support::ports::Ports;
 use crate::support::process::Process;
-use crate::support::{PATIENCE, wait_until};
+use crate::support::{PATIENCE, wait_for, wait_until};
 
 pub struct NameServer {
     pub address: SocketAddr,
@@ -102,4 +105,68 @@ fn follows_each_change(name_server: &NameServer) {
     await_queues("t0", &[1]);
     (1..20).for_each(|number| await_queues(&format!("t{number}"), &[2]));
     assert!(start.elapsed() < Duration::from_secs(55), "it took a periodic registration");
+}
+
+#[test]
+fn older_and_other_clients_find_the_broker_through_our_name_server() {
+    let names = crate::support::name_server::NameServer::new().started();
+    let broker = names.broker(1).started();
+    names.await_master(BROKER_NAME);
+    V4.play("a_send_creates_its_topic", names.address(), broker.address());
+    Go.play("sync_sends_arrive_intact", names.address(), broker.address());
+}
+
+/// Both brokers register with both name servers, which must then give the same answers.
+#[test]
+fn a_cluster_with_a_group_of_each_kind_works_on_either_name_server() {
+    let ours = crate::support::name_server::NameServer::new().started();
+    let theirs = NameServer::start(VERSION_5, "");
+    let addresses = [ours.address(), theirs.address];
+    let list = addresses.map(|address| address.to_string()).join(";");
+    let (home, ports) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), Ports::reserve());
+    // Acting-master mode makes it ask for its data version and its group every second.
+    let settings = format!(
+        "brokerName=broker-b brokerIP1=127.0.0.1 brokerIP2=127.0.0.1 listenPort={} haListenPort={} namesrvAddr={list} \
+         enableSlaveActingMaster=true skipPreOnline=true brokerNotActiveTimeoutMillis=60000 \
+         mappedFileSizeCommitLog=67108864 timerWheelEnable=false maxHashSlotNum=1000 maxIndexNum=40000 \
+         brokerFastFailureEnable=false osPageCacheBusyTimeOutMills=60000",
+        ports.broker(),
+        ports.grpc()
+    );
+    let apache = start_apache("broker.BrokerStartup", "-Xmx512m", home.path(), &settings);
+    let broker = ours.broker(1).set("namesrvAddr", &list).started();
+
+    let await_agreement = || {
+        let mut servers = addresses.map(connect);
+        wait_until("the name servers to agree", || {
+            let [ours, theirs] = servers.each_mut().map(|server| {
+                let topics = BTreeSet::from_iter(server.topic_list().unwrap());
+                let routes = topics.into_iter().map(|topic| {
+                    let mut route = server.route(&topic).unwrap().unwrap_or_default();
+                    route.queue_datas.sort_by(|one, other| one.broker_name.cmp(&other.broker_name));
+                    route.broker_datas.sort_by(|one, other| one.broker_name.cmp(&other.broker_name));
+                    (topic, route)
+                });
+                (Vec::from_iter(routes), server.cluster_info().unwrap().broker_addr_table)
+            });
+            ours == theirs && ours.1.len() == 2
+        });
+    };
+    await_agreement();
+    for address in addresses {
+        V5.play("messages_flow_through_both_groups", address, broker.address());
+    }
+    await_agreement();
+    for address in addresses {
+        V5.play("the_name_server_is_administered", address, broker.address());
+    }
+
+    let mut admin = connect((Ipv4Addr::LOCALHOST, ports.broker()).into());
+    admin.call_ok(&Request::new(25).body("compressedRegister=true")).unwrap();
+    admin.create_topic(&TopicConfig::new("Compressed", 3)).unwrap();
+    let mut routes = ours.connect();
+    let route = wait_for("a compressed registration", || routes.route("Compressed").unwrap());
+    assert_eq!(route.queue_datas[0].write_queue_nums, 3);
+    drop(apache);
+    ours.await_group("broker-b", |group| group.broker_addrs.is_empty().then_some(()));
 }

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use crate::support::process::Process;
+use crate::support::wait_until;
+
 pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients").join(name)
 }
@@ -43,4 +46,50 @@ fn run(command: &mut Command) -> Result<(), String> {
         return Ok(());
     }
     Err(String::from_utf8_lossy(&[done.stdout, done.stderr].concat()).into_owned())
+}
+
+/// Runs one of Apache RocketMQ's servers, of the version that the benchmarks compare with, until it says that it is up.
+pub fn start_apache(class: &str, heap: &str, home: &Path, settings: &str) -> Process {
+    let class_path = output("apache-classpath");
+    build_once(
+        Command::new("mvn")
+            .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("bench/peer"))
+            .args([
+                "--batch-mode",
+                "--quiet",
+                "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath",
+            ])
+            .args(["-DincludeScope=runtime", &format!("-Dmdep.outputFile={}", class_path.display())]),
+    );
+    let file = home.join(format!("{class}.properties"));
+    fs::write(&file, format!("bindAddress=127.0.0.1 {settings}").replace(' ', "\n")).unwrap();
+    let logging = home.join("logback.xml");
+    fs::write(&logging, "<configuration><root level='OFF'/></configuration>").unwrap();
+    let opened = ["java.nio", "sun.nio.ch", "jdk.internal.misc", "jdk.internal.ref"];
+    let mut server = Process::spawn(
+        Command::new("java")
+            .args([
+                heap,
+                "-XX:+UseSerialGC",
+                "-XX:TieredStopAtLevel=1",
+                &format!("-Duser.home={}", home.display()),
+            ])
+            .arg(format!("-Drmq.logback.configurationFile={}", logging.display()))
+            .args(opened.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")))
+            .args([
+                "-cp",
+                &fs::read_to_string(class_path).unwrap(),
+                &format!("org.apache.rocketmq.{class}"),
+                "-c",
+            ])
+            .arg(file)
+            .env("ROCKETMQ_HOME", home)
+            .env_remove("NAMESRV_ADDR")
+            .current_dir(home),
+    );
+    wait_until("Apache RocketMQ to start", || {
+        assert_eq!(server.exit_status(), None, "{class} exited during its start");
+        server.stdout().contains("boot success")
+    });
+    server
 }

@@ -106,17 +106,17 @@ impl Table {
     fn admit(&self, enrolment: &Enrolment, is_whole: bool) -> Result<(), TableError> {
         let (group, topics) = (self.groups.get(&enrolment.broker_name), &enrolment.topics);
         match group.and_then(|group| group.members.get(&enrolment.id)) {
-            Some(Member { address, version, .. }) => {
-                if *address != enrolment.address && version.state_version > topics.data_version.state_version
-                {
-                    return Err(TableError::Stale { holder: address.clone(), term: version.state_version });
-                }
+            Some(Member { address, version, .. })
+                if *address != enrolment.address
+                    && version.state_version > topics.data_version.state_version =>
+            {
+                return Err(TableError::Stale { holder: address.clone(), term: version.state_version });
             }
             None if topics.queues.len() == 1 && !is_whole => return Err(TableError::UpdateFromStranger),
             None if self.groups.values().map(|group| group.members.len()).sum::<usize>() >= BROKERS_MAX => {
                 return Err(TableError::Full);
             }
-            None => {}
+            _ => {}
         }
         let is_new = |name: &&String| group.is_none_or(|group| !group.topics.contains_key(*name));
         self.check_room(topics.queues.keys().filter(is_new).count() + weight(&topics.mappings))

@@ -1,20 +1,15 @@
 //! The proxy in front of Apache RocketMQ's own name server and broker. They are slow to start, so one test has them.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
-
 use rmq_client::Connection;
 use rmq_wire::body::TopicConfig;
 
 use super::{JAVA, PROXYING};
-use crate::builds::{build_once, output};
+use crate::builds::start_apache;
 use crate::calls::{CONSUMING, PRODUCING};
 use crate::programs::Program;
 use crate::stage::{QUEUES, furnish};
 use crate::support::broker::Broker;
 use crate::support::ports::Ports;
-use crate::support::process::Process;
 use crate::support::proxy::Proxy;
 use crate::support::{PATIENCE, wait_until};
 
@@ -57,7 +52,7 @@ fn the_scenarios_pass_in_front_of_apaches_broker() {
     let (folder, ports) = (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), Ports::reserve());
     let [name_server, address] =
         [ports.name_server(), ports.broker()].map(|port| format!("127.0.0.1:{port}"));
-    let _name_server = start(
+    let _name_server = start_apache(
         "namesrv.NamesrvStartup",
         "-Xmx128m",
         folder.path(),
@@ -68,7 +63,7 @@ fn the_scenarios_pass_in_front_of_apaches_broker() {
         ports.broker(),
         ports.grpc()
     );
-    let _broker = start("broker.BrokerStartup", "-Xmx768m", folder.path(), &settings);
+    let _broker = start_apache("broker.BrokerStartup", "-Xmx768m", folder.path(), &settings);
     let ours = Broker::new(1).set("brokerName", "broker-b").set("namesrvAddr", &name_server).started();
 
     let connect = |address: &str| Connection::connect(address, PATIENCE).unwrap();
@@ -109,50 +104,4 @@ fn skip_what_is_left(broker: &mut Connection, topic: &str) {
             broker.commit_offset(group, topic, queue, end).unwrap();
         }
     }
-}
-
-/// Runs a server of the version that the benchmarks compare with, until it says that it is up.
-fn start(class: &str, heap: &str, home: &Path, settings: &str) -> Process {
-    let class_path = output("apache-classpath");
-    build_once(
-        Command::new("mvn")
-            .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("bench/peer"))
-            .args([
-                "--batch-mode",
-                "--quiet",
-                "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath",
-            ])
-            .args(["-DincludeScope=runtime", &format!("-Dmdep.outputFile={}", class_path.display())]),
-    );
-    let file = home.join(format!("{class}.properties"));
-    fs::write(&file, format!("bindAddress=127.0.0.1 {settings}").replace(' ', "\n")).unwrap();
-    let logging = home.join("logback.xml");
-    fs::write(&logging, "<configuration><root level='OFF'/></configuration>").unwrap();
-    let opened = ["java.nio", "sun.nio.ch", "jdk.internal.misc", "jdk.internal.ref"];
-    let mut server = Process::spawn(
-        Command::new("java")
-            .args([
-                heap,
-                "-XX:+UseSerialGC",
-                "-XX:TieredStopAtLevel=1",
-                &format!("-Duser.home={}", home.display()),
-            ])
-            .arg(format!("-Drmq.logback.configurationFile={}", logging.display()))
-            .args(opened.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")))
-            .args([
-                "-cp",
-                &fs::read_to_string(class_path).unwrap(),
-                &format!("org.apache.rocketmq.{class}"),
-                "-c",
-            ])
-            .arg(file)
-            .env("ROCKETMQ_HOME", home)
-            .env_remove("NAMESRV_ADDR")
-            .current_dir(home),
-    );
-    wait_until("Apache RocketMQ to start", || {
-        assert_eq!(server.exit_status(), None, "{class} exited during its start");
-        server.stdout().contains("boot success")
-    });
-    server
 }
