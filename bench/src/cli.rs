@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::load::{BODY_BYTES_MIN, DrainPlan, Kind, SendPlan, Target};
-use crate::{compare, grpc, kinds, store};
+use crate::{cluster, compare, grpc, kinds, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -39,6 +39,8 @@ pub enum Command {
     Kinds(kinds::Options),
     /// Measure the gRPC API beside Apache RocketMQ's broker and proxy
     Grpc(grpc::Options),
+    /// Measure a group of three replicas, its sends and its failovers, beside Apache RocketMQ's
+    Cluster(cluster::Options),
 }
 
 #[derive(Args)]

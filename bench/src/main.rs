@@ -1,6 +1,7 @@
 //! `rmq-bench`: a load generator for Remoting brokers, and the comparison with Apache RocketMQ.
 
 mod cli;
+mod cluster;
 mod compare;
 mod grpc;
 mod harness;
@@ -67,6 +68,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("grpc")?;
             grpc::run(options)?.publish(&folder)
+        }
+        Command::Cluster(options) => {
+            interrupt::install()?;
+            let folder = folder("cluster")?;
+            cluster::run(options)?.publish(&folder)
         }
     }
 }

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::peer::{NameServer, Peer};
-use super::process::{Scratch, Server, free_port, grpc_port, loopback};
+use super::names::NameServer;
+use super::peer::Peer;
+use super::process::{OUTPUT, Scratch, Server, free_port, grpc_port, loopback};
 use super::rig::{Ours, Rig};
 use super::workload::{QUEUES, TOPIC};
 use crate::load::Target;
@@ -19,7 +20,6 @@ use crate::machine;
 
 /// How long after its first answer a broker counts as idle.
 const SETTLE: Duration = Duration::from_secs(2);
-const OUTPUT: &str = "output.log";
 
 /// How a broker is started.
 #[derive(Clone)]
@@ -153,7 +153,7 @@ impl Broker {
     }
 }
 
-fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, cores: &[usize]) -> Command {
+pub(super) fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, cores: &[usize]) -> Command {
     let cores: Vec<String> = cores.iter().map(usize::to_string).collect();
     let own = [
         format!("storePathRootDir={}", folder.join("store").display()),

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::broker::{Broker, Recipe};
-use super::peer::{NameServer, Peer};
+use super::names::NameServer;
+use super::peer::Peer;
 use super::terms::Terms;
 use crate::load::Run;
 use crate::report::figure::{self, ABSENT};

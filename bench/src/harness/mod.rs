@@ -3,8 +3,11 @@
 pub mod broker;
 pub mod disk;
 pub mod duel;
+pub mod group;
+pub mod names;
 pub mod peer;
 pub mod process;
+pub mod relay;
 pub mod rig;
 pub mod rounds;
 pub mod terms;

@@ -1,14 +1,15 @@
 //! Apache RocketMQ: fetched by name, and set up to do its best on one core.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::process::{Scratch, Server, free_port, grpc_port, loopback};
+use super::names::NameServer;
+use super::process::{grpc_port, ha_port, write_properties};
 use super::rig::Rig;
+use super::workload::BROKER_NAME;
 
 pub const VERSION: &str = "5.5.0";
 /// How long it takes on one core to stop getting faster.
@@ -19,6 +20,9 @@ const POM_WITH_PROXY: &str = include_str!("../../peer/with-proxy.xml");
 /// Those of upstream's `runbroker.sh`, with a smaller heap that is not touched in advance.
 const JVM_FLAGS: &str = "-Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m -XX:G1ReservePercent=25 \
                              -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0";
+
+/// For a program that is not measured.
+const LIGHT_JVM_FLAGS: &str = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
 
 /// With its defaults the peer refuses sends as soon as they queue up.
 const BROKER_SETTINGS: [&str; 3] = [
@@ -31,13 +35,6 @@ pub struct Peer {
     libraries: PathBuf,
     java_version: String,
     has_proxy: bool,
-}
-
-/// Runs on the load's core, and is not measured.
-pub struct NameServer {
-    _server: Server,
-    _scratch: Scratch,
-    address: SocketAddr,
 }
 
 impl Peer {
@@ -97,25 +94,13 @@ impl Peer {
     }
 
     pub fn start_name_server(&self, rig: &Rig) -> Result<NameServer> {
-        let (scratch, port) = (Scratch::create(&rig.data)?, free_port()?);
-        let flags = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
-        let mut command = self.command("namesrv.NamesrvStartup", flags, scratch.path());
-        command.arg("-c").arg(write_properties(scratch.path(), &format!("listenPort={port}"))?);
-        let mut server = Server::spawn(command, &[rig.load_core], scratch.path().join("output.log"))?;
-        server.await_answer(loopback(port)).context("the peer's name server did not start")?;
-        Ok(NameServer { _server: server, _scratch: scratch, address: loopback(port) })
+        NameServer::start(rig, |home| self.command("namesrv.NamesrvStartup", LIGHT_JVM_FLAGS, home))
+            .context("the peer's name server did not start")
     }
 
     /// The store goes under `home`, as `user.home` points there.
     pub fn broker_command(&self, home: &Path, port: u16, flush: &str, names: &NameServer) -> Result<Command> {
-        let properties = format!(
-            "brokerName=broker-a\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nlistenPort={port}\nhaListenPort={}\n\
-             namesrvAddr={}\nflushDiskType={flush}\n{}",
-            port + 1,
-            names.address,
-            BROKER_SETTINGS.join("\n")
-        );
-        let properties = write_properties(home, &properties)?;
+        let properties = broker_properties(home, port, names, &[format!("flushDiskType={flush}")])?;
         if !self.has_proxy {
             let mut command = self.command("broker.BrokerStartup", JVM_FLAGS, home);
             command.arg("-c").arg(properties);
@@ -135,7 +120,34 @@ impl Peer {
         Ok(command)
     }
 
+    /// A member of a group, with its default flush. It sizes its pools for one core, wherever it starts.
+    pub fn member_command(
+        &self,
+        home: &Path,
+        port: u16,
+        names: &NameServer,
+        group: &[String],
+    ) -> Result<Command> {
+        let flags = format!("{JVM_FLAGS} -XX:ActiveProcessorCount=1");
+        let mut command = self.command("broker.BrokerStartup", &flags, home);
+        command.arg("-c").arg(broker_properties(home, port, names, group)?);
+        Ok(command)
+    }
+
+    /// Runs a program of one source file, which may use the official client.
+    pub fn client_command(&self, source: &Path, home: &Path) -> Command {
+        let mut command = self.java(LIGHT_JVM_FLAGS, home);
+        command.arg(source);
+        command
+    }
+
     fn command(&self, class: &str, flags: &str, home: &Path) -> Command {
+        let mut command = self.java(flags, home);
+        command.arg(format!("org.apache.rocketmq.{class}"));
+        command
+    }
+
+    fn java(&self, flags: &str, home: &Path) -> Command {
         let opened = ["java.nio", "sun.nio.ch", "jdk.internal.misc", "jdk.internal.ref"];
         let mut command = Command::new("java");
         command
@@ -144,15 +156,20 @@ impl Peer {
             .arg(format!("-Duser.home={}", home.display()))
             .arg("-cp")
             .arg(self.libraries.join("*"))
-            .arg(format!("org.apache.rocketmq.{class}"))
             .env("ROCKETMQ_HOME", home)
             .current_dir(home);
         command
     }
 }
 
-fn write_properties(home: &Path, properties: &str) -> Result<PathBuf> {
-    let path = home.join("server.properties");
-    fs::write(&path, format!("bindAddress=127.0.0.1\n{properties}\n"))?;
-    Ok(path)
+fn broker_properties(home: &Path, port: u16, names: &NameServer, more: &[String]) -> Result<PathBuf> {
+    let properties = format!(
+        "brokerName={BROKER_NAME}\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nlistenPort={port}\nhaListenPort={}\n\
+         namesrvAddr={}\n{}\n{}",
+        ha_port(port),
+        names.address,
+        BROKER_SETTINGS.join("\n"),
+        more.join("\n"),
+    );
+    write_properties(home, &properties)
 }

@@ -15,7 +15,9 @@ use crate::interrupt;
 use crate::load::admin::Admin;
 use crate::report::printable;
 
-const LAUNCH_MAX: Duration = Duration::from_secs(180);
+pub const LAUNCH_MAX: Duration = Duration::from_secs(180);
+/// The file in a server's folder that takes its output.
+pub const OUTPUT: &str = "output.log";
 
 pub fn cpu_set(cores: &[usize]) -> CpuSet {
     let mut set = CpuSet::new();
@@ -36,6 +38,17 @@ pub fn free_port() -> Result<u16> {
 
 pub fn grpc_port(listen_port: u16) -> u16 {
     listen_port - 1
+}
+
+pub fn ha_port(listen_port: u16) -> u16 {
+    listen_port + 1
+}
+
+/// The file also binds the server to loopback.
+pub fn write_properties(home: &Path, properties: &str) -> Result<PathBuf> {
+    let path = home.join("server.properties");
+    fs::write(&path, format!("bindAddress=127.0.0.1\n{properties}\n"))?;
+    Ok(path)
 }
 
 pub struct Scratch {
@@ -127,11 +140,30 @@ impl Server {
 
     /// Stops the process during `work`, so that its background threads leave the core to another.
     pub fn paused<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let pid = Pid::from_child(&self.child);
-        kill_process(pid, Signal::STOP)?;
+        self.signal(Signal::STOP)?;
         let outcome = work();
-        kill_process(pid, Signal::CONT)?;
+        self.signal(Signal::CONT)?;
         outcome
+    }
+
+    /// Returns at once.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Moves all its threads, and those that they start.
+    pub fn move_to(&self, cores: &[usize]) -> Result<()> {
+        // The second pass finds a thread that was started during the first.
+        for _ in 0..2 {
+            for task in fs::read_dir(format!("/proc/{}/task", self.pid()))? {
+                let thread = task?.file_name().to_str().and_then(|id| Pid::from_raw(id.parse().ok()?));
+                match sched_setaffinity(Some(thread.context("a thread has no id")?), &cpu_set(cores)) {
+                    Ok(()) | Err(rustix::io::Errno::SRCH) => {}
+                    Err(error) => return Err(error).context("cannot move a server to another core"),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Sends `SIGKILL`, and waits for the end.
@@ -147,7 +179,7 @@ impl Server {
         }
     }
 
-    fn last_words(&self) -> String {
+    pub fn last_words(&self) -> String {
         let log = fs::read(&self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<&str> = log.lines().collect();

@@ -42,9 +42,13 @@ pub struct Terms {
 }
 
 impl TermsOptions {
+    pub fn allows_peer(&self) -> bool {
+        !self.without.contains(&Part::Peer)
+    }
+
     pub fn resolve(&self, needs_peer: bool) -> Result<Terms> {
         Ok(Terms {
-            runs_peer: needs_peer && !self.without.contains(&Part::Peer),
+            runs_peer: needs_peer && self.allows_peer(),
             scale: self.scale,
             runs: self.runs,
             warm_up_seconds: self.warm_up,

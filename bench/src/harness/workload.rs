@@ -2,6 +2,7 @@
 
 use crate::load::{DrainPlan, Kind, SendPlan, record_bytes};
 
+pub const BROKER_NAME: &str = "broker-a";
 pub const TOPIC: &str = "Bench";
 pub const QUEUES: usize = 16;
 pub const CONNECTIONS: usize = 4;

@@ -1,5 +1,6 @@
 //! Blocking calls that set a run up.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Range;
@@ -19,8 +20,10 @@ const UPDATE_CONSUMER_OFFSET: i32 = 15;
 const CREATE_TOPIC: i32 = 17;
 const GET_MAX_OFFSET: i32 = 30;
 const GET_MIN_OFFSET: i32 = 31;
+const GET_ROUTE: i32 = 105;
 const CREATE_GROUP: i32 = 200;
 const GET_TOPIC_CONFIG: i32 = 351;
+const GET_SYNC_STATE: i32 = 1006;
 const NOT_SUPPORTED: i32 = 3;
 const TOPIC_NOT_EXIST: i32 = 17;
 
@@ -85,12 +88,7 @@ impl Admin {
 
     /// Creates the generator's own group, with default settings.
     pub fn put_group(&mut self) -> Result<()> {
-        self.frame.clear();
-        write_request(&mut self.frame, CREATE_GROUP, 0, format_args!(""));
-        write!(self.frame, r#"{{"groupName":"{GROUP}"}}"#)?;
-        let length = self.frame.len() as u32 - 4;
-        self.frame[..4].copy_from_slice(&length.to_be_bytes());
-        let reply = self.exchange(CREATE_GROUP)?;
+        let reply = self.call_with_body(CREATE_GROUP, format_args!(r#"{{"groupName":"{GROUP}"}}"#))?;
         ensure!(reply.code == 0, "the broker refused to create group {GROUP}: {}", reply.refusal());
         Ok(())
     }
@@ -142,6 +140,32 @@ impl Admin {
         let reply = self.exchange(SEND)?;
         ensure!(reply.code == 0, "the broker refused a send: {}", reply.refusal());
         Ok(())
+    }
+
+    /// Of a name server: the members of the topic's first broker group, by id. The master's is 0.
+    pub fn route(&mut self, topic: &str) -> Result<BTreeMap<u64, SocketAddr>> {
+        let reply = self.call(GET_ROUTE, format_args!(r#""topic":"{topic}""#))?;
+        ensure!(reply.code == 0, "no route for topic {topic}: {}", reply.refusal());
+        let route: serde_json::Value = serde_json::from_slice(reply.body).context("the route is not JSON")?;
+        serde_json::from_value(route["brokerDatas"][0]["brokerAddrs"].clone())
+            .context("the route has no addresses")
+    }
+
+    /// Of the active controller: how many members of the group are in sync, the master included.
+    pub fn in_sync_count(&mut self, broker_name: &str) -> Result<usize> {
+        let reply = self.call_with_body(GET_SYNC_STATE, format_args!(r#"["{broker_name}"]"#))?;
+        ensure!(reply.code == 0, "the controller did not give the in-sync set: {}", reply.refusal());
+        let state: serde_json::Value = serde_json::from_slice(reply.body).context("the set is not JSON")?;
+        Ok(state["replicasInfoTable"][broker_name]["inSyncReplicas"].as_array().map_or(0, Vec::len))
+    }
+
+    fn call_with_body(&mut self, code: i32, body: std::fmt::Arguments) -> Result<Reply<'_>> {
+        self.frame.clear();
+        write_request(&mut self.frame, code, 0, format_args!(""));
+        self.frame.write_fmt(body)?;
+        let length = self.frame.len() as u32 - 4;
+        self.frame[..4].copy_from_slice(&length.to_be_bytes());
+        self.exchange(code)
     }
 
     fn call(&mut self, code: i32, fields: std::fmt::Arguments) -> Result<Reply<'_>> {

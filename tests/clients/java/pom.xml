@@ -92,6 +92,7 @@
           <configLocation>checkstyle.xml</configLocation>
           <sourceDirectories>
             <folder>src</folder>
+            <folder>${project.basedir}/../../../bench/peer</folder>
           </sourceDirectories>
         </configuration>
       </plugin>
