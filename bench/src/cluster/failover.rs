@@ -36,8 +36,8 @@ impl Fault {
     fn repeats(self, side: Side) -> usize {
         match (self, side) {
             (Self::Kill, Side::Ours) => 9,
-            (Self::Kill, Side::Peer(_)) | (Self::Freeze, Side::Ours) => 5,
-            (Self::Freeze, Side::Peer(_)) => 3,
+            (Self::Freeze, Side::Ours) => 5,
+            (_, Side::Peer(_)) => 3,
         }
     }
 

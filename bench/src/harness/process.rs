@@ -193,3 +193,21 @@ impl Drop for Server {
         self.kill();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::thread::sched_getaffinity;
+
+    use super::*;
+
+    #[test]
+    fn a_running_server_can_be_confined_to_one_core() {
+        let allowed = sched_getaffinity(None).unwrap();
+        let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        let mut command = Command::new("sleep");
+        command.arg("600");
+        let server = Server::spawn(command, &cores, "/dev/null".into()).unwrap();
+        server.move_to(&cores[..1]).unwrap();
+        assert_eq!(sched_getaffinity(Some(Pid::from_child(&server.child))).unwrap(), cpu_set(&cores[..1]));
+    }
+}
