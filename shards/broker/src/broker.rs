@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use event_listener::{Event, EventListener};
@@ -12,24 +14,26 @@ use futures_lite::future::block_on;
 use futures_util::future::join_all;
 use rmq_engine::catalog::Catalog;
 use rmq_engine::conflicts::Disputes;
+use rmq_engine::member::Progress;
 use rmq_engine::membership::Membership;
 use rmq_engine::producers::Producers;
-use rmq_store::{Epoch, LogId, Machine, Options, Store, StoreError, StoreId};
+use rmq_store::{Machine, Store, StoreError, StoreId};
 
-use rmq_wire::name;
-
-use crate::catalog::CatalogWriter;
 use crate::core::HOME;
 use crate::host::{self, Storage};
+use crate::replication::{Replication, follower, master};
 use crate::runtime::executor;
 use crate::runtime::router::Job;
-use crate::shard::Shard;
-use crate::{Core, RouteQuery, Settings, StartError, cleanup, waits};
+use crate::{Core, ReplicationStatus, Role, RouteQuery, Settings, StartError};
+
+/// How long a master that is stopping gives its followers to take the last batches.
+const FOLLOWERS_WAIT: Duration = Duration::from_secs(2);
 
 /// What all cores and the control thread see.
 pub(crate) struct Shared {
     pub settings: Settings,
     pub storage: Storage,
+    pub replication: Replication,
     pub catalog: ArcSwap<Catalog>,
     pub catalog_changed: Event,
     pub membership: ArcSwap<Membership>,
@@ -42,11 +46,16 @@ pub(crate) struct Shared {
 
 impl Shared {
     /// With the channel on which the first log that fails says why.
-    pub fn new(settings: Settings, storage: Storage) -> (Arc<Self>, async_channel::Receiver<StoreError>) {
+    pub fn new(
+        settings: Settings,
+        storage: Storage,
+        role: Role,
+    ) -> (Arc<Self>, async_channel::Receiver<StoreError>) {
         let (report_failure, failures) = async_channel::bounded(1);
         let shared = Arc::new(Self {
             settings,
             storage,
+            replication: Replication::new(role),
             catalog: ArcSwap::default(),
             catalog_changed: Event::new(),
             membership: ArcSwap::default(),
@@ -57,6 +66,11 @@ impl Shared {
         });
         (shared, failures)
     }
+
+    /// The first failure stops the broker, so further ones need no room.
+    pub fn fail(&self, error: StoreError) {
+        let _ = self.failures.try_send(error);
+    }
 }
 
 pub struct Broker {
@@ -65,19 +79,28 @@ pub struct Broker {
     commands: Vec<async_channel::Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
     failures: async_channel::Receiver<StoreError>,
+    /// It is closed once the broker has opened.
+    start_errors: async_channel::Receiver<StartError>,
 }
 
 impl Broker {
-    /// Blocks until every shard has recovered.
+    /// A master that waits for nobody. It blocks until every shard has recovered.
     pub fn start(settings: Settings) -> Result<Self, StartError> {
+        let broker = Self::launch(settings, Role::lone())?;
+        block_on(broker.opened()).map(|()| broker)
+    }
+
+    /// Claims the store and starts the cores, which go on to open it. The broker may be dropped at any moment.
+    pub fn launch(settings: Settings, role: Role) -> Result<Self, StartError> {
         executor::probe_io_uring()?;
         let storage = Storage::claim(&settings, StoreId(host::random_id()))?;
         let cpus = settings.cores.clone();
         let ports = host::connect(cpus.len())
             .map_err(|error| StartError::Core { cpu: cpus[0], cause: error.to_string() })?;
-        let (shared, failures) = Shared::new(settings, storage);
+        let (shared, failures) = Shared::new(settings, storage, role);
+        let (report_start, start_errors) = async_channel::bounded(1);
 
-        let mut broker = Self { shared, commands: Vec::new(), threads: Vec::new(), failures };
+        let mut broker = Self { shared, commands: Vec::new(), threads: Vec::new(), failures, start_errors };
         let mut starts = Vec::new();
         for (port, &cpu) in ports.into_iter().zip(&cpus) {
             let (command, commands) = async_channel::unbounded();
@@ -91,8 +114,47 @@ impl Broker {
         for started in starts {
             started.recv().expect("a core reports before it ends")?;
         }
-        block_on(broker.run_on(HOME, open).or(async { Err(broker.failure().await.into()) }))?;
+        drop(broker.run_on(HOME, async move |home| {
+            if let Err(error) = open(home).await {
+                let _ = report_start.try_send(error);
+                std::future::pending::<()>().await;
+            }
+        }));
         Ok(broker)
+    }
+
+    /// Ends when it can serve clients: a master once its inherited tail is committed, and a follower once it has every log.
+    /// Either may wait for the other for ever. An error is given only once.
+    pub async fn opened(&self) -> Result<(), StartError> {
+        let started = async { self.start_errors.recv().await.map_or(Ok(()), Err) };
+        started.or(async { Err(self.failure().await.into()) }).await
+    }
+
+    /// What a follower that has no master found on its disk.
+    pub async fn progress(&self) -> Result<Progress, StartError> {
+        let read = self.shared.replication.until(|replication| replication.progress.get().copied().map(Ok));
+        let failed = async {
+            self.opened().await?;
+            std::future::pending().await
+        };
+        read.or(failed).await
+    }
+
+    /// Takes a connection to the replication port, in non-blocking mode. A master needs its followers in order to open.
+    pub fn adopt_follower(&self, socket: host::Socket) {
+        drop(self.run_on(HOME, |home| master::admit(home, socket)));
+    }
+
+    /// Ends when a follower must be dropped and launched again, to bring a log into line with its master's.
+    pub async fn relaunch_wanted(&self) {
+        let is_wanted =
+            |replication: &Replication| replication.wants_relaunch.load(Ordering::Acquire).then_some(());
+        self.shared.replication.until(is_wanted).await;
+    }
+
+    /// For a broker that has opened.
+    pub async fn replication(&self) -> ReplicationStatus {
+        self.run_on(HOME, async |home| home.replication().await).await
     }
 
     pub fn settings(&self) -> &Settings {
@@ -147,10 +209,21 @@ impl Drop for Broker {
 
 impl Core {
     pub(crate) async fn flush(self: Rc<Self>) -> Result<(), StoreError> {
-        for shard in self.shards.get().into_iter().flatten() {
+        let (shards, catalog) = (self.shards.get().into_iter().flatten(), self.catalog_writer.get());
+        let level = async {
+            for shard in shards.clone() {
+                shard.store.sync_to(shard.store.appended()).await;
+                shard.tally.level().await;
+            }
+            if let Some(writer) = catalog {
+                writer.tally.level().await;
+            }
+        };
+        level.or(host::sleep(FOLLOWERS_WAIT)).await;
+        for shard in shards {
             shard.store.flush().await?;
         }
-        match self.catalog_writer.get() {
+        match catalog {
             Some(writer) => writer.store.flush().await,
             None => Ok(()),
         }
@@ -167,66 +240,18 @@ async fn serve_core(core: Rc<Core>, commands: async_channel::Receiver<Job>) {
     obey.await;
 }
 
-/// On the home core: the catalog first, then all shards at once, and only then the catalog's record of new shards.
+/// On the home core.
 pub(crate) async fn open(home: Rc<Core>) -> Result<(), StartError> {
-    let (settings, storage) = (home.settings(), &home.shared.storage);
-    let writer =
-        CatalogWriter::open(&home, settings.catalog_options(storage.id(), !storage.has_shards())).await?;
-    let epoch = Epoch { counter: writer.store.epoch().counter + 1, id: host::random_id() };
-    let known = writer.store.machine().0.shard_count();
-    assert!(home.catalog_writer.set(writer).is_ok());
-
-    let (core_count, shard_count) = (settings.cores.len(), known.max(settings.cores.len()));
-    let open_shards = move |core: Rc<Core>| async move {
-        let mut shards = Vec::new();
-        for shard in (core.index()..shard_count).step_by(core_count) {
-            let options = core.settings().shard_options(
-                core.shared.storage.id(),
-                LogId(shard as u8),
-                shard >= known,
-                shard_count,
-            );
-            shards.push(Shard::open(&core, options, epoch, shard_count).await?);
-        }
-        assert!(core.shards.set(shards).is_ok());
-        Ok::<_, StoreError>(())
-    };
-    join_all((0..core_count).map(|core| home.call(core, open_shards)))
-        .await
-        .into_iter()
-        .collect::<Result<(), _>>()?;
-
-    // Not before the shards have been checked, or refused starts would bring a stale catalog up to their epoch.
-    let writer = home.catalog_writer();
-    writer.store.committed(writer.store.begin_epoch(epoch)).await;
-    let begin_epoch = move |core: Rc<Core>| {
-        core.shards.get().into_iter().flatten().for_each(|shard| _ = shard.store.begin_epoch(epoch));
-        std::future::ready(())
-    };
-    join_all((0..core_count).map(|core| home.call(core, begin_epoch))).await;
-    writer.append(|catalog| Ok(catalog.grow_shards(shard_count as u8)))?;
-    for topic in settings.built_in_topics() {
-        writer.append(|catalog| catalog.put_built_in(topic))?;
+    match &home.shared.replication.role {
+        Role::Master(role) => master::open(&home, role).await,
+        Role::Follower(role) => follower::open(&home, role).await,
     }
-    for group in name::BUILT_IN_GROUPS {
-        writer.append(|catalog| catalog.ensure_group(group))?;
-    }
-    writer.publish(&home.shared).await;
-    cleanup::start(&home).await;
-    (0..core_count).for_each(|core| home.post(core, waits::start));
-    Ok(())
 }
 
-/// Recovers a log, and runs its I/O on this core from now on.
-pub(crate) async fn open_store<M: Machine>(
-    core: &Core,
-    disk: host::Disk,
-    machine: M,
-    options: Options,
-) -> Result<Rc<Store<host::Disk, M>>, StoreError> {
-    let store = Rc::new(Store::open(disk, machine, options).await?);
-    let (running, failures) = (store.clone(), core.shared.failures.clone());
-    // The first failure stops the broker, so further ones need no room.
-    host::spawn(async move { drop(failures.try_send(running.run().await)) });
-    Ok(store)
+/// Runs a log's I/O on this core from now on.
+pub(crate) fn run_store<M: Machine>(core: &Core, store: Store<host::Disk, M>) -> Rc<Store<host::Disk, M>> {
+    let store = Rc::new(store);
+    let (running, shared) = (store.clone(), core.shared.clone());
+    host::spawn(async move { shared.fail(running.run().await) });
+    store
 }

@@ -5,14 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rmq_engine::catalog::{Catalog, CatalogError, Change};
-use rmq_store::{Machine, Options, Store, StoreError};
+use rmq_replica::Tally;
+use rmq_store::{Machine, Store};
 use rmq_wire::body::{SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::name;
 
 use crate::api::find_topic;
-use crate::broker::{Shared, open_store};
+use crate::broker::Shared;
 use crate::core::HOME;
-use crate::settings::CATALOG_MEMORY_BYTES;
+
 use crate::{BrokerError, Core, host};
 
 #[derive(Default)]
@@ -30,14 +31,13 @@ impl Machine for CatalogMachine {
 
 pub(crate) struct CatalogWriter {
     pub store: Rc<Store<host::Disk, CatalogMachine>>,
+    pub tally: Tally,
     publishing: Cell<bool>,
 }
 
 impl CatalogWriter {
-    pub async fn open(core: &Core, options: Options) -> Result<Self, StoreError> {
-        let disk = core.shared.storage.open(&options, core.settings(), CATALOG_MEMORY_BYTES)?;
-        let store = open_store(core, disk, CatalogMachine::default(), options).await?;
-        Ok(Self { store, publishing: Cell::new(false) })
+    pub fn new(store: Rc<Store<host::Disk, CatalogMachine>>) -> Self {
+        Self { tally: Tally::new(store.clone()), store, publishing: Cell::new(false) }
     }
 
     /// `decide` sees every earlier change, published or not.
@@ -62,8 +62,9 @@ impl CatalogWriter {
                 shared.catalog_changed.listen().await;
                 continue;
             }
-            let catalog = self.store.machine().0.clone();
-            self.store.committed(self.store.appended()).await;
+            let (catalog, end) = (self.store.machine().0.clone(), self.store.appended());
+            self.store.committed(end).await;
+            shared.replication.depend_on_catalog(end);
             shared.catalog.store(Arc::new(catalog));
             self.publishing.set(false);
             shared.catalog_changed.notify(usize::MAX);
@@ -156,7 +157,13 @@ impl Core {
         self: &Rc<Self>,
         decide: impl FnOnce(&Catalog) -> Result<Option<Change>, CatalogError> + Send + 'static,
     ) -> Result<bool, BrokerError> {
+        if self.is_follower() {
+            return Err(BrokerError::NotMaster);
+        }
         self.call(HOME, |home| async move {
+            if home.catalog_writer().tally.is_stalled.get() {
+                return Err(BrokerError::ReplicasStalled);
+            }
             let mut changed = false;
             home.catalog_writer()
                 .append(|catalog| decide(catalog).inspect(|change| changed = change.is_some()))?;

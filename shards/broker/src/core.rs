@@ -53,6 +53,7 @@ pub struct Core {
     pub(crate) producers_writer: ProducersWriter,
     pub(crate) clients: RefCell<FxHashMap<u64, Rc<dyn Client>>>,
     pub(crate) abandon_notices: rmq_clock::Throttle,
+    pub(crate) link_notices: rmq_clock::Throttle,
     next_connection: Cell<u64>,
 }
 
@@ -70,6 +71,7 @@ impl Core {
             producers_writer: ProducersWriter::default(),
             clients: RefCell::default(),
             abandon_notices: rmq_clock::Throttle::default(),
+            link_notices: rmq_clock::Throttle::default(),
             next_connection: Cell::new(0),
         })
     }

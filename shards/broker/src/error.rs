@@ -56,6 +56,10 @@ pub enum BrokerError {
     StateFull(#[from] StateFull),
     #[error("the broker's disk has not finished a write for longer than syncFlushTimeout; try again later")]
     DiskStalled,
+    #[error("too few of this broker's replicas are in sync; try again later, or on another broker")]
+    ReplicasStalled,
+    #[error("this broker is a slave, and takes no writes; refresh the route, and use its master")]
+    NotMaster,
     /// The broker's log has the details, which name its files.
     #[error("the broker cannot read this queue from its disk; see the broker's log")]
     Unreadable,
@@ -80,4 +84,11 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error("cannot set up the catalog: {0}")]
     Catalog(#[from] BrokerError),
+}
+
+impl StartError {
+    /// Whether the store has lost data, which another replica may still have.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Store(error) | Self::Root(RootError::Store(error)) if error.is_damage())
+    }
 }

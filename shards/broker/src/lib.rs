@@ -14,6 +14,7 @@ mod host;
 mod members;
 pub mod offline;
 mod producers;
+mod replication;
 mod replies;
 mod runtime;
 mod settings;
@@ -34,6 +35,9 @@ pub use api::retry::SendBack;
 pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
 pub use broker::Broker;
 pub use error::{BrokerError, StartError};
+pub use replication::{
+    CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role,
+};
 pub use replies::{Handover, ReplyError};
 pub use rmq_engine::catalog::{Catalog, CatalogError};
 pub use rmq_engine::filter::{Filter, FilterError, SQL92};

@@ -11,15 +11,14 @@ use rmq_engine::catalog::{Catalog, Retention};
 use rmq_engine::laggards::Laggards;
 use rmq_engine::locks::{LEASE, LockOutcome};
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
-use rmq_store::{
-    Bounds, Drafts, Epoch, LogId, Machine, Options, Position, QueueKey, Rule, Store, StoreError,
-};
+use rmq_replica::Tally;
+use rmq_store::{Bounds, Drafts, LogId, Machine, Position, QueueKey, Rule, Store, StoreError};
 
 use crate::api::pop::ShardPop;
-use crate::broker::{Shared, open_store};
+use crate::broker::Shared;
 use crate::cleanup::Cleanup;
 use crate::waits::Waiting;
-use crate::{BrokerError, Core, Durability, host};
+use crate::{BrokerError, CommitRule, Core, Durability, host};
 
 #[derive(Default)]
 pub(crate) struct ShardMachine(pub ShardState);
@@ -42,6 +41,9 @@ pub(crate) struct Shard {
     pub shared: Arc<Shared>,
     pub log: LogId,
     pub disk: host::Disk,
+    pub tally: Tally,
+    /// Where a read has met damage, for a follower to repair.
+    pub damaged_segment: Cell<Option<Position>>,
     pub cleanup: Cleanup,
     pub waiting: Waiting,
     /// Why sends are refused, while the disk is past a limit.
@@ -58,30 +60,14 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    /// The caller begins `epoch`, once the catalog has.
-    pub async fn open(
-        core: &Core,
-        options: Options,
-        epoch: Epoch,
-        shard_count: usize,
-    ) -> Result<Rc<Self>, StoreError> {
-        let (shared, log) = (core.shared.clone(), options.log);
-        let disk = shared.storage.open(
-            &options,
-            core.settings(),
-            shared.settings.memory_store(shard_count).capacity_bytes,
-        )?;
-        let store = open_store(core, disk.clone(), ShardMachine::default(), options).await?;
-        if store.epoch().counter >= epoch.counter {
-            // The catalog is older than this shard, so it may give the shard's topic ids to other topics.
-            return Err(StoreError::Stale { path: shared.storage.log_folder(LogId::CATALOG) });
-        }
-        store.machine_mut().0.locks.renew_all(host::now());
-        let shard = Rc::new(Self {
+    pub fn new(core: &Core, store: Rc<Store<host::Disk, ShardMachine>>, disk: host::Disk) -> Rc<Self> {
+        Rc::new(Self {
+            tally: Tally::new(store.clone()),
+            shared: core.shared.clone(),
+            log: store.log_id(),
             store,
-            shared,
-            log,
             disk,
+            damaged_segment: Cell::new(None),
             cleanup: Cleanup::default(),
             waiting: Waiting::new(core.settings().timer_window_count()),
             refusal: RefCell::default(),
@@ -92,9 +78,13 @@ impl Shard {
             expiring_locks: Cell::new(false),
             read_faults: Throttle::default(),
             state_keys_max: core.settings().state_keys_per_shard(),
-        });
-        shard.watch_locks();
-        Ok(shard)
+        })
+    }
+
+    /// A new master does not know when the locks were last renewed, so each gets a whole lease.
+    pub fn resume_locks(self: &Rc<Self>) {
+        self.store.machine_mut().0.locks.renew_all(host::now());
+        self.watch_locks();
     }
 
     /// Gives the end of the messages, for [`Shard::await_durability`].
@@ -112,21 +102,40 @@ impl Shard {
 
     /// Whether messages can be appended now. The operator's limits on space hold back only sends.
     pub fn check_writable(&self) -> Result<(), BrokerError> {
-        if !self.store.is_committed(self.overdue.get()) {
-            return Err(BrokerError::DiskStalled);
+        if self.shared.replication.is_follower() {
+            Err(BrokerError::NotMaster)
+        } else if self.store.written() < self.overdue.get() {
+            Err(BrokerError::DiskStalled)
+        } else if self.tally.is_stalled.get() || !self.store.is_committed(self.overdue.get()) {
+            Err(BrokerError::ReplicasStalled)
+        } else if self.store.is_out_of_space() {
+            Err(rmq_store::NoSpace.into())
+        } else {
+            Ok(())
         }
-        if self.store.is_out_of_space() { Err(rmq_store::NoSpace.into()) } else { Ok(()) }
     }
 
     pub async fn await_durability(&self, end: Position) -> Durability {
+        let role = self.shared.replication.awaiting_followers();
         let committed = async {
             self.store.committed(end).await;
-            Durability::Committed
+            match role.map(|role| &role.commit) {
+                Some(&CommitRule::Fixed { copies }) if 1 + self.tally.holder_count(end) < copies => {
+                    Durability::NoSlave
+                }
+                _ => Durability::Committed,
+            }
         };
         let timed_out = async {
-            host::sleep(self.flush_timeout).await;
+            // The followers are blamed only for what the master's own disk has.
+            let slave_timeout = role.map_or(self.flush_timeout, |role| role.slave_timeout);
+            let is_written = || self.store.written() >= end;
+            host::sleep(self.flush_timeout.min(slave_timeout)).await;
+            if is_written() == (slave_timeout > self.flush_timeout) {
+                host::sleep(self.flush_timeout.abs_diff(slave_timeout)).await;
+            }
             self.overdue.set(end);
-            Durability::Unknown
+            if is_written() { Durability::SlaveTimeout } else { Durability::Unknown }
         };
         committed.or(timed_out).await
     }
@@ -186,6 +195,7 @@ impl Shard {
 
     /// Tells the operator where the fault is, and the client only that there is one.
     pub fn read_fault(&self, error: StoreError) -> BrokerError {
+        self.damaged_segment.update(|known| error.damaged_segment().or(known));
         if self.read_faults.allows() {
             tracing::error!("{error}");
         }
@@ -193,6 +203,9 @@ impl Shard {
     }
 
     pub fn log(&self, record: Option<ShardRecord>) -> Result<(), BrokerError> {
+        if self.shared.replication.is_follower() {
+            return Err(BrokerError::NotMaster);
+        }
         Ok(record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))?)
     }
 

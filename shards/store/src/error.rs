@@ -1,7 +1,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::Disk;
+use crate::disk::BLOCK_BYTES;
+use crate::file::Kind;
+use crate::{Disk, Position};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -25,9 +27,24 @@ pub enum StoreError {
     Foreign { path: PathBuf },
     #[error("{} is older than the shards beside it; restore all of the store from the same backup", path.display())]
     Stale { path: PathBuf },
+    #[error(
+        "{} holds an unfinished copy of its master's log; start this broker as a follower, and it finishes the copy",
+        path.display()
+    )]
+    Incomplete { path: PathBuf },
 }
 
 impl StoreError {
+    /// Whether data is lost here, which another replica may still have.
+    pub fn is_damage(&self) -> bool {
+        self.is_lost_or_damaged() || matches!(self, Self::Missing { .. } | Self::Incomplete { .. })
+    }
+
+    /// The start of the segment in whose batches or records the damage lies.
+    pub fn damaged_segment(&self) -> Option<Position> {
+        let Self::Damaged { path, byte: BLOCK_BYTES.., .. } = self else { return None };
+        Kind::Segment.positions(&[path.file_name()?.to_str()?.into()]).pop()
+    }
     pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Self::Io { cause, .. } => Some(cause.kind()),

@@ -18,6 +18,7 @@ pub mod offline;
 mod queue;
 mod read;
 mod recovery;
+pub mod replication;
 mod retention;
 mod root;
 #[cfg(test)]

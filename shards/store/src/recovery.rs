@@ -3,27 +3,38 @@
 //! After it, it is a write that was never acknowledged as durable, and is trimmed.
 
 use crate::checkpoint::{Derived, Resume};
-use crate::disk::{Access, DiskFile, block_end, block_start};
+use crate::disk::{Access, BLOCK_BYTES, DiskFile, block_end, block_start};
 use crate::error::IoContext;
 use crate::file::Kind;
 use crate::log::CommitLog;
 use crate::log::appender::{Appender, LogEnd};
-use crate::log::format::Record;
-use crate::log::mark::Mark;
+use crate::log::mark::{Mark, Marked};
 use crate::log::scan::Scanner;
 use crate::log::space::Space;
+use crate::replication::cut;
 use crate::{Disk, Epoch, Machine, Options, Position, StoreError};
 
 /// A long replay saves its checkpoints as it goes, to bound the entries in memory.
 const PENDING_CHECKPOINTS_MAX: usize = 2;
 const ERASE_BYTES: u64 = 1 << 20;
 
+/// A replicated log's checkpoints also wait for their commit, up to this many.
+const DOUBTED_CHECKPOINTS_MAX: usize = 64;
+
+/// Unless it `commits_alone`, the log is in doubt after the last commit point that it recorded.
 pub(crate) async fn recover<D: Disk, M: Machine>(
     derived: &Derived<D, M>,
     options: &Options,
+    commits_alone: bool,
 ) -> Result<CommitLog<D>, StoreError> {
     let folder = &derived.folder;
-    let names = folder.settle().await?;
+    let mut names = folder.settle().await?;
+    if !Kind::Intake.positions(&names).is_empty() {
+        return Err(StoreError::Incomplete { path: folder.disk.path("") });
+    }
+    if cut::carry_out(folder, options.log, &names).await? {
+        names = folder.list().await?;
+    }
     let mut segments = Kind::Segment.positions(&names);
     let first = Resume { segment: options.log.first_position(), chain: 0, epoch: Epoch::default() };
     // A snapshot knows which segment is missing, where the first may have been dropped long ago.
@@ -40,6 +51,8 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
     let mark = Mark::open(folder.clone(), options.log, &names).await?;
     let space = Space::open(folder, &names, options.segment_bytes).await?;
     let mut resume = derived.restore(&names).await?.unwrap_or(first);
+    let committed =
+        if commits_alone { Position::MAX } else { mark.get().committed.max(resume.segment + BLOCK_BYTES) };
 
     loop {
         let (start, name) = (resume.segment, Kind::Segment.name(resume.segment));
@@ -59,7 +72,10 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
         if ended {
             resume.segment = scanner.segment.end;
             derived.end_segment(start..scanner.position, resume);
-            if derived.pending.borrow().len() > PENDING_CHECKPOINTS_MAX {
+            let is_oldest_committed = derived.pending.borrow()[0].segment.end <= committed;
+            let pending_max =
+                if is_oldest_committed { PENDING_CHECKPOINTS_MAX } else { DOUBTED_CHECKPOINTS_MAX };
+            if derived.pending.borrow().len() > pending_max {
                 derived
                     .save_checkpoint()
                     .await
@@ -68,7 +84,7 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
             continue;
         }
 
-        let last_block = trim(derived, &mut scanner, &file, &segments, mark.position()).await?;
+        let last_block = trim(derived, &mut scanner, &file, &segments, mark.get()).await?;
         let end = LogEnd {
             segment: scanner.segment,
             position: scanner.position,
@@ -76,15 +92,12 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
             epoch: resume.epoch,
         };
         let appender = Appender::new(folder.store, end, &last_block, options.log_cache_bytes);
-        return Ok(CommitLog::new(
-            folder.clone(),
-            options.flush,
-            options.segment_bytes,
-            appender,
-            file,
-            mark,
-            space,
-        ));
+        let mut log =
+            CommitLog::new(folder.clone(), options.flush, options.segment_bytes, appender, file, mark, space);
+        if !commits_alone {
+            log.doubt_after(committed);
+        }
+        return Ok(log);
     }
 }
 
@@ -96,18 +109,7 @@ async fn replay<D: Disk, M: Machine>(
 ) -> Result<bool, StoreError> {
     let segment = scanner.segment.start;
     while let Some(batch) = scanner.next().await? {
-        for (range, record) in batch.records {
-            let position = range.start;
-            let applied = match record {
-                Record::Message { queue, message } => {
-                    derived.queues.borrow_mut().replay(queue, segment, range, message).map_err(String::from)
-                }
-                Record::State(record) => derived.machine.borrow_mut().apply(record),
-                Record::Removal(record) => derived.apply_removal(record),
-                Record::Unknown(kind) => Err(format!("a record of kind {kind}, from a later release")),
-            };
-            applied.map_err(|what| derived.folder.damaged_log(segment, position, what))?;
-        }
+        derived.replay(segment, &batch)?;
         resume.chain = batch.header.checksum.get();
         resume.epoch = batch.header.epoch();
         if batch.header.is_last() {
@@ -124,7 +126,7 @@ async fn trim<D: Disk, M>(
     scanner: &mut Scanner<'_, D>,
     file: &D::File,
     segments: &[Position],
-    mark: Position,
+    mark: Marked,
 ) -> Result<Vec<u8>, StoreError> {
     let folder = &derived.folder;
     let (segment, end) = (scanner.segment.start, scanner.position);
@@ -132,8 +134,8 @@ async fn trim<D: Disk, M>(
     let later_segments = &segments[segments.partition_point(|&other| other <= segment)..];
     let last_block = scanner.last_block().await?;
     let remains = scanner.remains().await?;
-    let mut synced = mark.max(remains.synced);
-    for &later in later_segments {
+    let mut synced = if mark.is_copy { mark.synced } else { mark.synced.max(remains.synced) };
+    for &later in later_segments.iter().filter(|_| !mark.is_copy) {
         let file = folder.open(&Kind::Segment.name(later), Access::Read).await?;
         synced = synced.max(Scanner::new(folder, &file, later).await?.remains().await?.synced);
     }

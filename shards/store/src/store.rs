@@ -14,10 +14,11 @@ use crate::disk::{Access, BLOCK_BYTES};
 use crate::file::Folder;
 use crate::log::CommitLog;
 use crate::log::appender::Appender;
-use crate::log::format::{MESSAGE_PREFIX_BYTES, state_record};
+use crate::log::format::{MESSAGE_PREFIX_BYTES, SNAPSHOT, state_record};
 use crate::queue::index::Entry;
 use crate::queue::keys;
 use crate::recovery::recover;
+use crate::replication::Pins;
 use crate::retention::Retention;
 use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Position, StoreError, StoreId};
 
@@ -89,19 +90,29 @@ pub struct Store<D: Disk, M> {
     pub(crate) backlog: Backlog<D::File>,
     /// Held by a round.
     pub(crate) retention: async_lock::Mutex<Retention>,
+    pub(crate) pins: Pins,
     pub(crate) options: Options,
     /// Where the segment after the one that was open at start begins.
-    first_spare: Position,
+    pub(crate) first_spare: Position,
     clock_ms: Cell<i64>,
 }
 
 impl<D: Disk, M: Machine> Store<D, M> {
     /// Recovers the log into `machine`, which must be new. Nothing is written until [`Store::run`] runs.
     pub async fn open(disk: D, machine: M, options: Options) -> Result<Self, StoreError> {
+        Self::open_as(disk, machine, options, true).await
+    }
+
+    /// The same for a log that does not commit alone. Its last records are in doubt until [`Store::limit_commit`] is called.
+    pub async fn open_replicated(disk: D, machine: M, options: Options) -> Result<Self, StoreError> {
+        Self::open_as(disk, machine, options, false).await
+    }
+
+    async fn open_as(disk: D, machine: M, options: Options, commits_alone: bool) -> Result<Self, StoreError> {
         assert!(options.segment_bytes.is_multiple_of(BLOCK_BYTES));
         let folder = Rc::new(Folder::new(disk, options.store));
         let derived = Derived::new(folder, machine, options.index_cache_bytes);
-        let log = recover(&derived, &options).await?;
+        let log = recover(&derived, &options, commits_alone).await?;
         let first_spare = log.appender.borrow().end().segment.end;
         let newest_ms = derived.newest_ms();
         let backlog = Backlog::new(options.backlog_cache_bytes);
@@ -110,6 +121,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             derived,
             backlog,
             retention: Retention::default().into(),
+            pins: Pins::default(),
             options,
             first_spare,
             clock_ms: Cell::new(newest_ms),
@@ -146,6 +158,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Call once, before the first append. It logs an empty batch, so that the epoch reaches the disk.
     pub fn begin_epoch(&self, epoch: Epoch) -> Position {
         self.log.appender.borrow_mut().set_epoch(epoch);
+        self.derived.history.borrow_mut().note(epoch, self.appended());
         self.make_room(1);
         self.log.appender.borrow_mut().begin_append();
         self.log.wake_writer();
@@ -297,7 +310,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     pub(crate) fn roll(&self) {
-        let used = self.log.roll();
+        let segment = self.log.appender.borrow().end().segment.clone();
+        let used = self.log.roll(if self.derived.is_snapshot_due(segment.end - segment.start) {
+            SNAPSHOT
+        } else {
+            0
+        });
         let end = self.log.appender.borrow().end().clone();
         self.derived
             .end_segment(used, Resume { segment: end.segment.start, chain: end.chain, epoch: end.epoch });

@@ -44,6 +44,10 @@ pub enum Durability {
     Committed,
     /// The disk was too slow. The messages have their offsets, and may or may not survive.
     Unknown,
+    /// The followers were too slow, with the same consequence.
+    SlaveTimeout,
+    /// They are committed, but on fewer replicas than the configuration asks for.
+    NoSlave,
 }
 
 /// When a message is to be delivered. All but the first are for what the broker stores again.
@@ -200,7 +204,12 @@ impl Core {
         };
         let mut outgoing = Outgoing::expecting(0);
         self.stage(&mut outgoing, &self.catalog(), &send, [Ok(Payload { flag, body, properties })], ())?;
-        self.submit(outgoing.into_sends().next().expect("a send that was staged")).await.outcome
+        let outcome =
+            self.submit(outgoing.into_sends().next().expect("a send that was staged")).await.outcome;
+        // The copy has as many replicas as what its caller does next.
+        outcome.map(
+            |durability| if durability == Durability::NoSlave { Durability::Committed } else { durability },
+        )
     }
 
     fn writable_topic<'a>(&self, catalog: &'a Catalog, send: &SendRequest) -> Result<&'a Topic, BrokerError> {

@@ -110,6 +110,10 @@ impl Shard {
             || forced_before > 0
             || self.store.is_out_of_space()
             || self.refusal.borrow().is_some();
+        // A follower that is far behind must not cost the master its disk.
+        if forced_before > 0 || self.store.is_out_of_space() || self.refusal.borrow().is_some() {
+            self.store.lift_pins();
+        }
         let is_time =
             offload(move || local_hour(now_ms)).await.is_some_and(|hour| settings.hours.contains(&hour));
         // Without its archive, only what would never go there is removed.

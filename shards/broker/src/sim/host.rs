@@ -163,3 +163,18 @@ impl Storage {
         None
     }
 }
+
+pub(crate) type Socket = std::net::TcpStream;
+pub(crate) type Stream = futures_lite::io::Cursor<Vec<u8>>;
+
+pub(crate) fn stream(_: &Socket) -> io::Result<Stream> {
+    Err(io::ErrorKind::NetworkUnreachable.into())
+}
+
+pub(crate) fn peer(_: &Socket) -> io::Result<std::net::SocketAddr> {
+    Err(io::ErrorKind::NetworkUnreachable.into())
+}
+
+pub(crate) async fn dial(_: std::net::SocketAddr) -> io::Result<Stream> {
+    Err(io::ErrorKind::NetworkUnreachable.into())
+}

@@ -41,7 +41,7 @@ impl Life {
         world.trace(format_args!("START at {}: {settings:?}", clock.now_ms()));
         let ports = host::connect(settings.cores.len()).expect("channels");
         let storage = Storage::claim(&settings, StoreId(run.store_id)).expect("disks");
-        let (shared, failures) = Shared::new(settings, storage);
+        let (shared, failures) = Shared::new(settings, storage, crate::Role::lone());
         let process = Process {
             run: run.clone(),
             world: world.clone(),

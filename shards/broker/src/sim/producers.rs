@@ -119,7 +119,9 @@ impl Process {
                 if was_untimed { self.clock.peak_ms(letter.era) + untimed_ms } else { letter.not_before_ms };
             match outcome {
                 Ok(Durability::Committed) => letter.stored.confirm(self.world.now()),
-                Ok(Durability::Unknown) => return self.world.count("sends with an unknown outcome"),
+                Ok(Durability::Unknown | Durability::SlaveTimeout | Durability::NoSlave) => {
+                    return self.world.count("sends with an unknown outcome");
+                }
                 Err(BrokerError::NoMessage(_) | BrokerError::TooLate(_) | BrokerError::NoTopic(_))
                     if was_untimed =>
                 {

@@ -322,6 +322,14 @@ impl Client for Producer {
 fn committed(durability: Durability) -> Answer<()> {
     match durability {
         Durability::Committed => Ok(()),
+        Durability::SlaveTimeout => Err(Status::new(
+            Code::SlavePersistenceTimeout,
+            "the replicas took longer than slaveTimeout; the message may or may not be stored",
+        )),
+        Durability::NoSlave => Err(Status::new(
+            Code::HaNotAvailable,
+            "the message is stored, but on too few replicas; check the broker's slaves",
+        )),
         Durability::Unknown => Err(Status::new(
             Code::MasterPersistenceTimeout,
             "the disk took longer than syncFlushTimeout; the message may or may not be stored",
@@ -347,7 +355,9 @@ fn refusal(error: BrokerError) -> Status {
         StaleHandle => Code::InvalidReceiptHandle,
         Unsupported(_) | Catalog(CatalogError::Unsupported(_)) => Code::Unsupported,
         NoQueue { .. } | IllegalMessage(_) | TooLate(_) | OutOfRange(_) => Code::BadRequest,
-        DiskStalled | StateFull(_) | RosterFull(_) | TooManyProducers(_) => Code::TooManyRequests,
+        DiskStalled | ReplicasStalled | StateFull(_) | RosterFull(_) | TooManyProducers(_) => {
+            Code::TooManyRequests
+        }
         _ => Code::InternalServerError,
     };
     Status::new(code, error.to_string())

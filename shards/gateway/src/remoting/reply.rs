@@ -116,8 +116,10 @@ impl From<BrokerError> for Refusal {
             BrokerError::Forbidden(_) => response::NO_PERMISSION,
             BrokerError::TooLate(_) => response::ILLEGAL_OPERATION,
             BrokerError::IllegalMessage(_) | BrokerError::Delay(_) => response::MESSAGE_ILLEGAL,
-            BrokerError::NoSpace(_) | BrokerError::DiskLimit(_) => response::SERVICE_NOT_AVAILABLE,
-            BrokerError::DiskStalled => response::SYSTEM_BUSY,
+            BrokerError::NoSpace(_) | BrokerError::DiskLimit(_) | BrokerError::NotMaster => {
+                response::SERVICE_NOT_AVAILABLE
+            }
+            BrokerError::DiskStalled | BrokerError::ReplicasStalled => response::SYSTEM_BUSY,
         };
         Self::new(code, error)
     }

@@ -83,11 +83,7 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_fli
                 out.reserve(stored.send_count() * USUAL_REPLY_BYTES);
                 stored.for_each(|asker, outcome| match outcome {
                     Ok((receipt, durability)) => {
-                        let code = if durability == Durability::Committed {
-                            response::SUCCESS
-                        } else {
-                            response::FLUSH_DISK_TIMEOUT
-                        };
+                        let code = code_of(durability);
                         let recall_handle = receipt.held.and_then(|_| core.recall_handle(&receipt));
                         let reply = SendReply {
                             positions: receipt.positions,
@@ -154,4 +150,13 @@ fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {
         BrokerError::IllegalMessage("a message of the batch has properties that are not UTF-8".into())
     })?;
     Ok(Payload { flag: item.flag, body: item.body, properties })
+}
+
+pub(super) fn code_of(durability: Durability) -> i32 {
+    match durability {
+        Durability::Committed => response::SUCCESS,
+        Durability::Unknown => response::FLUSH_DISK_TIMEOUT,
+        Durability::SlaveTimeout => response::FLUSH_SLAVE_TIMEOUT,
+        Durability::NoSlave => response::SLAVE_NOT_AVAILABLE,
+    }
 }

@@ -38,9 +38,7 @@ async fn copy(session: Session<'_>, work: impl Future<Output = Result<Durability
     let _charge = session.connection.replies.charge(session.core.settings().message_bytes_max);
     match work.await? {
         Durability::Committed => Ok(Reply::Done),
-        Durability::Unknown => {
-            Err(Refusal::new(response::FLUSH_DISK_TIMEOUT, "the copy may or may not have been stored"))
-        }
+        unsure => Err(Refusal::new(super::send::code_of(unsure), "the copy may or may not have been stored")),
     }
 }
 

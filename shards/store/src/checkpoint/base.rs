@@ -41,6 +41,11 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         }
     }
 
+    /// 0 if there is none.
+    pub async fn newest_base(&self) -> Position {
+        self.saved.lock().await.bases.last().copied().unwrap_or(0)
+    }
+
     pub async fn has_base(&self) -> bool {
         !self.saved.lock().await.bases.is_empty()
     }

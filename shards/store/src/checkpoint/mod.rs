@@ -17,8 +17,11 @@ pub(crate) use snapshot::Resume;
 use crate::disk::{Access, DiskFile};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
+use crate::log::format::{Record, SNAPSHOT};
+use crate::log::scan::ScannedBatch;
 use crate::queue::sealed::{Sealed, SegmentInfo};
 use crate::queue::{Contents, Queues, WARMED_QUEUES};
+use crate::replication::history::History;
 use crate::wait::{Bell, Slices};
 use crate::{Disk, Machine, Position, StoreError};
 
@@ -44,6 +47,9 @@ pub(crate) struct Derived<D, M> {
     pub queues: RefCell<Queues>,
     pub machine: RefCell<M>,
     pub sealed: Sealed<D>,
+    pub history: RefCell<History>,
+    /// The end of the last removal record that was read back or came from a master.
+    pub replayed_removals_end: Cell<Position>,
     pub pending: RefCell<VecDeque<Rc<Checkpoint>>>,
     pub pending_bell: Bell,
     /// Notified after each attempt.
@@ -61,6 +67,8 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             sealed: Sealed::new(folder.clone(), index_cache_bytes),
             folder,
             queues: RefCell::default(),
+            history: RefCell::default(),
+            replayed_removals_end: Cell::new(0),
             machine: RefCell::new(machine),
             pending: RefCell::default(),
             pending_bell: Bell::default(),
@@ -76,6 +84,36 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         let sealed = self.sealed.segments.borrow();
         let times = sealed.iter().map(|segment| segment.newest_ms);
         times.chain([self.queues.borrow().contents.newest_ms]).rfind(|&time| time != 0).unwrap_or(0)
+    }
+
+    /// Applies a batch that was read back, or came from a master.
+    pub fn replay(&self, segment: Position, batch: &ScannedBatch) -> Result<(), StoreError> {
+        self.history.borrow_mut().note(batch.header.epoch(), batch.header.position.get());
+        for (range, record) in &batch.records {
+            let applied = match *record {
+                Record::Message { queue, message } => self
+                    .queues
+                    .borrow_mut()
+                    .replay(queue, segment, range.clone(), message)
+                    .map_err(String::from),
+                Record::State(record) => self.machine.borrow_mut().apply(record),
+                Record::Removal(record) => {
+                    self.replayed_removals_end.set(range.end);
+                    self.apply_removal(record)
+                }
+                Record::Unknown(kind) => Err(format!("a record of kind {kind}, from a later release")),
+            };
+            applied.map_err(|what| self.folder.damaged_log(segment, range.start, what))?;
+        }
+        if batch.header.flags.get() & SNAPSHOT != 0 {
+            self.hasten_snapshot();
+        }
+        Ok(())
+    }
+
+    /// Whether the roll of a segment of this capacity will take a snapshot.
+    pub fn is_snapshot_due(&self, segment_bytes: u64) -> bool {
+        self.snapshot_debt.get() <= segment_bytes
     }
 
     /// Makes the next roll take a snapshot.

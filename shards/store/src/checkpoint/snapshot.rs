@@ -1,4 +1,4 @@
-//! A snapshot: the derived state at the start of a segment, in six sections. Format 1 has only the first four.
+//! A snapshot: the derived state at the start of a segment, in seven sections. Earlier releases wrote the first four or six.
 
 use bytes::Bytes;
 use zerocopy::little_endian::{I64, U32, U64};
@@ -8,6 +8,7 @@ use super::Derived;
 use crate::queue::Queue;
 use crate::queue::directory::{Directory, Span};
 use crate::queue::sealed::SegmentInfo;
+use crate::replication::history::History;
 use crate::retention::removal::Floor;
 use crate::{Disk, Epoch, Machine, Position, QueueKey};
 
@@ -99,7 +100,8 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             records.extend_from_slice(&(record.len() as u32).to_le_bytes());
             records.extend_from_slice(record);
         });
-        [log.as_bytes().to_vec(), segments, queues, records, floors, history].map(Bytes::from).into()
+        let epochs = self.history.borrow().encode();
+        [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs].map(Bytes::from).into()
     }
 
     pub(crate) fn load(&self, segment: Position, sections: &[Bytes]) -> Result<Resume, String> {
@@ -142,11 +144,12 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             (record, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(MALFORMED)?;
             self.machine.borrow_mut().apply(record)?;
         }
-        Ok(Resume {
-            segment,
-            chain: log.chain.get(),
-            epoch: Epoch { counter: log.epoch_counter.get(), id: log.epoch_id.get() },
-        })
+        let epoch = Epoch { counter: log.epoch_counter.get(), id: log.epoch_id.get() };
+        match since_format_2.get(2) {
+            Some(epochs) => _ = self.history.replace(History::decode(epochs).ok_or(MALFORMED)?),
+            None => self.history.borrow_mut().note(epoch, segment),
+        }
+        Ok(Resume { segment, chain: log.chain.get(), epoch })
     }
 
     /// Without a history, every segment counts as full.

@@ -27,6 +27,10 @@ pub(crate) enum Kind {
     Reserve = 6,
     /// The snapshot that stands in for what retention has removed. Only its name sets it apart.
     Base,
+    /// The order to cut the log back to the position in its name.
+    Cut = 8,
+    /// The log is being copied from a master, and is not whole.
+    Intake = 9,
 }
 
 impl Kind {
@@ -38,6 +42,8 @@ impl Kind {
             Self::Mark => "mark",
             Self::Reserve => "reserve",
             Self::Base => "base",
+            Self::Cut => "cut",
+            Self::Intake => "intake",
         }
     }
 
@@ -101,6 +107,10 @@ pub(crate) fn store_of(bytes: &[u8]) -> Option<StoreId> {
 pub(crate) fn claims_of(bytes: &[u8]) -> Option<(StoreId, Position)> {
     let (header, _) = Header::ref_from_prefix(bytes).ok()?;
     Some((StoreId(header.store.get()), header.position.get()))
+}
+
+pub(crate) fn temporary_name(name: &str) -> String {
+    format!("{name}{TEMPORARY_SUFFIX}")
 }
 
 pub(crate) fn is_temporary(name: &str) -> bool {
@@ -167,7 +177,7 @@ impl<D: Disk> Folder<D> {
         name: &str,
         write: impl AsyncFnOnce(&D::File) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let temporary = format!("{name}{TEMPORARY_SUFFIX}");
+        let temporary = temporary_name(name);
         let written = async {
             let file = self.disk.open(&temporary, Access::Create).await.context("write", &self.disk, name)?;
             write(&file).await?;

@@ -102,9 +102,37 @@ impl Appender {
     }
 
     /// Ends the segment and moves to the next, of `segment_bytes`. Gives the part of the old one that was used.
-    pub fn roll(&mut self, segment_bytes: u64) -> Range<Position> {
+    pub fn roll(&mut self, segment_bytes: u64, flags: u32) -> Range<Position> {
         self.open();
-        self.close(LAST | PADDED);
+        self.close(LAST | PADDED | flags);
+        self.enter_next_segment(segment_bytes)
+    }
+
+    /// Adds a master's batch, which has been checked. Those that wait for the disk together become one write.
+    pub fn push_copy(&mut self, header: &BatchHeader, bytes: &[u8], next_segment_bytes: u64) {
+        let (segment, start) = (self.end.segment.start, self.end.position);
+        self.tail.put(start, bytes);
+        (self.end.position, self.end.chain, self.end.epoch) =
+            (header.end(), header.checksum.get(), header.epoch());
+        let joined = self.closed.pop_back_if(|last| {
+            last.segment == segment && last.range.end - last.range.start < BATCH_BYTES_FULL
+        });
+        self.closed.push_back(Batch {
+            segment,
+            range: joined.map_or(start, |last| last.range.start)..header.end(),
+            next_segment: header.is_last().then_some(self.end.segment.end),
+        });
+        if header.is_last() {
+            self.enter_next_segment(next_segment_bytes);
+        }
+    }
+
+    /// Every batch before this has its header.
+    pub fn closed_end(&self) -> Position {
+        self.open.as_ref().map_or(self.end.position, |open| open.start)
+    }
+
+    fn enter_next_segment(&mut self, segment_bytes: u64) -> Range<Position> {
         let used = self.end.segment.start..self.end.position;
         let start = self.end.segment.end;
         self.end.segment = start..start + segment_bytes;

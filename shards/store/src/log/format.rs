@@ -32,6 +32,8 @@ pub(crate) const BATCH_HEADER_BYTES: u64 = size_of::<BatchHeader>() as u64;
 pub(crate) const PADDED: u32 = 1;
 /// The next batch starts the next segment.
 pub(crate) const LAST: u32 = 2;
+/// With [`LAST`]: its writer took a snapshot after it. Followers do too, so that they can follow its retention.
+pub(crate) const SNAPSHOT: u32 = 4;
 
 impl BatchHeader {
     /// The header that starts `bytes`, if it is whole and was written at `position`.

@@ -11,12 +11,33 @@ use crate::{Disk, LogId, Position, StoreError};
 
 /// Written in turn, so that the one not being written is always whole.
 const SLOT_COUNT: u64 = 2;
+/// A second header, in the first one's sector, has the commit point. Releases without replication wrote none.
+const COMMIT_AT: usize = 64;
+const IS_COPY: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Marked {
+    pub synced: Position,
+    /// All before this was committed, and synced here and on the master.
+    pub committed: Position,
+    /// The newest batches are a master's, so their headers say how far that one's disk had got, not this one's.
+    pub is_copy: bool,
+}
+
+impl Marked {
+    pub fn read<D: Disk>(folder: &Folder<D>, slot: &[u8], log_start: Position) -> Result<Self, StoreError> {
+        let synced = folder.read_header(slot, Kind::Mark, log_start)?;
+        let second = slot.get(COMMIT_AT..).unwrap_or_default();
+        let value = folder.read_header(second, Kind::Mark, log_start).unwrap_or(synced);
+        Ok(Self { synced, committed: value & !IS_COPY, is_copy: value & IS_COPY != 0 })
+    }
+}
 
 pub(crate) struct Mark<D: Disk> {
     folder: Rc<Folder<D>>,
     log_start: Position,
     file: D::File,
-    position: Cell<Position>,
+    marked: Cell<Marked>,
     next_slot: async_lock::Mutex<u64>,
 }
 
@@ -33,15 +54,15 @@ impl<D: Disk> Mark<D> {
             file.read(0, (SLOT_COUNT * BLOCK_BYTES) as usize).await.context("read", &folder.disk, &name)?;
         let mut newest = None;
         for (slot, block) in (0..).zip(slots.chunks(BLOCK_BYTES as usize)) {
-            match folder.read_header(block, Kind::Mark, log_start) {
-                Ok(position) => newest = newest.max(Some((position, slot))),
+            match Marked::read(&folder, block, log_start) {
+                Ok(marked) => newest = newest.max(Some((marked, slot))),
                 Err(StoreError::Damaged { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
-        let (position, slot) = newest.unwrap_or_else(|| {
+        let (marked, slot) = newest.unwrap_or_else(|| {
             tracing::warn!("{} is damaged, and will be written again", folder.disk.path(&name).display());
-            (log_start, 0)
+            (Marked { synced: log_start, committed: log_start, is_copy: false }, 0)
         });
         // A file that was cut short gets its space back now, so that a full disk cannot fail a later write.
         if (slots.len() as u64) < SLOT_COUNT * BLOCK_BYTES {
@@ -52,23 +73,34 @@ impl<D: Disk> Mark<D> {
             folder,
             log_start,
             file,
-            position: Cell::new(position),
+            marked: Cell::new(marked),
             next_slot: ((slot + 1) % SLOT_COUNT).into(),
         })
     }
 
-    pub fn position(&self) -> Position {
-        self.position.get()
+    pub fn get(&self) -> Marked {
+        self.marked.get()
     }
 
-    pub async fn write(&self, synced: Position) -> Result<(), StoreError> {
+    /// Neither position goes back. Where the slots differ only in `is_copy`, it counts as set.
+    pub async fn write(&self, next: Marked) -> Result<(), StoreError> {
         let mut slot = self.next_slot.lock().await;
-        if synced > self.position() {
-            let fill = |block: &mut [u8]| self.folder.write_header(block, Kind::Mark, self.log_start, synced);
+        let last = self.get();
+        let next = Marked {
+            synced: next.synced.max(last.synced),
+            committed: next.committed.max(last.committed),
+            ..next
+        };
+        if next != last {
+            let fill = |block: &mut [u8]| {
+                let second = next.committed | if next.is_copy { IS_COPY } else { 0 };
+                self.folder.write_header(block, Kind::Mark, self.log_start, next.synced);
+                self.folder.write_header(&mut block[COMMIT_AT..], Kind::Mark, self.log_start, second);
+            };
             let written = self.file.write(*slot * BLOCK_BYTES, BLOCK_BYTES as usize, fill).await;
             written.context("write", &self.folder.disk, &Kind::Mark.name(self.log_start))?;
             *slot = (*slot + 1) % SLOT_COUNT;
-            self.position.set(synced);
+            self.marked.set(next);
         }
         Ok(())
     }

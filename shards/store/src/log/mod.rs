@@ -19,7 +19,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use appender::Appender;
-use mark::Mark;
+use format::BatchHeader;
+use mark::{Mark, Marked};
 use space::Space;
 use zeroing::Zeroing;
 
@@ -35,7 +36,8 @@ struct WritableSegment<F> {
 pub(crate) struct CommitLog<D: Disk> {
     folder: Rc<Folder<D>>,
     flush: Flush,
-    segment_bytes: u64,
+    /// Of the next segment.
+    segment_bytes: Cell<u64>,
     pub appender: RefCell<Appender>,
     /// Those with bytes that are not synced yet, then the spare that the next roll moves to.
     writable: RefCell<VecDeque<WritableSegment<D::File>>>,
@@ -43,10 +45,18 @@ pub(crate) struct CommitLog<D: Disk> {
     space: Space,
     zeroing: Zeroing,
 
+    /// Followers may have every byte before this.
+    pub closed: Watermark,
     /// The kernel holds every byte before this.
-    written: Watermark,
+    pub written: Watermark,
     pub synced: Watermark,
     pub committed: Watermark,
+    /// On a master, what all its in-sync followers hold. On a follower, its master's commit point.
+    commit_limit: Cell<Position>,
+    /// On a follower, how far its master has synced and committed.
+    pub durable_limit: Cell<Position>,
+    /// The batches come from a master.
+    pub is_copy: Cell<bool>,
     /// Appended since the writer last took a batch.
     pub sends_waiting: Cell<usize>,
     /// Somebody waits for a sync, and should not wait out the flush interval.
@@ -72,7 +82,7 @@ impl<D: Disk> CommitLog<D> {
         Self {
             folder,
             flush,
-            segment_bytes,
+            segment_bytes: segment_bytes.into(),
             appender: RefCell::new(appender),
             writable: RefCell::new([WritableSegment { start, file: Rc::new(file) }].into()),
             mark,
@@ -81,6 +91,10 @@ impl<D: Disk> CommitLog<D> {
             written: Watermark::new(end),
             synced: Watermark::new(end),
             committed: Watermark::new(end),
+            closed: Watermark::new(end),
+            commit_limit: Cell::new(Position::MAX),
+            durable_limit: Cell::new(Position::MAX),
+            is_copy: Cell::new(false),
 
             sends_waiting: Cell::new(0),
             sync_wanted: Cell::new(false),
@@ -96,9 +110,37 @@ impl<D: Disk> CommitLog<D> {
         self.writer_bell.ring();
     }
 
-    /// Ends the open segment, and gives the part of it that was used.
-    pub fn roll(&self) -> std::ops::Range<Position> {
-        let used = self.appender.borrow_mut().roll(self.segment_bytes);
+    /// Before the log runs: all after `committed` is in doubt until the limit is raised.
+    pub fn doubt_after(&mut self, committed: Position) {
+        self.committed = Watermark::new(committed.min(self.written.get()));
+        self.commit_limit.set(0);
+    }
+
+    /// The one place where records commit.
+    pub fn limit_commit(&self, limit: Position) {
+        self.commit_limit.set(limit);
+        self.committed.advance(limit.clamp(self.committed.get(), self.written.get()));
+    }
+
+    pub fn durable(&self) -> Position {
+        self.committed.get().min(self.synced.get()).min(self.durable_limit.get())
+    }
+
+    pub fn marked(&self) -> Marked {
+        self.mark.get()
+    }
+
+    pub fn push_copy(&self, header: &BatchHeader, bytes: &[u8]) {
+        self.appender.borrow_mut().push_copy(header, bytes, self.segment_bytes.get());
+        if header.is_last() {
+            self.space.bell.ring();
+        }
+        self.wake_writer();
+    }
+
+    /// Ends the open segment with a batch that has `flags`, and gives the part of it that was used.
+    pub fn roll(&self, flags: u32) -> std::ops::Range<Position> {
+        let used = self.appender.borrow_mut().roll(self.segment_bytes.get(), flags);
         self.space.bell.ring();
         self.wake_writer();
         used

@@ -7,7 +7,7 @@ use super::window::Window;
 use crate::disk::{BLOCK_BYTES, DiskFile, block_start};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
-use crate::{Disk, Position, StoreError};
+use crate::{Disk, Position, StoreError, StoreId};
 
 const WINDOW_BYTES: u64 = 1 << 20;
 
@@ -16,6 +16,23 @@ pub(crate) struct ScannedBatch<'a> {
     pub header: BatchHeader,
     /// Each with the positions that it occupies.
     pub records: Vec<(Range<Position>, Record<'a>)>,
+}
+
+impl<'a> ScannedBatch<'a> {
+    /// `bytes` start with the header, which has been checked.
+    pub fn check(store: StoreId, header: BatchHeader, bytes: &'a [u8]) -> Option<Self> {
+        let mut rest = bytes.get(BATCH_HEADER_BYTES as usize..header.length.get() as usize)?;
+        let (mut records, mut digest) = (Vec::new(), 0);
+        let mut position = header.position.get() + BATCH_HEADER_BYTES;
+        while !rest.is_empty() {
+            let checked = Record::decode(store, position, rest)?;
+            digest = fold_digest(digest, checked.checksum);
+            records.push((position..position + checked.length as u64, checked.record));
+            position += checked.length as u64;
+            rest = &rest[checked.length..];
+        }
+        (header.digest == digest).then_some(Self { header, records })
+    }
 }
 
 /// What lies past the last good batch.
@@ -74,22 +91,17 @@ impl<'a, D: Disk> Scanner<'a, D> {
         let end = start + u64::from(header.length.get());
         self.window.load(start..end).await?;
 
-        let mut records = Vec::new();
-        let mut digest = 0;
-        let mut position = start + BATCH_HEADER_BYTES;
-        while position < end {
-            let bytes = self.window.get(position..end);
-            let Some(checked) = Record::decode(store, position, bytes) else { return Ok(None) };
-            digest = fold_digest(digest, checked.checksum);
-            records.push((position..position + checked.length as u64, checked.record));
-            position += checked.length as u64;
+        let batch = ScannedBatch::check(store, header, self.window.get(start..end));
+        if batch.is_some() {
+            self.position = header.end();
+            self.chain = Some(header.checksum.get());
         }
-        if header.digest != digest {
-            return Ok(None);
-        }
-        self.position = header.end();
-        self.chain = Some(header.checksum.get());
-        Ok(Some(ScannedBatch { header, records }))
+        Ok(batch)
+    }
+
+    /// Bytes of the batch that was scanned last.
+    pub fn loaded(&self, range: Range<Position>) -> &[u8] {
+        self.window.get(range)
     }
 
     /// The bytes from the start of the block that holds `self.position` up to it.

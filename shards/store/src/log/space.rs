@@ -20,6 +20,9 @@ pub(crate) struct Space {
     /// The spare or the reserve could not be made.
     is_short: Cell<bool>,
     has_reserve: Cell<bool>,
+    reserve_bytes: u64,
+    /// Where the first segment that does not exist yet begins.
+    next: Cell<Position>,
     /// The reserve's room is retention's for now.
     is_lent: Cell<bool>,
     /// Held while the reserve is made or removed, and while a spare is made, which must not take its room.
@@ -34,7 +37,7 @@ impl Space {
         for &other in sizes.iter().filter(|&&size| size != bytes) {
             folder.remove(&Kind::Reserve.name(other)).await?;
         }
-        Ok(Self { has_reserve: sizes.contains(&bytes).into(), ..Self::default() })
+        Ok(Self { has_reserve: sizes.contains(&bytes).into(), reserve_bytes: bytes, ..Self::default() })
     }
 }
 
@@ -85,15 +88,31 @@ impl<D: Disk> CommitLog<D> {
         outcome
     }
 
-    /// `next` is where the first segment that does not exist yet begins.
-    pub async fn prepare_space(&self, mut next: Position) -> Result<Infallible, StoreError> {
+    /// Makes the next segment, and those after it, this large. Nothing may be appended meanwhile.
+    pub async fn resize_spare(&self, bytes: u64) {
+        if bytes == self.segment_bytes.get() {
+            return;
+        }
+        // The open segment exists once all is written.
+        let end = self.appender.borrow().end().clone();
+        self.written.reached(end.position).await;
+        let _changing = self.space.changing.lock().await;
+        self.writable.borrow_mut().retain(|segment| segment.start < end.segment.end);
+        self.segment_bytes.set(bytes);
+        self.space.next.set(end.segment.end);
+        self.space.bell.ring();
+    }
+
+    /// `first_spare` is where the first segment that does not exist yet begins.
+    pub async fn prepare_space(&self, first_spare: Position) -> Result<Infallible, StoreError> {
+        self.space.next.set(first_spare);
         loop {
-            let need = self.space.bell.until(|| self.need(next)).await;
+            let need = self.space.bell.until(|| self.need(self.space.next.get())).await;
             let made = match need {
                 Need::Reserve => self.make_reserve().await,
                 Need::Overdue | Need::Spare => {
                     let _changing = self.space.changing.lock().await;
-                    self.make_segment(next).await.map(|()| next += self.segment_bytes)
+                    self.make_segment().await
                 }
             };
             match made {
@@ -135,17 +154,21 @@ impl<D: Disk> CommitLog<D> {
         }
     }
 
-    async fn make_segment(&self, start: Position) -> Result<(), StoreError> {
-        self.folder.publish_empty(Kind::Segment, start, self.segment_bytes, self.segment_bytes).await?;
+    async fn make_segment(&self) -> Result<(), StoreError> {
+        let (start, bytes) = (self.space.next.get(), self.segment_bytes.get());
+        self.folder.publish_empty(Kind::Segment, start, bytes, bytes).await?;
         let file = self.folder.open(&Kind::Segment.name(start), self.flush.access()).await?;
         self.writable.borrow_mut().push_back(WritableSegment { start, file: Rc::new(file) });
+        self.space.next.set(start + bytes);
         self.wake_writer();
         Ok(())
     }
 
     async fn make_reserve(&self) -> Result<(), StoreError> {
         let _changing = self.space.changing.lock().await;
-        self.folder.publish_empty(Kind::Reserve, self.segment_bytes, 0, self.segment_bytes).await?;
+        self.folder
+            .publish_empty(Kind::Reserve, self.space.reserve_bytes, 0, self.space.reserve_bytes)
+            .await?;
         self.space.has_reserve.set(true);
         Ok(())
     }
@@ -157,7 +180,7 @@ impl<D: Disk> CommitLog<D> {
         }
         let _changing = self.space.changing.lock().await;
         if self.space.has_reserve.replace(false) {
-            self.folder.remove(&Kind::Reserve.name(self.segment_bytes)).await?;
+            self.folder.remove(&Kind::Reserve.name(self.space.reserve_bytes)).await?;
             // A journalling file system hands freed blocks out again only after a commit.
             self.folder.sync().await?;
         }

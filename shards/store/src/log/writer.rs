@@ -13,9 +13,10 @@ use futures_lite::{FutureExt, StreamExt};
 use futures_util::stream::FuturesOrdered;
 
 use super::appender::Batch;
+use super::mark::Marked;
 use super::pacing::Pacer;
 use super::{CommitLog, WritableSegment, tail};
-use crate::disk::{DiskFile, block_end, block_start};
+use crate::disk::{BLOCK_BYTES, DiskFile, block_end, block_start};
 use crate::error::IoContext;
 use crate::file::Kind;
 use crate::{Disk, Flush, Position, StoreError};
@@ -43,6 +44,7 @@ impl<D: Disk> CommitLog<D> {
                     pacer.note_batch(self);
                     in_flight.push_back(self.write(file, batch));
                 }
+                self.closed.advance(self.appender.borrow().closed_end());
                 self.writer_bell.listen(context.waker());
                 // Writes finish in any order, but are seen here in the log's.
                 match ready!(in_flight.poll_next(context)) {
@@ -70,11 +72,11 @@ impl<D: Disk> CommitLog<D> {
             .map(|segment| segment.file.clone())
     }
 
-    /// Writes whole blocks, so the first may repeat the end of the batch before.
+    /// Writes whole blocks, so the first may repeat the end of the batch before. Gives the start of the batch after.
     async fn write(
         &self,
         file: Rc<D::File>,
-        Batch { segment, range, .. }: Batch,
+        Batch { segment, range, next_segment }: Batch,
     ) -> Result<Position, StoreError> {
         let start = block_start(range.start);
         let fill = |mut buffer: &mut [u8]| {
@@ -84,7 +86,7 @@ impl<D: Disk> CommitLog<D> {
             buffer.fill(0);
         };
         match file.write(start - segment, (block_end(range.end) - start) as usize, fill).await {
-            Ok(()) => Ok(range.end),
+            Ok(()) => Ok(next_segment.map_or(range.end, |next| next + BLOCK_BYTES)),
             Err(cause) => Err(cause).context("write", &self.folder.disk, &Kind::Segment.name(segment)),
         }
     }
@@ -99,8 +101,7 @@ impl<D: Disk> CommitLog<D> {
         if self.flush == Flush::Sync {
             self.note_synced(end);
         }
-        // The one place where records commit. With followers, this will be the least of their ends and ours.
-        self.committed.advance(end);
+        self.limit_commit(self.commit_limit.get());
     }
 
     fn note_synced(&self, end: Position) {
@@ -147,16 +148,17 @@ impl<D: Disk> CommitLog<D> {
         appender.tail.spare_wanted(appender.end().position)
     }
 
-    /// Trails the synced position with the mark, and sleeps when nothing moves.
+    /// Trails the synced position and the commit point with the mark, and sleeps once it has caught up.
     pub async fn mark_periodically(&self) -> Result<Infallible, StoreError> {
         loop {
-            self.synced.reached(self.mark.position() + 1).await;
+            self.synced.reached(self.mark.get().committed + 1).await;
             self.folder.disk.sleep(MARK_INTERVAL).await;
             self.mark_now().await?;
         }
     }
 
     pub async fn mark_now(&self) -> Result<(), StoreError> {
-        self.mark.write(self.synced.get()).await
+        let (synced, committed) = (self.synced.get(), self.durable());
+        self.mark.write(Marked { synced, committed, is_copy: self.is_copy.get() }).await
     }
 }

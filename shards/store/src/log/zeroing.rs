@@ -80,7 +80,7 @@ impl<D: Disk> CommitLog<D> {
             return None;
         }
         let end = self.appender.borrow().end().clone();
-        let slice_bytes = block_end(SLICE_BYTES.min(self.segment_bytes / 16));
+        let slice_bytes = block_end(SLICE_BYTES.min(self.segment_bytes.get() / 16));
         let appended = block_end(end.position);
         let start = if zeroing.end.get() > appended { zeroing.end.get() } else { appended + slice_bytes };
         if start >= appended + SLICES_AHEAD * slice_bytes {
@@ -89,7 +89,7 @@ impl<D: Disk> CommitLog<D> {
         let segment = if start < end.segment.end {
             end.segment
         } else {
-            end.segment.end..end.segment.end + self.segment_bytes
+            end.segment.end..end.segment.end + self.segment_bytes.get()
         };
         // A segment's first block is its header.
         let start = start.max(block_end(segment.start + 1));

@@ -82,6 +82,8 @@ impl<M: Machine> Log<M> {
         }
         sealed.segments.borrow_mut().retain(|info| self.fixes.get(&info.start) != Some(&Fix::Remove));
         sealed.retired_end.set(fresh);
+        // The log no longer has what its epochs wrote, so it shares none with a follower.
+        self.derived.history.take();
         let sections = self.derived.capture(Resume { segment: fresh, chain: 0, epoch: self.epoch });
         block_on(async {
             folder.publish_empty(Kind::Segment, fresh, FRESH_SEGMENT_BYTES, FRESH_SEGMENT_BYTES).await?;

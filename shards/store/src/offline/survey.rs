@@ -20,6 +20,7 @@ use crate::disk::plain::PlainDisk;
 use crate::disk::{Access, BLOCK_BYTES, DiskFile};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
+use crate::log::mark::Marked;
 use crate::queue::index::Section;
 use crate::{Disk, Epoch, LogId, Machine, Position, QueueKey, StoreId};
 
@@ -148,7 +149,7 @@ impl<M: Machine> Log<M> {
         Ok(sections.and_then(|sections| sections.try_into().ok()))
     }
 
-    fn read_mark(&mut self) -> Result<Option<Position>> {
+    fn read_mark(&mut self) -> Result<Option<Marked>> {
         let (folder, first) = (&self.derived.folder, self.id.first_position());
         let name = Kind::Mark.name(first);
         let (mut slots, mut is_new) = (Vec::new(), false);
@@ -156,10 +157,10 @@ impl<M: Machine> Log<M> {
             let bytes =
                 block_on(file.read(0, 2 * BLOCK_BYTES as usize)).context("read", &folder.disk, &name)?;
             for block in bytes.chunks(BLOCK_BYTES as usize) {
-                slots.extend(if_whole(folder.read_header(block, Kind::Mark, first))?);
+                slots.extend(if_whole(Marked::read(folder, block, first))?);
             }
             // The second slot is empty until the first mark is written.
-            is_new = slots == [first]
+            is_new = matches!(slots[..], [only] if only.synced == first)
                 && bytes.get(BLOCK_BYTES as usize..2 * BLOCK_BYTES as usize).is_some_and(is_zero);
         }
         if slots.len() < 2 && !is_new {
@@ -200,8 +201,8 @@ impl<M: Machine> Log<M> {
         Ok(())
     }
 
-    fn find_synced(&mut self, mark: Option<Position>) -> Result<()> {
-        self.synced = self.synced.max(mark.unwrap_or(0));
+    fn find_synced(&mut self, mark: Option<Marked>) -> Result<()> {
+        self.synced = self.synced.max(mark.map_or(0, |mark| mark.synced));
         let first = self.resume.segment;
         for segment in self.positions(Kind::Segment).into_iter().rev().take_while(|&start| start >= first) {
             let mut source = self.source(segment)?;
@@ -210,7 +211,9 @@ impl<M: Machine> Log<M> {
                 self.synced = self.synced.max(source.end());
             }
             if let Some(header) = look_ahead(&mut source)?.last_header {
-                self.synced = self.synced.max(header.synced.get());
+                if !mark.is_some_and(|mark| mark.is_copy) {
+                    self.synced = self.synced.max(header.synced.get());
+                }
                 break;
             }
         }

@@ -1,7 +1,7 @@
 //! The segments behind the open one, and the search through their indexes.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
@@ -37,6 +37,10 @@ pub(crate) struct Sealed<D> {
     pub logged: Cell<u64>,
     /// Retention has touched no segment that starts at or after this.
     pub retired_end: Cell<Position>,
+    /// Grows with each record that trims or drops a segment.
+    pub removal_count: Cell<u64>,
+    /// Segments that a record has trimmed and none has dropped. A follower rewrites them.
+    pub trimmed: RefCell<BTreeSet<Position>>,
     /// Grows whenever an index is replaced or removed. Runs and entries belong together only if it stood still.
     pub revision: Cell<u64>,
     sections: RefCell<Cache<(Position, Section), Bytes>>,
@@ -52,6 +56,8 @@ impl<D: Disk> Sealed<D> {
             indexed_end: Cell::new(0),
             logged: Cell::new(0),
             retired_end: Cell::new(0),
+            removal_count: Cell::new(0),
+            trimmed: RefCell::default(),
             revision: Cell::new(0),
             sections: RefCell::new(Cache::new(cache_bytes)),
             loading: ().into(),

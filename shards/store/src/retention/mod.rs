@@ -1,6 +1,7 @@
 //! Retention. A round goes through the sealed segments, oldest first, and drops or rewrites those that are due.
 //! Rounds keep nothing that matters between them, so one may end anywhere.
 
+mod copy;
 mod plan;
 mod policy;
 pub(crate) mod removal;
@@ -34,6 +35,8 @@ pub(crate) struct Retention {
     outlooks: FxHashMap<Position, Outlook>,
     /// No file of a dropped segment is left.
     is_tidy: bool,
+    /// On a follower, how many removals the last round knew of.
+    followed_count: Option<u64>,
 }
 
 /// What one round did.
@@ -126,7 +129,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         let (has_exceptions, deleted) = self.survey_topics(policy).await;
         let (mut is_sweeping, mut is_aged, mut oldest_ms, mut next) = (true, true, i64::MIN, 0);
-        let (end, mut slices) = (sealed.indexed_end.get(), Slices::default());
+        let (end, mut slices) = (sealed.indexed_end.get().min(self.pins.first()), Slices::default());
         while let Some(info) = sealed.info_from(next).filter(|info| info.start < end) {
             if round.bytes_copied >= ROUND_COPY_BYTES {
                 round.has_more = true;
@@ -195,9 +198,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         let names = derived.folder.list().await?;
         let files = Kind::Segment.positions(&names).into_iter().chain(Kind::Index.positions(&names));
-        for segment in
-            BTreeSet::from_iter(files.filter(|&segment| segment < end && sealed.info(segment).is_none()))
-        {
+        let orphans =
+            BTreeSet::from_iter(files.filter(|&segment| segment < end && sealed.info(segment).is_none()));
+        if self.log.is_copy.get() && !self.are_removals_final().await {
+            return Ok(false);
+        }
+        for segment in orphans {
             self.remove_segment(segment).await?;
         }
         derived
@@ -358,8 +364,6 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
             derived.hasten_snapshot();
             self.roll();
-            // The log's end is now past the new segment's header, and only a batch there lets it commit.
-            self.log.appender.borrow_mut().begin_append();
         }
         Ok(())
     }

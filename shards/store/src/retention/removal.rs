@@ -86,7 +86,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             return Ok(());
         }
         self.sealed.retired_end.update(|end| end.max(segment + 1));
+        self.sealed.removal_count.update(|count| count + 1);
+        self.sealed.trimmed.borrow_mut().insert(segment);
         if removal.action == Action::Drop {
+            self.sealed.trimmed.borrow_mut().remove(&segment);
             let mut segments = self.sealed.segments.borrow_mut();
             if let Ok(index) = segments.binary_search_by_key(&segment, |info| info.start) {
                 segments.remove(index);
