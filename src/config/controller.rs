@@ -16,7 +16,7 @@ const KEYS: &[Key] = &[
     Key::fixed("controllerDLegerGroup", Name, Some("group1")),
     Key::fixed("controllerDLegerPeers", Words, Some("n0-127.0.0.1:9878")),
     Key::fixed("controllerDLegerSelfId", Name, None),
-    Key::fixed("controllerStorePath", Folder, None),
+    Key::fixed("controllerStorePath", Folder, Some("~/controller")),
     Key::fixed("enableElectUncleanMaster", Bool, Some("false")),
     Key::fixed("notifyBrokerRoleChanged", Bool, Some("true")),
     Key::fixed("jRaftGroupId", Name, Some("jRaft-Controller")),
@@ -50,10 +50,6 @@ pub(super) fn take_from(host: &mut Flat, sources: &Sources) -> Result<Option<Con
 
 /// `None` comes with a problem in `flat`.
 fn resolve(flat: &mut Flat) -> Option<Config> {
-    if let Some(home) = std::env::home_dir() {
-        flat.settings
-            .default_to("controllerStorePath", Value::Text(home.join("controller").to_string_lossy().into()));
-    }
     if !flat.problems.is_empty() {
         return None;
     }
@@ -79,11 +75,14 @@ fn build(flat: &mut Flat) -> Result<Config, Problem> {
         let names = Vec::from_iter(peers.iter().map(|(name, _)| name.as_str())).join(", ");
         return Err((me_key, format!("must be one of the peers: {names}")));
     }
-    if store.is_empty() {
-        return Err(("controllerStorePath", "must be set, since there is no home folder".into()));
-    }
+    let store = match Path::new(&store).strip_prefix("~") {
+        Ok(below) => std::env::home_dir().map(|home| home.join(below)),
+        Err(_) => Some(store.into()),
+    };
+    let store =
+        store.ok_or(("controllerStorePath", "must be a full path, since there is no home folder".into()))?;
     // Members on one machine may share the path, as upstream's do.
-    let folder = Path::new(&store).join(format!("raft-{}", me.replace('/', "_")));
+    let folder = store.join(format!("raft-{}", me.replace('/', "_")));
     let server = ServerSettings {
         unclean_election: flat.bool("enableElectUncleanMaster"),
         notifies_brokers: flat.bool("notifyBrokerRoleChanged"),

@@ -4,6 +4,7 @@
 
 pub mod broker;
 pub mod clock;
+pub mod controller;
 pub mod files;
 pub mod name_server;
 pub mod ports;

@@ -1,8 +1,8 @@
 //! Answers to the other members.
 
-use openraft::Vote;
 use openraft::error::{InstallSnapshotError, RaftError};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, VoteRequest};
+use openraft::{Entry, LogId, Vote};
 use tokio::time::Instant;
 
 use super::store::Record;
@@ -12,6 +12,8 @@ use crate::protocol::{PeerCall, Reply, Standing};
 
 /// Several times what the most groups take.
 const SNAPSHOT_BYTES_MAX: u64 = 64 << 20;
+/// For terms and indexes, which must have room to grow.
+const NUMBER_MAX: u64 = 1 << 62;
 
 impl Node {
     /// An error is a refusal, with its remedy.
@@ -28,6 +30,9 @@ impl Node {
                 self.identity
             ));
         }
+        if !self.is_well_formed(&call) {
+            return Err("a malformed Raft request; run rmq-shard on every member".to_owned());
+        }
         let reply = match call {
             PeerCall::Standing => Some(Reply::Standing(self.standing())),
             PeerCall::Vote(request) => self.vote(request).await,
@@ -35,6 +40,26 @@ impl Node {
             PeerCall::Snapshot(request) => self.install(connection, request).await,
         };
         Ok(reply.unwrap_or(Reply::Unavailable))
+    }
+
+    /// openraft trusts its peers, and panics on what none would send.
+    fn is_well_formed(&self, call: &PeerCall) -> bool {
+        let (vote, mut last, entries) = match call {
+            PeerCall::Standing => return true,
+            PeerCall::Vote(request) => (request.vote, request.last_log_id, &[][..]),
+            PeerCall::Append(request) => (request.vote, request.prev_log_id, &request.entries[..]),
+            PeerCall::Snapshot(request) => (request.vote, request.meta.last_log_id, &[][..]),
+        };
+        let is_possible = |id: LogId<NodeId>| id.leader_id <= vote.leader_id && id.index < NUMBER_MAX;
+        self.peers.0.contains_key(&vote.leader_id.node_id)
+            && vote.leader_id.term < NUMBER_MAX
+            && last.is_none_or(is_possible)
+            && entries.iter().all(|Entry { log_id, .. }| {
+                let before = last.replace(*log_id);
+                is_possible(*log_id)
+                    && before < last
+                    && log_id.index == before.map_or(0, |before| before.index + 1)
+            })
     }
 
     pub(super) fn standing(&self) -> Standing {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::network::Peer;
 use super::store::Record;
-use super::{Node, NodeId};
+use super::{LEASE, Node, NodeId};
 use crate::lock;
 use crate::protocol::{PeerCall, Standing};
 
@@ -36,7 +36,9 @@ impl Node {
         loop {
             let has_just_voted = lock(&self.contact).voted_at.is_some_and(|at| at.elapsed() < HEAD_START);
             let own = self.standing();
-            if !own.would_vote || has_just_voted {
+            // A leader that has lost its majority goes on calling it.
+            let is_leader = self.metrics.borrow().state.is_leader();
+            if !own.would_vote || has_just_voted || is_leader {
                 leader_seen_at = Instant::now();
             } else if let Some(voters) = self.canvass(&own, leader_seen_at.elapsed() < HEAD_START).await {
                 self.campaign(&own, voters).await;
@@ -78,6 +80,8 @@ impl Node {
                 let members: BTreeSet<_> = (0..self.identity.members.len() as NodeId).collect();
                 let _ = self.raft.initialize(members).await;
                 let _ = self.store.write(Record::Joined).await;
+                // That began a campaign, which may yet be won.
+                sleep(LEASE).await;
             }
             sleep(if started.elapsed() < HASTE { 2 * POLL } else { SLOW_POLL }).await;
         }
@@ -117,6 +121,7 @@ impl Node {
         join_all(voters.into_iter().map(ask)).await;
         let now = self.standing();
         if now.would_vote && now.vote == own.vote && self.raft.trigger().elect().await.is_ok() {
+            lock(&self.contact).voted_at = Some(Instant::now());
             // This returns once the vote is synced and the requests are out.
             let _ = self.raft.with_raft_state(|_| ()).await;
             let mut metrics = self.changes();

@@ -128,7 +128,11 @@ impl Node {
     fn has_leader(&self) -> bool {
         let contact = lock(&self.contact);
         let is_heard = contact.leader_heard_at.is_some_and(|at| at.elapsed() < SILENCE_MAX);
-        (is_heard && contact.leader_connection.is_some()) || leads_a_majority(&self.metrics.borrow())
+        let metrics = self.metrics.borrow();
+        // No follower answers a new leader before both have synced its first entry.
+        let has_just_won =
+            metrics.state.is_leader() && contact.voted_at.is_some_and(|at| at.elapsed() < 2 * SILENCE_MAX);
+        (is_heard && contact.leader_connection.is_some()) || has_just_won || leads_a_majority(&metrics)
     }
 
     fn majority(&self) -> usize {

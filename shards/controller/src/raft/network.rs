@@ -11,7 +11,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse,
     VoteRequest, VoteResponse,
 };
-use openraft::{EmptyNode, RaftNetwork, RaftNetworkFactory};
+use openraft::{EmptyNode, RaftNetwork, RaftNetworkFactory, Vote};
 use tokio::sync::Mutex;
 
 use super::store::Store;
@@ -61,6 +61,14 @@ fn unreachable<T, E: std::error::Error>() -> Called<T, E> {
     Err(RPCError::Unreachable(Unreachable::new(&io::Error::from(io::ErrorKind::NotConnected))))
 }
 
+/// A peer may hold a later vote for this member than the member knows of: one that it asked for ahead of a campaign,
+/// or before its folder was lost. openraft would adopt it and stay a leader that can commit nothing. The same term
+/// under no member's name makes it step down.
+fn disown(seen: Vote<NodeId>, sent: Vote<NodeId>) -> Vote<NodeId> {
+    let is_own = seen.leader_id.node_id == sent.leader_id.node_id;
+    if is_own && seen.leader_id > sent.leader_id { Vote::new(seen.leader_id.term, NodeId::MAX) } else { seen }
+}
+
 impl RaftNetworkFactory<Types> for Peers {
     type Network = Channel;
 
@@ -85,7 +93,11 @@ impl RaftNetwork<Types> for Channel {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Called<AppendEntriesResponse<NodeId>> {
+        let sent = request.vote;
         match self.call(PeerCall::Append(request)).await {
+            Some((_, Reply::Append(AppendEntriesResponse::HigherVote(vote)))) => {
+                Ok(AppendEntriesResponse::HigherVote(disown(vote, sent)))
+            }
             Some((_, Reply::Append(response))) => Ok(response),
             _ => unreachable(),
         }
@@ -96,8 +108,11 @@ impl RaftNetwork<Types> for Channel {
         request: InstallSnapshotRequest<Types>,
         _: RPCOption,
     ) -> Called<InstallSnapshotResponse<NodeId>, InstallSnapshotError> {
+        let sent = request.vote;
         match self.call(PeerCall::Snapshot(request)).await {
-            Some((_, Reply::Snapshot(response))) => Ok(response),
+            Some((_, Reply::Snapshot(response))) => {
+                Ok(InstallSnapshotResponse { vote: disown(response.vote, sent) })
+            }
             Some((id, Reply::SnapshotMismatch(mismatch))) => {
                 Err(RemoteError::new(id, RaftError::APIError(mismatch.into())).into())
             }
@@ -106,8 +121,11 @@ impl RaftNetwork<Types> for Channel {
     }
 
     async fn vote(&mut self, request: VoteRequest<NodeId>, _: RPCOption) -> Called<VoteResponse<NodeId>> {
+        let sent = request.vote;
         match self.call(PeerCall::Vote(request)).await {
-            Some((_, Reply::Vote(response))) => Ok(response),
+            Some((_, Reply::Vote(response))) => {
+                Ok(VoteResponse { vote: disown(response.vote, sent), ..response })
+            }
             _ => unreachable(),
         }
     }

@@ -106,3 +106,36 @@ async fn strangers_are_refused_with_the_remedy() {
     stream.write_all(&(1u32 << 20).to_be_bytes()).await.unwrap();
     assert_eq!(timeout(LIMIT, stream.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
 }
+
+#[tokio::test]
+async fn a_raft_request_that_no_member_would_send_is_refused() {
+    let mut stage = Stage::start(3).await;
+    stage.joined(0).await;
+    let mut link = Link::new(TcpStream::connect(stage.address(0)).await.unwrap(), 1 << 20).unwrap();
+    let mut call = async |request: Value| {
+        let frame = FrameWriter::request(&mut link.output, Encoding::Json, CODE, 1).number(VERSION_FIELD, 1);
+        frame.finish(request.to_string().as_bytes());
+        link.flush().await.unwrap();
+        timeout(LIMIT, link.read()).await.unwrap().unwrap().remark
+    };
+    let hello = json!({ "Hello": { "group": "group", "members": ["n0", "n1", "n2"], "name": "n0" } });
+    assert_eq!(call(hello).await, None);
+    let leader = |term: u64, id: u64| json!({ "term": term, "node_id": id });
+    let entry = |term, index: u64| json!({ "log_id": { "leader_id": leader(term, 1), "index": index }, "payload": "Blank" });
+    for (leader_id, entries) in [
+        (leader(9, 0), vec![]),
+        (leader(9, 7), vec![]),
+        (leader(u64::MAX, 1), vec![]),
+        (leader(9, 1), vec![entry(9, 5)]),
+        (leader(9, 1), vec![entry(10, 0)]),
+        (leader(9, 1), vec![entry(9, 0), entry(8, 1)]),
+    ] {
+        let append = json!({ "vote": { "leader_id": leader_id, "committed": true }, "entries": entries });
+        let remark = call(json!({ "Peer": { "call": { "Append": append } } })).await;
+        assert!(
+            remark.as_ref().is_some_and(|it| it.contains("malformed Raft request")),
+            "{append}: {remark:?}"
+        );
+    }
+    stage.kill(0).await;
+}

@@ -1,9 +1,13 @@
 use std::time::Duration;
 
+use openraft::raft::VoteRequest;
+use openraft::{LogId, Vote};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::stage::{Stage, member, until};
+use super::stage::{LIMIT, Stage, member, until};
+use crate::caller::Caller;
+use crate::protocol::{Identity, PeerCall, Reply, Request};
 use crate::{Decision, Server, ServerSettings, StartError};
 
 /// Long enough for an election that must not happen.
@@ -151,6 +155,28 @@ async fn a_group_that_was_founded_anew_keeps_its_past_out_and_its_terms_rising()
     assert_eq!(std::fs::read(&path).unwrap(), before);
     assert_ne!(stage.active().await, 0);
     assert_eq!(one.assignment().unwrap().term, term);
+}
+
+#[tokio::test]
+async fn a_leader_that_meets_a_later_vote_for_itself_makes_way() {
+    let mut stage = Stage::start(3).await;
+    let [one, _two, _three] = stage.group().await;
+    let active = stage.active().await;
+    let (standby, other) = ((active + 1) % 3, (active + 2) % 3);
+    stage.kill(other).await;
+    stage.hosts[standby].is_cut_off.send_replace(true);
+    let members = ["n0", "n1", "n2"].map(String::from).into();
+    let identity = Identity { group: "group".into(), members, name: format!("n{standby}") };
+    let mut caller = Caller::new(stage.address(standby).to_string(), Some(identity), LIMIT);
+    let vote = Vote::new(1000, active as u64);
+    let call = PeerCall::Vote(VoteRequest::new(vote, Some(LogId::new(vote.leader_id, 1000))));
+    let request = Request::Peer { lineage: None, call };
+    // It is granted once the lease has run out.
+    while !matches!(caller.call(&request).await.unwrap(), Reply::Vote(response) if response.vote_granted) {
+        sleep(Duration::from_millis(50)).await;
+    }
+    stage.hosts[standby].is_cut_off.send_replace(false);
+    assert_eq!(one.propose(&[1, 2]).await, Decision::Accepted);
 }
 
 #[tokio::test]

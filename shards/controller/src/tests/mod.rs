@@ -1,5 +1,6 @@
 //! Controllers and agents in one process, over loopback.
 
 mod admin;
+mod chaos;
 mod failover;
 mod stage;

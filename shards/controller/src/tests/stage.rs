@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rmq_engine::member::{CopyId, Member, Progress};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -111,7 +112,9 @@ impl Stage {
 
     pub async fn kill(&mut self, at: usize) {
         self.hosts[at].address.send_replace(None);
-        self.servers[at].take().unwrap().stop().await;
+        let server = self.servers[at].take().unwrap();
+        assert_eq!(server.failure().now_or_never().map(|error| error.to_string()), None);
+        server.stop().await;
     }
 
     pub async fn wipe(&mut self, at: usize) {
