@@ -1,18 +1,20 @@
 //! The broker's ports. They are bound without SO_REUSEPORT, so a second broker cannot silently share one.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use rmq_broker::Broker;
 use rmq_clock::Throttle;
 use rmq_gateway::Gateway;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::certificate::Certificate;
-use crate::config::{Config, NameServer};
+use crate::config::{Config, Election, Mode, NameServer, Peer};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
@@ -23,8 +25,16 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const FILES_PER_LOG: u64 = 64;
 
 pub struct Listeners {
-    pub main: TcpListener,
-    pub vip: TcpListener,
+    pub clients: ClientPorts,
+    /// `haListenPort`.
+    pub followers: Option<TcpListener>,
+    /// This member's port in `dLegerPeers`.
+    pub raft: Option<TcpListener>,
+}
+
+pub struct ClientPorts {
+    main: TcpListener,
+    vip: TcpListener,
     pub name_server: Option<TcpListener>,
     pub grpc: Option<(TcpListener, Certificate)>,
 }
@@ -58,7 +68,22 @@ impl Listeners {
                 (certificate, bound) => Some((bound?, certificate)),
             },
         };
-        Ok(Self { main, vip, name_server, grpc })
+        let raft = match &config.replication.mode {
+            Mode::Elected(Election { peer: Some(Peer { listen, .. }), .. }) => {
+                Some(bind(*listen, "dLegerPeers")?)
+            }
+            _ => None,
+        };
+        // It comes last, as a broker without slaves may have given its default port to another listener.
+        let followers = match config.replication.listen.map(|listen| bind(listen, "haListenPort")).transpose()
+        {
+            Err(error) if config.replication.mode == Mode::AsyncMaster => {
+                tracing::warn!("{error}. Going on without it: no slave can follow this broker");
+                None
+            }
+            bound => bound?,
+        };
+        Ok(Self { clients: ClientPorts { main, vip, name_server, grpc }, followers, raft })
     }
 }
 
@@ -90,30 +115,61 @@ pub fn connections_max(file_limit: u64, shard_count: usize) -> (usize, usize) {
     (free - free / 4, free / 4)
 }
 
-pub async fn accept(listener: TcpListener, gateway: &Gateway, connections_max: usize) -> Infallible {
-    pass_on(listener, gateway, connections_max, |socket| gateway.adopt(socket)).await
+impl ClientPorts {
+    pub async fn accept(&mut self, gateway: &Gateway, connections_max: usize) -> Infallible {
+        tokio::select! {
+            never = accept(&self.main, gateway, connections_max) => never,
+            never = accept(&self.vip, gateway, connections_max) => never,
+            never = accept_grpc(self.grpc.as_mut(), gateway, connections_max) => never,
+        }
+    }
+
+    /// Closes every connection that arrives.
+    pub async fn turn_away(&self) -> Infallible {
+        let close = async |listener: Option<&TcpListener>| match listener {
+            Some(listener) => pass_on(listener, || None, drop).await,
+            None => pending().await,
+        };
+        tokio::select! {
+            never = close(Some(&self.main)) => never,
+            never = close(Some(&self.vip)) => never,
+            never = close(self.grpc.as_ref().map(|(listener, _)| listener)) => never,
+        }
+    }
+}
+
+pub async fn accept(listener: &TcpListener, gateway: &Gateway, connections_max: usize) -> Infallible {
+    pass_on(listener, || limit_reached(gateway, connections_max), |socket| gateway.adopt(socket)).await
 }
 
 pub async fn accept_grpc(
-    listener: Option<(TcpListener, Certificate)>,
+    listener: Option<&mut (TcpListener, Certificate)>,
     gateway: &Gateway,
     connections_max: usize,
 ) -> Infallible {
-    let Some((listener, mut certificate)) = listener else { return std::future::pending().await };
-    pass_on(listener, gateway, connections_max, |socket| gateway.adopt_grpc(socket, certificate.security()))
-        .await
+    let Some((listener, certificate)) = listener else { return pending().await };
+    let adopt = |socket| gateway.adopt_grpc(socket, certificate.security());
+    pass_on(listener, || limit_reached(gateway, connections_max), adopt).await
 }
 
-/// Passes connections to the cores. Past `connections_max`, new ones wait in the kernel's backlog.
+fn limit_reached(gateway: &Gateway, connections_max: usize) -> Option<usize> {
+    (gateway.connection_count() >= connections_max).then_some(connections_max)
+}
+
+pub async fn accept_followers(listener: Option<&TcpListener>, broker: &Broker) -> Infallible {
+    let Some(listener) = listener else { return pending().await };
+    pass_on(listener, || None, |socket| broker.adopt_follower(socket)).await
+}
+
+/// Passes connections to the cores. While `is_full` gives a limit, new ones wait in the kernel's backlog.
 async fn pass_on(
-    listener: TcpListener,
-    gateway: &Gateway,
-    connections_max: usize,
+    listener: &TcpListener,
+    is_full: impl Fn() -> Option<usize>,
     mut adopt: impl FnMut(std::net::TcpStream),
 ) -> Infallible {
     let warnings = Throttle::default();
     loop {
-        let trouble = if gateway.connection_count() >= connections_max {
+        let trouble = if let Some(connections_max) = is_full() {
             format!("{connections_max} are open")
         } else {
             match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {

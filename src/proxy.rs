@@ -43,14 +43,14 @@ async fn serve(config: Config) -> Result<()> {
     let connections_max = listeners::connections_max(file_limit, settings.cores.len()).0 / 2;
     let accept_remoting = async {
         match relay_listener {
-            Some(listener) => listeners::accept(listener, &gateway, connections_max).await,
+            Some(listener) => listeners::accept(&listener, &gateway, connections_max).await,
             None => std::future::pending().await,
         }
     };
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = listeners::accept_grpc(Some((listener, certificate)), &gateway, connections_max) => match never {},
+        never = async { listeners::accept_grpc(Some(&mut (listener, certificate)), &gateway, connections_max).await } => match never {},
         never = accept_remoting => match never {},
     }
     tracing::info!("stopping");

@@ -42,11 +42,11 @@ impl Identity {
             broker_id: config.broker_id,
             address: config.advertised_address.clone(),
             permission: config.broker_permission,
-            ha_address: String::new(),
+            ha_address: config.replication.advertised_address.clone(),
             term: 0,
             acting_master: false,
-            heartbeat_period: Duration::from_secs(1),
-            inactive_after: Duration::from_secs(10),
+            heartbeat_period: config.replication.heartbeat_period,
+            inactive_after: config.replication.inactive_after,
         }
     }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod consume;
 mod controller;
 mod format;
+mod local_cluster;
 mod namesrv;
 mod proxy;
 mod send;
@@ -25,6 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   rmq-shard                         run a broker and a name server on loopback
   rmq-shard -c broker.conf          run with an Apache RocketMQ configuration
+  rmq-shard cluster --local         run a replicated group of three on loopback
   rmq-shard send orders hello       send a message, creating the topic
   rmq-shard consume orders          print the topic's messages";
 
@@ -94,6 +96,8 @@ pub enum Command {
     Namesrv(namesrv::Namesrv),
     /// Run a controller, which elects the masters of broker groups
     Controller(controller::Controller),
+    /// Run a name server and a group of three brokers on this machine, to try replication
+    Cluster(local_cluster::LocalCluster),
     /// Run a stateless proxy in front of the name servers' brokers, ours or Apache RocketMQ's
     Proxy(proxy::Proxy),
     /// Check, read or repair the files of a stopped broker
@@ -107,6 +111,7 @@ impl Command {
             Self::Client(command) => flags.refuse_with_command().and_then(|()| command.run(namesrv)),
             Self::Namesrv(server) => server.run(flags),
             Self::Controller(server) => server.run(flags),
+            Self::Cluster(cluster) => cluster.run(flags),
             Self::Proxy(proxy) => proxy.run(flags, namesrv),
             Self::Store(store) => store.run(flags),
         }

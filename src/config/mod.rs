@@ -10,6 +10,9 @@ pub mod namesrv;
 mod network;
 mod properties;
 pub mod proxy;
+mod replication;
+#[cfg(test)]
+mod replication_tests;
 mod report;
 mod resolve;
 mod retention;
@@ -26,6 +29,7 @@ use std::time::Duration;
 
 pub use grpc::{Grpc, TlsMode};
 use machine::Machine;
+pub use replication::{Election, Mode, Peer, Replication};
 use settings::Settings;
 pub use sources::Sources;
 
@@ -36,7 +40,9 @@ pub struct Config {
     pub cores: Vec<usize>,
     pub cluster_name: String,
     pub broker_name: String,
+    /// 0 but for a `SLAVE`.
     pub broker_id: i64,
+    pub replication: Replication,
 
     /// The main listener. The VIP listener's port is two lower, and at least 1.
     pub listen: SocketAddr,

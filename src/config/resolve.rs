@@ -22,6 +22,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let listen = network::listen(settings, sources.file.is_some());
     let (advertised_address, store_host) = network::advertised(settings, listen, machine);
     let name_server = network::name_server(settings, listen, sources.file.is_some());
+    let replication = super::replication::resolve(settings, listen, &name_server);
     let grpc = super::grpc::resolve(settings);
     let store_root = folders(settings, "storePathRootDir", machine).pop().unwrap_or_default();
     let commit_log_roots = folders(settings, "storePathCommitLog", machine);
@@ -38,6 +39,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         cluster_name: settings.text("brokerClusterName"),
         broker_name: settings.text("brokerName"),
         broker_id: settings.integer("brokerId"),
+        replication,
         listen,
         advertised_address,
         store_host,
@@ -87,13 +89,6 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
 fn derive_identity(settings: &mut Settings, machine: &Machine) {
     let host_name = Kind::Name.parse(&machine.host_name);
     settings.default_to("brokerName", host_name.unwrap_or(Value::Text("DEFAULT_BROKER".into())));
-    let id: i64 = settings.integer("brokerId");
-    if let Some(origin) = settings.origin("brokerId").filter(|_| id != 0) {
-        let warning =
-            format!("{origin}: brokerId={id} is ignored: this broker is a master, and a master's id is 0");
-        settings.warnings.push(warning);
-        settings.replace("brokerId", Value::Integer(0));
-    }
 }
 
 fn derive_sizes(settings: &mut Settings, machine: &Machine) {

@@ -94,6 +94,8 @@ impl Settings {
             && matches!(
                 key.name,
                 "brokerIP1"
+                    | "brokerIP2"
+                    | "dLegerGroup"
                     | "storePathCommitLog"
                     | "storePathArchive"
                     | "logRetentionBytes"

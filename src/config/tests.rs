@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::*;
 
-fn machine() -> Machine {
+pub fn machine() -> Machine {
     Machine {
         host_name: "box".into(),
         home: Some("/home/mq".into()),
@@ -19,11 +19,11 @@ fn with_file(text: &str, sources: Sources) -> Result<Loaded, ConfigError> {
     load_on(&machine(), &Sources { file: Some(path), ..sources })
 }
 
-fn loaded(text: &str) -> Loaded {
+pub fn loaded(text: &str) -> Loaded {
     with_file(text, Sources::default()).unwrap()
 }
 
-fn refusal(text: &str) -> String {
+pub fn refusal(text: &str) -> String {
     with_file(text, Sources::default()).err().unwrap_or_else(|| panic!("{text} was accepted")).to_string()
 }
 
@@ -36,7 +36,7 @@ fn embedded(address: &str, required: bool) -> NameServer {
 }
 
 #[track_caller]
-fn assert_has(text: &str, part: &str) {
+pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
 }
 
@@ -152,7 +152,7 @@ fn every_bad_value_is_named_with_its_line_and_what_is_allowed() {
 
 #[test]
 fn asking_for_safety_that_is_not_built_stops_the_start() {
-    for line in ["aclEnable=TRUE ", "brokerRole=slave", "tls.server.keyPath=/k", "inSyncReplicas=2"] {
+    for line in ["aclEnable=TRUE ", "tls.server.keyPath=/k"] {
         assert_has(&refusal(line), "which is not built yet; to run without it");
     }
     assert_eq!(loaded("aclEnable=false\nbrokerRole=ASYNC_MASTER\ntotalReplicas=1").warnings, [""; 0]);
@@ -162,12 +162,12 @@ fn asking_for_safety_that_is_not_built_stops_the_start() {
 #[test]
 fn keys_that_do_nothing_are_listed_once() {
     let Loaded { warnings, notes, .. } = loaded(
-        "flushDiskTpye=a\nflushDiskTpye=b\nhaListenPort=48\nslaveTimeout=04\nsendMessageThreadPoolNums=8",
+        "flushDiskTpye=a\nflushDiskTpye=b\nmetricsPromExporterPort=48\nmaxTopicLength=04\nsendMessageThreadPoolNums=8",
     );
     assert_eq!(warnings.len(), 2);
     assert_eq!(warnings[0].matches("flushDiskTpye").count(), 1);
     assert_has(&warnings[0], "broker.conf:1; nearest: flushDiskType");
-    assert_has(&warnings[1], "not built yet: haListenPort, slaveTimeout");
+    assert_has(&warnings[1], "not built yet: metricsPromExporterPort, maxTopicLength");
     assert_has(&notes[0], "sendMessageThreadPoolNums");
 }
 
@@ -200,7 +200,8 @@ fn the_listing_marks_changed_defaults_and_reads_back_the_same() {
 fn the_samples_load_without_a_warning() {
     let samples: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/conf"))
         .unwrap()
-        .filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "conf")
+        .filter(|file| file.as_ref().unwrap().path().extension().is_some_and(|it| it == "conf"))
+        .filter(|file| !file.as_ref().unwrap().file_name().to_string_lossy().starts_with("controller"))
         .collect();
     assert!(!samples.is_empty());
     for sample in samples {

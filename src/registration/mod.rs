@@ -48,7 +48,6 @@ impl Registration {
 
     /// Finds the master for a slave that has not opened, and keeps that slave out of the routes.
     /// [`stop`](Self::stop) it before the slave registers.
-    #[allow(dead_code)]
     pub fn scout(addresses: &[String], identity: Identity) -> Self {
         let routes: Arc<dyn Routes> = Arc::new(Unopened(identity));
         Self::spawn(addresses, SCOUT_PERIOD, &routes, &watch::channel(()).1, false)
@@ -71,7 +70,6 @@ impl Registration {
         Self { stop, tasks, group }
     }
 
-    #[allow(dead_code)]
     pub fn group(&self) -> Group {
         self.group.clone()
     }

@@ -66,11 +66,6 @@ fn asking_for_safety_that_is_not_built_stops_the_start() {
         ("authorizationEnabled=true", "access control"),
         ("sslEnabled=true", "TLS"),
         ("tls.server.mode=enforcing", "TLS"),
-        ("brokerRole=SYNC_MASTER", "replication"),
-        ("brokerRole=SLAVE", "replication"),
-        ("enableDLegerCommitLog=true", "replication"),
-        ("enableControllerMode=true", "replication"),
-        ("totalReplicas=3", "replication"),
     ] {
         let message = with_file(Broker::new(1), line).refused_start();
         assert_has(&message, "broker.conf:1: ");
@@ -101,10 +96,10 @@ fn print_marks_our_defaults_and_starts_nothing() {
 
 #[test]
 fn keys_without_effect_are_each_logged_once() {
-    let file = "autoCreateTopicEnabled=false\nhaListenPort=48\nsendMessageThreadPoolNums=64\n";
+    let file = "autoCreateTopicEnabled=false\nmaxTopicLength=48\nsendMessageThreadPoolNums=64\n";
     let log = with_file(Broker::new(1), file).started().log();
     assert_has(&log, "autoCreateTopicEnabled (broker.conf:1; nearest: autoCreateTopicEnable)");
-    for key in ["autoCreateTopicEnabled", "haListenPort", "sendMessageThreadPoolNums"] {
+    for key in ["autoCreateTopicEnabled", "maxTopicLength", "sendMessageThreadPoolNums"] {
         assert_eq!(log.matches(key).count(), 1, "{key} in:\n{log}");
     }
 }

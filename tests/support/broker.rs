@@ -29,6 +29,7 @@ pub const READY_LINE: &str = "rmq-shard is ready";
 /// ```
 pub struct Broker {
     process: Option<Process>,
+    is_frozen: bool,
     earlier_logs: String,
     cores: Vec<usize>,
     settings: BTreeMap<String, String>,
@@ -50,12 +51,14 @@ impl Broker {
             ("listenPort", ports.broker().to_string()),
             ("namesrvListenPort", ports.name_server().to_string()),
             ("grpcServerPort", ports.grpc().to_string()),
+            ("haListenPort", ports.replication().to_string()),
             ("brokerIP1", Ipv4Addr::LOCALHOST.to_string()),
             ("brokerName", BROKER_NAME.to_owned()),
             ("brokerClusterName", CLUSTER_NAME.to_owned()),
         ];
         Self {
             process: None,
+            is_frozen: false,
             earlier_logs: String::new(),
             cores: cores_for(shards),
             settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
@@ -68,8 +71,13 @@ impl Broker {
 
     /// Passes `--set key=value`, in place of any earlier value.
     pub fn set(mut self, key: &str, value: impl Display) -> Self {
-        self.settings.insert(key.to_owned(), value.to_string());
+        self.configure(key, value);
         self
+    }
+
+    /// The same in place. It takes effect at the next start.
+    pub fn configure(&mut self, key: &str, value: impl Display) {
+        self.settings.insert(key.to_owned(), value.to_string());
     }
 
     /// Leaves out a `--set` that the harness would pass.
@@ -123,6 +131,10 @@ impl Broker {
     /// Starts the process and waits for its ready line.
     pub fn start(&mut self) {
         self.launch();
+        self.await_ready();
+    }
+
+    pub fn await_ready(&mut self) {
         let process = self.process.as_mut().unwrap();
         wait_until("the ready line", || {
             assert_eq!(process.exit_status(), None, "the broker exited during its start");
@@ -147,6 +159,36 @@ impl Broker {
         self.stop_with(Signal::KILL);
     }
 
+    /// SIGSTOP.
+    pub fn freeze(&mut self) {
+        self.process.as_mut().unwrap().signal(Signal::STOP);
+        self.is_frozen = true;
+    }
+
+    pub fn thaw(&mut self) {
+        self.process.as_mut().unwrap().signal(Signal::CONT);
+        self.is_frozen = false;
+    }
+
+    /// Whether it was started, and has been neither stopped nor frozen.
+    pub fn is_running(&self) -> bool {
+        self.process.is_some() && !self.is_frozen
+    }
+
+    /// Gives a stopped broker an empty disk.
+    pub fn wipe(&self) {
+        std::fs::remove_dir_all(self.store()).unwrap();
+    }
+
+    /// Waits until the running process has logged `text`.
+    #[track_caller]
+    pub fn await_log(&mut self, text: &str) {
+        wait_until(&format!("{text:?} in the log"), || {
+            self.assert_running();
+            self.process.as_ref().unwrap().stderr().contains(text)
+        });
+    }
+
     /// SIGTERM, which must end the process with status 0.
     #[track_caller]
     pub fn terminate(&mut self) {
@@ -157,6 +199,7 @@ impl Broker {
     /// Signals the process, which must still be running, and waits for it to end.
     pub fn stop_with(&mut self, signal: Signal) -> ExitStatus {
         self.assert_running();
+        self.is_frozen = false;
         let mut process = self.process.take().unwrap();
         process.signal(signal);
         let finished = process.wait();
@@ -204,6 +247,14 @@ impl Broker {
 
     pub fn grpc_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.grpc()).into()
+    }
+
+    pub fn replication_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.replication()).into()
+    }
+
+    pub fn raft_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.raft()).into()
     }
 
     /// The process's home and working folder, where a test may put files of its own.

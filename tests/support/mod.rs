@@ -4,6 +4,7 @@
 
 pub mod broker;
 pub mod clock;
+pub mod cluster;
 pub mod controller;
 pub mod files;
 pub mod name_server;

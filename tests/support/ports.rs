@@ -5,7 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-const BLOCK_LEN: u16 = 4;
+/// As many as `rmq-shard cluster` takes.
+const BLOCK_LEN: u16 = 16;
 const CANDIDATES: Range<u16> = 12_000..65_000;
 
 /// A block of free loopback ports, reserved until it is dropped.
@@ -53,6 +54,18 @@ impl Ports {
 
     pub fn grpc(&self) -> u16 {
         self.first + 3
+    }
+
+    pub fn replication(&self) -> u16 {
+        self.first + 4
+    }
+
+    pub fn raft(&self) -> u16 {
+        self.first + 5
+    }
+
+    pub fn first(&self) -> u16 {
+        self.first
     }
 }
 

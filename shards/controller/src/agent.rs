@@ -79,6 +79,11 @@ impl Agent {
         self.shared.assignments.subscribe()
     }
 
+    /// Whether the active controller answers.
+    pub fn has_controller(&self) -> bool {
+        self.shared.active.borrow().is_some()
+    }
+
     /// Asks, as the master of `term`, for a new in-sync set. It tries until it knows the outcome.
     pub async fn propose(&self, term: u64, in_sync: Vec<Member>) -> Decision {
         let mut proposer = self.proposer.lock().await;

@@ -125,6 +125,7 @@ fn repair(place: &Place, flags: BrokerFlags, is_confirmed: bool) -> Result<()> {
     if !is_confirmed {
         bail!("the store is damaged, and nothing was changed; add --yes to carry out the plan");
     }
+    crate::node::distrust(&root)?;
     let originals = match store.repair() {
         Ok(originals) => originals,
         Err(error) => bail!("{error}\nthe repair is not finished; remove the cause, and run it again"),

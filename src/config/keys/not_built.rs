@@ -17,7 +17,6 @@ const fn safety(name: &'static str, kind: Kind, feature: &'static str, harmless:
 
 const ACL: &str = "access control";
 const TLS: &str = "TLS";
-const REPLICATION: &str = "replication";
 
 const SAFETY: &[Key] = &[
     safety("aclEnable", Bool, ACL, "false"),
@@ -37,25 +36,18 @@ const SAFETY: &[Key] = &[
     safety("tls.client.certPath", Opaque, TLS, ""),
     safety("tls.client.keyPath", Opaque, TLS, ""),
     safety("tls.client.trustCertPath", Opaque, TLS, ""),
-    safety("brokerRole", OneOf(&["ASYNC_MASTER", "SYNC_MASTER", "SLAVE"]), REPLICATION, "ASYNC_MASTER"),
-    safety("enableDLegerCommitLog", Bool, REPLICATION, "false"),
-    safety("enableControllerMode", Bool, REPLICATION, "false"),
-    safety("totalReplicas", Integer(1, i64::MAX), REPLICATION, "1"),
-    safety("inSyncReplicas", Integer(1, i64::MAX), REPLICATION, "1"),
-    safety("minInSyncReplicas", Integer(1, i64::MAX), REPLICATION, "1"),
 ];
 
 const TYPED: &[(&str, Kind)] = &[
-    ("haListenPort", Integer(0, 65535)),
     ("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"])),
     ("metricsPromExporterPort", Integer(0, 65535)),
 ];
 
 const SWITCHES: &str = "
-    allAckInSyncStateSet allowRecallWhenBrokerNotWriteable asyncLearner autoDeleteUnusedStats
+    allowRecallWhenBrokerNotWriteable autoDeleteUnusedStats
     autoMessageVersionOnTopicLen clearRetryTopicWhenDeleteTopic coldCtrStrategyEnable
     coldDataFlowControlEnable coldDataScanEnable compatibleWithOldNameSrv disableConsumeIfConsumerReadSlowly
-    duplicationEnable enableAutoInSyncReplicas enableBatchPush enableBroadcastOffsetStore
+    duplicationEnable enableBatchPush enableBroadcastOffsetStore
     enableCleanExpiredOffset enableCompaction enableConnectionMetrics enableControllerInNamesrv
     enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq enableLmqStats
     enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch enableNetWorkFlowControl
@@ -78,15 +70,15 @@ const SWITCHES: &str = "
 
 const NUMBERS: &str = "
     aclCacheExpiredSecond aclCacheMaxNum aclCacheRefreshSecond broadcastOffsetExpireMaxSecond
-    broadcastOffsetExpireSecond brokerElectionPriority brokerHeartbeatInterval brokerNotActiveTimeoutMillis
-    cgColdReadThreshold checkSyncStateSetPeriod cleanOfflineBrokerInterval commitLogRollingInterval
+    broadcastOffsetExpireSecond
+    cgColdReadThreshold cleanOfflineBrokerInterval commitLogRollingInterval
     commitLogRollingMinimumSize compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
-    consumerFallbehindThreshold controllerHeartBeatTimeoutMills defaultQueryMaxNum
+    consumerFallbehindThreshold defaultQueryMaxNum
     deleteFileBatchMax disappearTimeAfterStart fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout
-    globalColdReadThreshold haHousekeepingInterval haMaxGapNotInSync haMaxTimeSlaveNotCatchup
-    haSendHeartbeatInterval haTransferBatchSize loadBalancePollNameServerInterval maxBatchDeleteFilesNum
+    globalColdReadThreshold
+    loadBalancePollNameServerInterval maxBatchDeleteFilesNum
     maxChecksumRange maxFilterMessageSize maxHaTransferByteInSecond maxLmqConsumeQueueNum maxMsgsNumBatch
-    maxOffsetMapSize maxPopPollingSize maxSlaveResendLength maxStatsIdleTimeInMinutes maxTopicLength
+    maxOffsetMapSize maxPopPollingSize maxStatsIdleTimeInMinutes maxTopicLength
     metricGrpcExporterIntervalInMills metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
     metricsOtelCardinalityLimit popFromRetryProbability popInflightMessageThreshold
     popLongPollingForceNotifyInterval popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize
@@ -94,11 +86,11 @@ const NUMBERS: &str = "
     readAheadCacheExpireDuration readAheadMessageCountThreshold readAheadMessageSizeThreshold
     replicasPerDiskPartition reviveAckWaitMs reviveInterval reviveMaxSlow reviveQueueNum reviveScanTime
     sampleCountThreshold sampleSteps scheduleAsyncDeliverMaxPendingLimit
-    scheduleAsyncDeliverMaxResendNum2Blocked sendHeartbeatTimeoutMillis shutdownWaitTimeSeconds slaveTimeout
+    scheduleAsyncDeliverMaxResendNum2Blocked shutdownWaitTimeSeconds
     splitMetadataSize startAcceptSendRequestTimeStamp statefulAuthenticationCacheExpiredSecond
     statefulAuthenticationCacheMaxNum statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum
-    subscriptionExpiredTimeout syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod
-    syncControllerMetadataPeriod tieredStoreCommitLogMaxSize tieredStoreConsumeQueueMaxSize
+    subscriptionExpiredTimeout
+    tieredStoreCommitLogMaxSize tieredStoreConsumeQueueMaxSize
     tieredStoreDeleteFileInterval tieredStoreFileReservedTime tieredStoreGroupCommitCount
     tieredStoreGroupCommitSize tieredStoreGroupCommitTimeout tieredStoreIndexFileMaxHashSlotNum
     tieredStoreIndexFileMaxIndexNum tieredStoreMaxGroupCommitCount tieredStoreMaxPendingLimit
@@ -112,13 +104,13 @@ const NUMBERS: &str = "
 const TEXTS: &str = "
     authConfigPath authenticationMetadataProvider authenticationProvider authenticationStrategy
     authenticationWhitelist authorizationMetadataProvider authorizationProvider authorizationStrategy
-    authorizationWhitelist brokerConfigPaths brokerIP2 clusterName combineAssignOffsetCQType configBlackList
-    configName controllerAddr controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId
-    controllerStorePath dLegerGroup dLegerPeers dLegerSelfId haMasterAddress initAuthenticationUser
+    authorizationWhitelist brokerConfigPaths clusterName combineAssignOffsetCQType configBlackList
+    configName controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId
+    controllerStorePath initAuthenticationUser
     innerClientAuthenticationCredentials logicalDiskSpaceCleanForciblyThreshold
     messageStorePlugIn metricsGrpcExporterHeader metricsGrpcExporterTarget metricsLabel
     metricsPromExporterHost objectStoreAccessKey objectStoreBucket objectStoreEndpoint objectStoreSecretKey
-    preferredLeaderId readAheadCacheSizeThresholdRate readOnlyCommitLogStorePaths socksProxyConfig
-    storePathBrokerIdentity storePathDLedgerCommitLog storePathEpochFile tieredBackendServiceProvider
+    readAheadCacheSizeThresholdRate readOnlyCommitLogStorePaths socksProxyConfig
+    tieredBackendServiceProvider
     tieredMetadataServiceProvider tieredStorageLevel tieredStoreFilePath timerCheckMetricsWhen tls.ciphers
     tls.client.keyPassword tls.protocols tls.server.keyPassword";

@@ -41,8 +41,9 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
     main: impl FnOnce() -> F + Send + 'static,
 ) -> Result<(JoinHandle<()>, Started), StartError> {
     let failed = move |cause: &dyn std::fmt::Display| StartError::Core { cpu, cause: cause.to_string() };
-    let (report, started) = mpsc::channel();
+    let ((report, started), span) = (mpsc::channel(), tracing::Span::current());
     let thread = thread::Builder::new().name(format!("core-{index}")).spawn(move || {
+        let _broker = span.enter();
         let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu))
             .io_memory(IO_MEMORY_BYTES)
             .preempt_timer(PREEMPT_AFTER);

@@ -1,0 +1,50 @@
+//! The configuration, as the broker and the gateway take it.
+
+use rmq_broker::{Flush, Limit};
+
+use crate::config::{self, Config};
+
+pub fn for_gateway(config: &Config) -> rmq_gateway::Settings {
+    let short_polling = (!config.long_polling).then_some(config.short_polling_time);
+    rmq_gateway::Settings { idle_timeout: config.connection_idle_timeout, short_polling }
+}
+
+pub fn for_broker(config: &Config) -> rmq_broker::Settings {
+    let limit = |limit: config::PullLimit| Limit { count: limit.count as usize, bytes: limit.bytes };
+    rmq_broker::Settings {
+        cores: config.cores.clone(),
+        cluster_name: config.cluster_name.clone(),
+        broker_name: config.broker_name.clone(),
+        store_host: config.store_host,
+        permission: config.broker_permission,
+        region_id: config.region_id.clone(),
+        trace_on: config.trace_on,
+        store_replies: config.store_replies,
+        auto_create_topics: config.auto_create_topics,
+        default_topic_queues: config.default_topic_queues,
+        auto_create_groups: config.auto_create_groups,
+        cluster_topic: config.cluster_topic,
+        broker_topic: config.broker_topic,
+        trace_topic: config.trace_topic.clone(),
+        store_root: config.store_root.clone(),
+        commit_log_roots: config.commit_log_roots.clone(),
+        in_memory: config.in_memory,
+        retention: config.retention.clone(),
+        waits: config.waits.clone(),
+        segment_bytes: config.segment_bytes,
+        flush: match config.flush {
+            config::Flush::Sync => Flush::Sync,
+            config::Flush::Async => Flush::Async { interval: config.flush_interval },
+        },
+        flush_timeout: config.sync_flush_timeout,
+        sync_spacing: config.sync_spacing,
+        message_bytes_max: config.message_bytes_max,
+        memory_budget_bytes: config.memory_budget_bytes as usize,
+        pull_from_memory: limit(config.pull_from_memory),
+        pull_from_disk: limit(config.pull_from_disk),
+        sql_filters: config.sql_filters,
+        notify_rebalance: config.notify_consumer_ids_changed,
+        heartbeat_timeout: config.heartbeat_timeout,
+        request_mode: config.request_mode,
+    }
+}

@@ -1,0 +1,17 @@
+//! Black-box tests of broker groups, each member a process of the real binary: a module per subject.
+
+#[allow(dead_code, reason = "it is shared with the tests of one broker")]
+#[path = "../broker/numbered.rs"]
+mod numbered;
+#[allow(dead_code, reason = "it is shared with the tests of one broker")]
+#[path = "../broker/remoting/mod.rs"]
+mod remoting;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod catch_up;
+mod failover;
+mod fixed_roles;
+mod load;
+mod local;
+mod operations;
