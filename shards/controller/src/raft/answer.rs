@@ -1,7 +1,7 @@
 //! Answers to the other members.
 
 use openraft::error::{InstallSnapshotError, RaftError};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, InstallSnapshotRequest, VoteRequest};
 use openraft::{Entry, LogId, Vote};
 use tokio::time::Instant;
 
@@ -89,10 +89,11 @@ impl Node {
         let reaches = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
         // A commit of the leader's own term covers everything that was ever committed.
         let commit = request.leader_commit.filter(|commit| commit.leader_id == request.vote.leader_id);
+        // Both before and after, since a slow disk here is no silence of the leader's.
+        let vote = request.vote;
+        self.hear_leader(connection, vote);
         let response = self.raft.append_entries(request).await.ok()?;
-        if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
-            self.hear_leader(connection);
-        }
+        self.hear_leader(connection, vote);
         if response.is_success() && commit.is_some() && reaches >= commit && !self.store.image().has_joined {
             self.store.write(Record::Joined).await.ok()?;
             tracing::info!("{} has caught up, and votes from now on", self.identity);
@@ -105,9 +106,7 @@ impl Node {
         (self.may_follow(vote) && request.offset < SNAPSHOT_BYTES_MAX).then_some(())?;
         match self.raft.install_snapshot(request).await {
             Ok(response) => {
-                if response.vote <= vote {
-                    self.hear_leader(connection);
-                }
+                self.hear_leader(connection, vote);
                 Some(Reply::Snapshot(response))
             }
             Err(RaftError::APIError(InstallSnapshotError::SnapshotMismatch(mismatch))) => {
@@ -124,8 +123,10 @@ impl Node {
         leader.committed && (is_above_floor || self.store.image().has_joined)
     }
 
-    fn hear_leader(&self, connection: u64) {
-        let mut contact = lock(&self.contact);
-        (contact.leader_heard_at, contact.leader_connection) = (Some(Instant::now()), Some(connection));
+    fn hear_leader(&self, connection: u64, leader: Vote<NodeId>) {
+        if self.store.image().vote.is_none_or(|own| own.leader_id <= leader.leader_id) {
+            let mut contact = lock(&self.contact);
+            (contact.leader_heard_at, contact.leader_connection) = (Some(Instant::now()), Some(connection));
+        }
     }
 }

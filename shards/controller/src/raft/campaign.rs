@@ -23,6 +23,7 @@ const HASTE: Duration = Duration::from_secs(3);
 const CANVASS_TIMEOUT: Duration = Duration::from_millis(700);
 /// How long a better placed member, or one that has this member's vote, is given to win.
 const HEAD_START: Duration = Duration::from_millis(800);
+const ELECTION_WRITES_MAX: Duration = Duration::from_secs(3);
 /// How long a new group waits for members that may know better.
 const FOUNDING_WAIT: Duration = Duration::from_millis(1500);
 /// How long a member with an empty folder waits for enough others to tell it the latest vote.
@@ -34,17 +35,23 @@ impl Node {
         self.join().await;
         let mut leader_seen_at = Instant::now();
         loop {
-            let has_just_voted = lock(&self.contact).voted_at.is_some_and(|at| at.elapsed() < HEAD_START);
+            let head_start = HEAD_START + self.election_writes();
+            let has_just_voted = lock(&self.contact).voted_at.is_some_and(|at| at.elapsed() < head_start);
             let own = self.standing();
             // A leader that has lost its majority goes on calling it.
             let is_leader = self.metrics.borrow().state.is_leader();
             if !own.would_vote || has_just_voted || is_leader {
                 leader_seen_at = Instant::now();
-            } else if let Some(voters) = self.canvass(&own, leader_seen_at.elapsed() < HEAD_START).await {
+            } else if let Some(voters) = self.canvass(&own, leader_seen_at.elapsed() < head_start).await {
                 self.campaign(&own, voters).await;
             }
             sleep(if leader_seen_at.elapsed() < HASTE { POLL } else { SLOW_POLL }).await;
         }
+    }
+
+    /// The time that the syncs of one election take, if the others' disks are as slow as this one.
+    fn election_writes(&self) -> Duration {
+        (3 * self.store.image().write_time).min(ELECTION_WRITES_MAX)
     }
 
     /// An empty folder is a new group's or a lost one's. Only the others can tell which.

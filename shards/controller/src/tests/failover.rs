@@ -5,7 +5,7 @@ use openraft::{LogId, Vote};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::stage::{LIMIT, Stage, member, until};
+use super::stage::{LIMIT, SLOW_DISK, Stage, member, until};
 use crate::caller::Caller;
 use crate::protocol::{Identity, PeerCall, Reply, Request};
 use crate::{Decision, Server, ServerSettings, StartError};
@@ -176,6 +176,16 @@ async fn a_leader_that_meets_a_later_vote_for_itself_makes_way() {
         sleep(Duration::from_millis(50)).await;
     }
     stage.hosts[standby].is_cut_off.send_replace(false);
+    assert_eq!(one.propose(&[1, 2]).await, Decision::Accepted);
+}
+
+#[tokio::test]
+async fn a_leader_is_elected_though_every_sync_outlasts_a_vote() {
+    let mut stage = Stage::start(3).await;
+    let [one, _two, _three] = stage.group().await;
+    stage.settings.iter().for_each(|settings| std::fs::write(settings.folder.join(SLOW_DISK), "").unwrap());
+    let active = stage.active().await;
+    stage.kill(active).await;
     assert_eq!(one.propose(&[1, 2]).await, Decision::Accepted);
 }
 

@@ -3,4 +3,4 @@
 mod admin;
 mod chaos;
 mod failover;
-mod stage;
+pub mod stage;

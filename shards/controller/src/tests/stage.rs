@@ -29,6 +29,15 @@ pub async fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     timeout(LIMIT, looking).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
 }
 
+/// A file of this name in a member's folder slows its disk.
+pub const SLOW_DISK: &str = "slow";
+
+pub fn delay_sync(log: &std::path::Path) {
+    if log.with_file_name(SLOW_DISK).exists() {
+        std::thread::sleep(Duration::from_millis(700));
+    }
+}
+
 /// One end of the network: a controller or a broker.
 #[derive(Default)]
 pub struct Host {

@@ -80,6 +80,8 @@ impl Journal {
         push_record(&mut bytes, self.length, record);
         self.file.write_all(&bytes)?;
         self.file.sync_data()?;
+        #[cfg(test)]
+        crate::tests::stage::delay_sync(&self.path);
         self.file.write_all(&seal(self.length + bytes.len()))?;
         self.length += bytes.len() + SEAL_BYTES;
         Ok(())

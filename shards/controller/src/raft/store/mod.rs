@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use openraft::{Entry, LogId, Vote};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,8 @@ pub enum Record {
 
 #[derive(Default)]
 pub struct Image {
+    /// How long the last write took.
+    pub write_time: Duration,
     identity: Option<Identity>,
     pub has_joined: bool,
     pub lineage: Option<u64>,
@@ -131,6 +134,7 @@ impl Store {
     fn write_here(&self, record: Record) -> io::Result<()> {
         let mut slot = lock(&self.journal);
         let mut journal = slot.take().ok_or_else(|| io::Error::other("the Raft log is closed"))?;
+        let began = Instant::now();
         let written = if let Record::Purge(_) = record {
             self.image().apply(record);
             let records = self.image().records();
@@ -141,6 +145,7 @@ impl Store {
         written.map_err(|error| {
             io::Error::new(error.kind(), format!("{}: {error}", journal.path().display()))
         })?;
+        self.image().write_time = began.elapsed();
         *slot = Some(journal);
         Ok(())
     }
