@@ -245,10 +245,12 @@ impl Candidate {
             sleep(ISOLATION_CHECK_PERIOD).await;
             let is_committing = !self.agent.has_controller() && life.has_opened() && {
                 let status = life.broker.replication().await;
-                let in_sync = status.followers.iter().filter(|follower| follower.is_in_sync);
-                let lag_bytes = in_sync.map(|follower| follower.lag_bytes).max().unwrap_or(0);
+                let linked = status.followers.iter().filter(|follower| follower.is_in_sync);
+                let set_size = self.agent.assignments().borrow().as_ref().map_or(0, |it| it.in_sync.len());
+                let is_whole = 1 + linked.clone().count() >= set_size;
+                let lag_bytes = linked.map(|follower| follower.lag_bytes).max().unwrap_or(0);
                 let before = std::mem::replace(&mut committed, status.bytes.saturating_sub(lag_bytes));
-                lag_bytes == 0 || committed > before
+                is_whole && (lag_bytes == 0 || committed > before)
             };
             if is_committing || self.agent.has_controller() {
                 well_at = Instant::now();

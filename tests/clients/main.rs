@@ -5,6 +5,7 @@
 mod support;
 
 mod administration;
+mod failover;
 mod go;
 mod java;
 mod name_server;

@@ -113,6 +113,15 @@ fn a_follower_fetches_a_damaged_open_segment_again() {
 }
 
 #[test]
+fn a_follower_finds_and_repairs_a_damaged_sealed_segment() {
+    let (mut group, victim) = damage_a_member(3, |group| group.followers()[0]);
+    group[victim].start();
+    group[victim].await_log("repaired segment");
+    group[victim].terminate();
+    connect(&opened_alone(&group[victim])).assert_holds(KEPT, 0..40);
+}
+
+#[test]
 fn a_damaged_master_is_not_elected_again_before_it_is_repaired() {
     let (mut group, victim) = damage_a_member(39, Group::master);
     group.members.iter_mut().filter(|member| member.is_running()).for_each(Broker::kill);

@@ -139,7 +139,7 @@ fn a_slave_of_another_store_is_refused_and_keeps_its_data() {
     group[0].start();
     let mut connection = connect(&group[0]);
     connection.ok(&create_topic(TOPIC, 4));
-    group[1].await_log("another store");
+    group[1].await_log("are not copies of each other");
     connection.call(&send(0, "new")).expect(SLAVE_NOT_AVAILABLE);
     group[1].terminate();
     assert_eq!(connect(&opened_alone(&group[1])).bodies_of(TOPIC, 0), ["the only copy"]);
@@ -165,7 +165,7 @@ fn a_java_slave_is_refused_with_the_remedy() {
         slave.stream.write_all(opening).unwrap();
         slave.assert_closed("a Java broker's handshake");
     }
-    master.await_log("Java");
+    master.await_log("migrate group by group");
     connection.ok(&send(0, "unharmed"));
 }
 

@@ -2,10 +2,15 @@
 
 use std::process::Command;
 
+use rmq_wire::body::BrokerData;
+
 use crate::load::{Load, start_with_topic};
 use crate::remoting::requests::*;
 use crate::remoting::{TOPIC, connect};
+use crate::support::broker::BROKER_NAME;
 use crate::support::cluster::Group;
+use crate::support::controller::Controllers;
+use crate::support::files::any_file_holds;
 use crate::support::wait_until;
 
 #[test]
@@ -83,4 +88,54 @@ fn a_member_restored_from_a_backup_is_not_trusted_until_it_has_caught_up() {
     assert_ne!(group.master(), victim);
     group.await_in_sync(3);
     assert_eq!(connect(&group[group.master()]).bodies_of(TOPIC, 0), ["after the backup"]);
+}
+
+#[test]
+fn switching_over_again_and_again_under_load_loses_nothing_and_leaks_nothing() {
+    let (group, _) = start_with_topic(Group::dledger(3, 2));
+    group.switch_to(0);
+    group.await_in_sync(3);
+    let count = |what| std::fs::read_dir(format!("/proc/{}/{what}", group[0].pid())).unwrap().count();
+    let (threads, descriptors, load) = (count("task"), count("fd"), Load::on(&group));
+    for index in [1, 2, 0].repeat(4) {
+        group.switch_to(index);
+        load.await_progress();
+    }
+    load.finish().assert_kept_by(&group[group.master()]);
+    // A life has three threads on each core, and dozens of descriptors.
+    wait_until("the earlier lives to be gone", || {
+        count("task") < threads + 3 && count("fd") < descriptors + 12
+    });
+}
+
+#[test]
+fn under_a_controller_members_keep_their_ids_and_a_learner_is_neither_waited_for_nor_elected() {
+    let controllers = Controllers::started(1);
+    let mut group =
+        Group::controlled(3, 1, &controllers.addresses).set("brokerRole", "SLAVE").set("brokerId", -1);
+    group[2].configure("asyncLearner", true);
+    group[2].configure("brokerElectionPriority", 0);
+    group.names.start();
+    group.members.iter_mut().for_each(|member| member.launch());
+    let master = group.master();
+    assert_eq!(group.in_sync(), [0, 1]);
+    let id_of = |group: &Group, index: usize| {
+        let address = group[index].address().to_string();
+        let find = |listed: BrokerData| listed.broker_addrs.into_iter().find(|(_, it)| *it == address);
+        group.names.await_group(BROKER_NAME, find).0
+    };
+    let learner_id = id_of(&group, 2);
+    assert!((1..=3).contains(&learner_id));
+
+    let mut connection = connect(&group[master]);
+    connection.ok(&send(0, "<copied>"));
+    wait_until("the learner's copy", || any_file_holds(&group[2].store(), "<copied>"));
+    group[2].kill();
+    connection.ok(&send(0, "without the learner"));
+    group[2].start();
+    assert_eq!(id_of(&group, 2), learner_id);
+    group[master].kill();
+    group[master].launch();
+    assert_ne!(group.master(), 2);
+    assert_eq!(connect(&group[group.master()]).bodies_of(TOPIC, 0), ["<copied>", "without the learner"]);
 }

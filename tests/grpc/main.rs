@@ -10,6 +10,7 @@ mod builds;
 
 mod calls;
 mod clients;
+mod failover;
 mod frames;
 mod listener;
 mod programs;

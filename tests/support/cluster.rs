@@ -12,6 +12,7 @@ use super::broker::{BROKER_NAME, Broker};
 use super::name_server::NameServer;
 use super::{wait_for, wait_until};
 
+const ELECT_MASTER: i32 = 1002;
 const GET_SYNC_STATE_DATA: i32 = 1006;
 /// A frozen controller is passed over.
 const CONTROLLER_PATIENCE: Duration = Duration::from_secs(2);
@@ -136,15 +137,34 @@ impl Group {
         });
     }
 
+    /// Does what `mqadmin electMaster` does, and waits until the routes follow.
+    #[track_caller]
+    pub fn switch_to(&self, index: usize) {
+        let address = self[index].address().to_string();
+        wait_until("the switch-over", || {
+            let Some(state) = self.sync_state() else { return false };
+            let replicas = state["inSyncReplicas"].as_array().unwrap();
+            if let Some(replica) = replicas.iter().find(|replica| replica["brokerAddress"] == address) {
+                let request = Request::new(ELECT_MASTER).field("brokerName", BROKER_NAME);
+                self.ask_controllers(&request.field("brokerId", &replica["brokerId"]));
+            }
+            self.master() == index
+        });
+    }
+
     /// What `mqadmin getSyncStateSet` shows, if a controller is active and knows the group.
     pub fn sync_state(&self) -> Option<Value> {
-        let request = Request::new(GET_SYNC_STATE_DATA).json(&[BROKER_NAME]);
+        let answer = self.ask_controllers(&Request::new(GET_SYNC_STATE_DATA).json(&[BROKER_NAME]))?;
+        answer["replicasInfoTable"].get(BROKER_NAME).cloned()
+    }
+
+    /// The body of the first success.
+    fn ask_controllers(&self, request: &Request) -> Option<Value> {
         let is_down = |address: &SocketAddr| {
             self.members.iter().any(|it| it.raft_address() == *address && !it.is_running())
         };
         self.controllers.iter().filter(|address| !is_down(address)).find_map(|address| {
-            let mut controller = Connection::connect(&address.to_string(), CONTROLLER_PATIENCE).ok()?;
-            controller.call_json::<Value>(&request).ok()?["replicasInfoTable"].get(BROKER_NAME).cloned()
+            Connection::connect(&address.to_string(), CONTROLLER_PATIENCE).ok()?.call_json(request).ok()
         })
     }
 }
