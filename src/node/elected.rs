@@ -23,9 +23,9 @@ use crate::routes::Identity;
 const RAFT_FOLDER: &str = "raft";
 /// How long a master that is stopping waits for its clients' requests before it hands over.
 const DRAIN_MAX: Duration = Duration::from_secs(1);
-/// A master that has had neither a controller nor a commit for this long has most likely been replaced.
-const ISOLATION_MAX: Duration = Duration::from_secs(5);
-const ISOLATION_CHECK_PERIOD: Duration = Duration::from_millis(500);
+/// How long a master may refuse sends before another is better. It has been waiting for seconds when it begins to.
+const STALL_MAX: Duration = Duration::from_secs(4);
+const HEALTH_CHECK_PERIOD: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
 /// What a node that serves reads registers as, until a controller has given it an id.
 const UNKNOWN_ID: u64 = i32::MAX as u64;
@@ -100,6 +100,7 @@ pub async fn take_part(mut node: Node, election: Election, mut stop: Stop<'_>) -
             Turn::Broken(error) => return life.abandon().await.and(Err(error)),
         }
         life.abandon().await?;
+        candidate.offer_to_lead(true);
         (life, proposals) = candidate.launch(&mut node, &duty).await?;
     }
 }
@@ -219,7 +220,7 @@ impl Candidate {
             Duty::Follow { .. } => {}
             Duty::Lead(assignment) => tokio::select! {
                 never = self.propose(assignment.term, proposals) => match never {},
-                () = self.isolation(life) => return Turn::Resigned,
+                () = self.watch_health(life) => return Turn::Resigned,
             },
         }
         pending().await
@@ -238,27 +239,38 @@ impl Candidate {
         pending().await
     }
 
-    /// Ends when this master has been without a controller, and has committed nothing that it should, for too long.
-    async fn isolation(&self, life: &Life) {
-        let (mut well_at, mut committed) = (Instant::now(), 0);
-        while well_at.elapsed() < ISOLATION_MAX {
-            sleep(ISOLATION_CHECK_PERIOD).await;
-            let is_committing = !self.agent.has_controller() && life.has_opened() && {
-                let status = life.broker.replication().await;
-                let linked = status.followers.iter().filter(|follower| follower.is_in_sync);
-                let set_size = self.agent.assignments().borrow().as_ref().map_or(0, |it| it.in_sync.len());
-                let is_whole = 1 + linked.clone().count() >= set_size;
-                let lag_bytes = linked.map(|follower| follower.lag_bytes).max().unwrap_or(0);
-                let before = std::mem::replace(&mut committed, status.bytes.saturating_sub(lag_bytes));
-                is_whole && (lag_bytes == 0 || committed > before)
-            };
-            if is_committing || self.agent.has_controller() {
-                well_at = Instant::now();
+    /// A master that cannot commit asks for a successor. This ends if it has no controller to ask either.
+    async fn watch_health(&self, life: &Life) {
+        let (mut committing_at, mut connected_at) = (Instant::now(), Instant::now());
+        loop {
+            sleep(HEALTH_CHECK_PERIOD).await;
+            let is_open = life.has_opened();
+            if is_open && !life.broker.replication().await.is_stalled {
+                committing_at = Instant::now();
+            }
+            if self.agent.has_controller() {
+                connected_at = Instant::now();
+            }
+            let is_stuck = committing_at.elapsed() >= STALL_MAX;
+            if is_stuck && connected_at.elapsed() >= STALL_MAX {
+                return tracing::warn!(
+                    "giving up as the master: for {STALL_MAX:?} it has had no commit and no controller"
+                );
+            }
+            // One that is opening may be waiting for a new follower to copy it, as its successor would.
+            let may_lead = !(is_stuck && is_open);
+            if self.offer_to_lead(may_lead) && !may_lead {
+                tracing::warn!(
+                    "this master has refused sends for {STALL_MAX:?}, so another member may take over"
+                );
             }
         }
-        tracing::warn!(
-            "giving up as the master: for {ISOLATION_MAX:?} it has reached neither a controller nor all of its in-sync set"
-        );
+    }
+
+    /// Says whether that is news.
+    fn offer_to_lead(&self, is_willing: bool) -> bool {
+        let may_lead = is_willing && !self.is_learner;
+        self.reports.send_if_modified(|report| std::mem::replace(&mut report.may_lead, may_lead) != may_lead)
     }
 
     /// A master's life never resumes in the same term, so the controller must hear that it is over.

@@ -1,5 +1,6 @@
 //! What a DLedger group keeps when its master fails.
 
+use std::net::Ipv4Addr;
 use std::time::{Duration, SystemTime};
 
 use rmq_wire::code::request::*;
@@ -7,6 +8,7 @@ use rmq_wire::code::response::*;
 use rmq_wire::message::{position_in_offset_id, property};
 
 use crate::load::{Load, opened_alone, start_with_topic};
+use crate::relay::Relay;
 use crate::remoting::requests::*;
 use crate::remoting::{Connection, GROUP, Request, TOPIC, connect};
 use crate::support::broker::{BROKER_NAME, Broker};
@@ -143,6 +145,24 @@ fn a_master_without_a_majority_gives_up_and_later_drops_what_only_it_holds() {
     group.await_in_sync(3);
     group[old].kill();
     assert_eq!(connect(&opened_alone(&group[old])).bodies_of(TOPIC, 0), ["shared", "in its place"]);
+}
+
+#[test]
+fn a_master_that_its_followers_cannot_reach_hands_over() {
+    let mut group = Group::dledger(3, 1);
+    // Its followers reach it only through the relay.
+    let (inner, outer) = (group[0].replication_address(), Ipv4Addr::new(127, 0, 0, 2));
+    group[0].configure("brokerIP2", outer);
+    let relay = Relay::start((outer, inner.port()).into(), inner);
+    let (group, _) = start_with_topic(group);
+    group.switch_to(0);
+    let load = Load::on(&group);
+    drop(relay);
+    group.names.await_group(BROKER_NAME, |it| {
+        (it.master_address()? != group[0].address().to_string()).then_some(())
+    });
+    let ledger = load.finish();
+    ledger.assert_kept_by(&group[group.master()]);
 }
 
 #[test]

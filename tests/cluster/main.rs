@@ -15,3 +15,4 @@ mod fixed_roles;
 mod load;
 mod local;
 mod operations;
+mod relay;

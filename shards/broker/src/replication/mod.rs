@@ -22,7 +22,7 @@ use rmq_store::{LogId, Position};
 pub use role::{CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role};
 
 use crate::core::HOME;
-use crate::{Core, host};
+use crate::{BrokerError, Core, host};
 
 /// What all cores share of it.
 pub(crate) struct Replication {
@@ -137,7 +137,15 @@ impl Core {
             std::future::ready((bytes, first.map(|shard| shard.store.epochs())))
         };
         let cores = join_all((0..self.settings().cores.len()).map(|core| self.call(core, measure))).await;
+        let is_stalled = |core: Rc<Core>| {
+            let mut refusals = core.shards.get().into_iter().flatten().map(|shard| shard.check_writable());
+            std::future::ready(
+                refusals.any(|it| matches!(it, Err(BrokerError::DiskStalled | BrokerError::ReplicasStalled))),
+            )
+        };
+        let stalls = join_all((0..self.settings().cores.len()).map(|core| self.call(core, is_stalled))).await;
         ReplicationStatus {
+            is_stalled: stalls.contains(&true),
             me: replication.role.member(),
             followers: standings.into_iter().map(status).collect(),
             bytes: cores.iter().map(|(bytes, _)| bytes).sum(),

@@ -82,6 +82,8 @@ pub struct ReplicationStatus {
     pub epochs: Vec<(u32, u64)>,
     /// Whether a follower hears from its master.
     pub is_linked: bool,
+    /// Whether a master refuses sends on some shard, as its disk or its followers have not taken earlier ones.
+    pub is_stalled: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
