@@ -10,6 +10,7 @@ mod remoting;
 mod support;
 
 mod catch_up;
+mod controller;
 mod failover;
 mod fixed_roles;
 mod load;
