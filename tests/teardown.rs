@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const LIVES: usize = 20;
 const QUEUES: usize = 4;
 const TOPIC: &str = "orders";
-const BODY: [u8; 100_000] = [b'.'; _];
+static BODY: [u8; 100_000] = [b'.'; _];
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 

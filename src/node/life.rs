@@ -143,7 +143,7 @@ impl Life {
     pub async fn abandon(self) -> Result<()> {
         let Self { broker, gateway, registration, .. } = self;
         drop((gateway, registration));
-        within_stop_timeout(async { Ok(release(broker).await) }).await
+        within_stop_timeout(release(broker)).await
     }
 
     /// Leaves the routes, answers what was asked, and syncs the logs. A master's `hand_over` comes when its clients
@@ -157,16 +157,19 @@ impl Life {
             if let Some(registration) = registration.into_inner() {
                 registration.stop().await;
             }
-            let Some(gateway) = gateway.into_inner() else { return Ok(hand_over.await) };
+            let Some(gateway) = gateway.into_inner() else {
+                hand_over.await;
+                return Ok(());
+            };
             let _ = timeout(drain_max, gateway.stop()).await;
             hand_over.await;
             broker.flush().await.context("cannot sync the log")
         });
-        if let Err(error) = synced.await {
+        if let Err(error) = synced.await.flatten() {
             discard(broker);
             return Err(error);
         }
-        within_stop_timeout(async { Ok(release(broker).await) }).await?;
+        within_stop_timeout(release(broker)).await?;
         tracing::info!("stopped, {kept}");
         Ok(())
     }
@@ -183,9 +186,9 @@ impl Life {
     }
 }
 
-async fn within_stop_timeout(work: impl Future<Output = Result<()>>) -> Result<()> {
-    timeout(STOP_TIMEOUT, work).await.unwrap_or_else(|_| {
-        Err(anyhow!("the disk has not finished its writes in {STOP_TIMEOUT:?}; stopping without them"))
+async fn within_stop_timeout<T>(work: impl Future<Output = T>) -> Result<T> {
+    timeout(STOP_TIMEOUT, work).await.map_err(|_| {
+        anyhow!("the disk has not finished its writes in {STOP_TIMEOUT:?}; stopping without them")
     })
 }
 

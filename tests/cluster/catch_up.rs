@@ -29,6 +29,8 @@ fn every_disk_is_replaced_in_turn_under_load_with_other_core_counts_and_segment_
     for (index, cores, segment) in [(0, 1, "4MiB"), (1, 3, "1MiB"), (2, 2, "2MiB")] {
         group[index].kill();
         group[index].wipe();
+        let logs = group[index].store().join("commitlog");
+        group[index].configure("storePathCommitLog", logs.display());
         group[index].use_cores(cores);
         group[index].configure("mappedFileSizeCommitLog", segment);
         group[index].start();

@@ -1,6 +1,7 @@
 //! Roles that Raft gives: a DLedger group's own, or that of controllers.
 
-use std::convert::Infallible;
+mod master;
+
 use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 use rmq_broker::{CommitRule, FollowerRole, MasterRole, Proposal, Role, StartError};
 use rmq_clock::Throttle;
-use rmq_controller::{Agent, Assignment, Decision, Report, Server, ServerSettings};
+use rmq_controller::{Agent, Assignment, Report, Server, ServerSettings};
 use rmq_engine::member::Member;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::life::{Ending, Life};
 use super::member_file::MemberFile;
@@ -23,9 +24,6 @@ use crate::routes::Identity;
 const RAFT_FOLDER: &str = "raft";
 /// How long a master that is stopping waits for its clients' requests before it hands over.
 const DRAIN_MAX: Duration = Duration::from_secs(1);
-/// How long a master may refuse sends before another is better. It has been waiting for seconds when it begins to.
-const STALL_MAX: Duration = Duration::from_secs(4);
-const HEALTH_CHECK_PERIOD: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
 /// What a node that serves reads registers as, until a controller has given it an id.
 const UNKNOWN_ID: u64 = i32::MAX as u64;
@@ -224,53 +222,6 @@ impl Candidate {
             },
         }
         pending().await
-    }
-
-    async fn propose(&self, term: u64, proposals: &async_channel::Receiver<Proposal>) -> Infallible {
-        while let Ok(Proposal { in_sync, decided }) = proposals.recv().await {
-            let is_accepted = match self.agent.propose(term, in_sync).await {
-                Decision::Accepted => true,
-                Decision::Refused => false,
-                // The next assignment ends this life.
-                Decision::Superseded => return pending().await,
-            };
-            let _ = decided.send(is_accepted).await;
-        }
-        pending().await
-    }
-
-    /// A master that cannot commit asks for a successor. This ends if it has no controller to ask either.
-    async fn watch_health(&self, life: &Life) {
-        let (mut committing_at, mut connected_at) = (Instant::now(), Instant::now());
-        loop {
-            sleep(HEALTH_CHECK_PERIOD).await;
-            let is_open = life.has_opened();
-            if is_open && !life.broker.replication().await.is_stalled {
-                committing_at = Instant::now();
-            }
-            if self.agent.has_controller() {
-                connected_at = Instant::now();
-            }
-            let is_stuck = committing_at.elapsed() >= STALL_MAX;
-            if is_stuck && connected_at.elapsed() >= STALL_MAX {
-                return tracing::warn!(
-                    "giving up as the master: for {STALL_MAX:?} it has had no commit and no controller"
-                );
-            }
-            // One that is opening may be waiting for a new follower to copy it, as its successor would.
-            let may_lead = !(is_stuck && is_open);
-            if self.offer_to_lead(may_lead) && !may_lead {
-                tracing::warn!(
-                    "this master has refused sends for {STALL_MAX:?}, so another member may take over"
-                );
-            }
-        }
-    }
-
-    /// Says whether that is news.
-    fn offer_to_lead(&self, is_willing: bool) -> bool {
-        let may_lead = is_willing && !self.is_learner;
-        self.reports.send_if_modified(|report| std::mem::replace(&mut report.may_lead, may_lead) != may_lead)
     }
 
     /// A master's life never resumes in the same term, so the controller must hear that it is over.
