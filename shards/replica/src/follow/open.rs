@@ -57,8 +57,10 @@ impl Following {
                 Err(error) => return Err(error),
             };
 
+            // However long the reading took, the master is asked: only here can the log be cut.
+            let read_at = H::now();
             let meeting = loop {
-                if self.master.is_none() || (store.is_some() && H::now() - since >= MASTER_WAIT) {
+                if self.master.is_none() || (store.is_some() && H::now() - read_at >= MASTER_WAIT) {
                     break None;
                 }
                 match self.meet::<H, D, M>(log, id, store.as_ref()).await {
