@@ -36,7 +36,10 @@ impl Load {
         let lines = BufReader::new(jvm.stdout.take().unwrap()).lines();
         let (sender, answers) = mpsc::channel();
         std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { jvm, answers }
+        let mut load = Self { jvm, answers };
+        // On a busy machine the JVM's start and first call take long, which is no fault of the cluster.
+        let _ = load.ask("prepare");
+        load
     }
 
     /// Gives one of `nemesis.Main`'s commands. The error says why it cannot be done yet.
