@@ -25,6 +25,7 @@ use crate::routes::{Identity, Routes};
 const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 /// A change of role takes far less. Past it, clients are turned away, so that they try another broker.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(2);
+const MARK_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Life {
     pub broker: Arc<Broker>,
@@ -142,7 +143,12 @@ impl Life {
     /// Ends the life at once. Requests in flight get no answer: their outcome is unknown, and closing says just that.
     pub async fn abandon(self) -> Result<()> {
         let Self { broker, gateway, registration, .. } = self;
+        let was_open = gateway.get().is_some();
         drop((gateway, registration));
+        if was_open && broker.is_follower() {
+            // It may be about to lead. Its marks then keep damage in the last batches from passing for a tear.
+            let _ = timeout(MARK_PATIENCE, broker.flush()).await;
+        }
         within_stop_timeout(release(broker)).await
     }
 

@@ -27,6 +27,8 @@ const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 struct Record {
     copy: CopyId,
     issued_id: Option<u64>,
+    /// The last in which it led or followed. Following an earlier one could cut off what was committed since.
+    term: u64,
     /// The boot in which writes were acknowledged that may not be synced yet.
     unsynced_in: Option<String>,
     /// The inode and birth time of the file itself, which differ in a store that was restored from a backup.
@@ -62,6 +64,10 @@ impl MemberFile {
         self.record.issued_id
     }
 
+    pub fn term(&self) -> u64 {
+        self.record.term
+    }
+
     pub fn may_have_unsynced_writes(&self) -> bool {
         self.record.unsynced_in.is_some()
     }
@@ -76,6 +82,11 @@ impl MemberFile {
 
     pub async fn keep_id(&mut self, id: Option<u64>) -> Result<()> {
         self.record.issued_id = id;
+        self.write().await
+    }
+
+    pub async fn keep_term(&mut self, term: u64) -> Result<()> {
+        self.record.term = self.record.term.max(term);
         self.write().await
     }
 
@@ -258,6 +269,13 @@ mod tests {
         fs::remove_dir_all(root.path().join("catalog")).unwrap();
         let wiped = review(root.path(), "a", Flush::Sync).unwrap();
         assert!(wiped.copy.disk != copy.disk && wiped.issued_id == Some(2));
+    }
+
+    #[test]
+    fn a_term_outlives_the_process() {
+        let (root, _) = store_of(Flush::Sync);
+        store(root.path(), Record { term: 7, ..review(root.path(), "a", Flush::Sync).unwrap() }).unwrap();
+        assert_eq!(review(root.path(), "b", Flush::Sync).unwrap().term, 7);
     }
 
     #[test]

@@ -161,6 +161,10 @@ impl Broker {
         &self.shared.settings
     }
 
+    pub fn is_follower(&self) -> bool {
+        self.shared.replication.is_follower()
+    }
+
     pub fn catalog(&self) -> Arc<Catalog> {
         self.shared.catalog.load_full()
     }

@@ -203,6 +203,10 @@ impl Shared {
     }
 
     fn adopt(&self, new: Assignment) {
+        // A controller that has been deposed may not know it yet, and the broker may have restarted since.
+        if new.term < self.reports.borrow().term_seen {
+            return;
+        }
         let mut term_seen = new.term;
         self.assignments.send_if_modified(|held| {
             // Only controllers that lost their state give one term to two masters. This makes them move on.

@@ -11,8 +11,8 @@ use futures_lite::FutureExt;
 use rmq_store::replication::{Cursor, Holdings, ShipError, Source};
 use rmq_store::{Disk, LogId, Machine, Position, Store, StoreId};
 
-use crate::link::{HEARTBEAT, PATIENCE, SILENCE_MAX, Writer};
-use crate::message::{Batches, Down, Hello, Plan, Up, Welcome, Wish};
+use crate::link::{HEARTBEAT, PATIENCE, SILENCE_MAX, Writer, within};
+use crate::message::{Batches, Down, Hello, Plan, SEGMENTS_LISTED_MAX, Up, Welcome, Wish};
 use crate::{Host, Link, LinkError, Tally};
 
 /// Of one log. Each holds a buffer of a few MiB.
@@ -111,15 +111,25 @@ impl Leading {
         };
         let Self { reign, shard_count, address, .. } = *self;
         let wants_sync = self.syncs || LogId::of(store.appended()) == Some(LogId::CATALOG);
-        let welcome =
-            Welcome { store: self.store.0, reign, shard_count, address, wants_sync, shared_end, plan };
+        let sealed = std::iter::successors(store.sealed_from(0), |&start| store.sealed_from(start + 1));
+        let segments = sealed.take(if plan == Plan::Copy { SEGMENTS_LISTED_MAX } else { 0 }).collect();
+        let welcome = Welcome {
+            store: self.store.0,
+            reign,
+            shard_count,
+            address,
+            wants_sync,
+            shared_end,
+            plan,
+            segments,
+        };
         link.writer.send(&Down::Welcome(welcome)).await?;
         if plan == Plan::Cut {
             return Ok(());
         }
         match (link.reader.receive(PATIENCE).await?.0, cursor.filter(|_| plan == Plan::Stream)) {
             (Up::Kept(kept), None) => {
-                let mut image = store.image(&kept).await?;
+                let mut image = within::<H, _>(PATIENCE, async { Ok(store.image(&kept).await?) }).await?;
                 while let Some(source) = store.next_source(&mut image).await? {
                     send_file(&mut link.writer, source).await?;
                 }

@@ -63,6 +63,8 @@ pub enum LinkError {
          master, or give them up: stop it, move its store away, and start it again"
     )]
     Ahead(u64),
+    #[error("this broker's disk is full; free some space, and it goes on by itself")]
+    Full,
     #[error(transparent)]
     Ship(#[from] ShipError),
     #[error(transparent)]

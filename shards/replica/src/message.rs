@@ -7,6 +7,9 @@ use rmq_store::Position;
 use rmq_store::replication::{Holdings, Part};
 use serde::{Deserialize, Serialize};
 
+/// So many fit in a message. Any further ones are copied again.
+pub(crate) const SEGMENTS_LISTED_MAX: usize = 100_000;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Up {
     Hello(Hello),
@@ -63,6 +66,8 @@ pub(crate) struct Welcome {
     pub wants_sync: bool,
     pub shared_end: Position,
     pub plan: Plan,
+    /// With [`Plan::Copy`], the sealed segments that the master has. The follower keeps no others.
+    pub segments: Vec<Position>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -59,7 +59,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
             .by_key
             .get(&queue)
             .map_or((0, 0), |queue| (queue.min_offset, queue.max_offset(self.log.committed.get())));
-        Bounds { min_offset, max_offset }
+        // On a follower a floor may rise before the commit point is known to have passed it.
+        Bounds { min_offset, max_offset: max_offset.max(min_offset) }
     }
 
     /// About how far the log has grown since the queue's first message; 0 if it has none.

@@ -115,7 +115,12 @@ impl Candidate {
             }
             None => None,
         };
-        let reports = watch::Sender::new(Report { id, copy: file.copy(), ..report(&node.config, &election) });
+        let reports = watch::Sender::new(Report {
+            id,
+            copy: file.copy(),
+            term_seen: file.term(),
+            ..report(&node.config, &election)
+        });
         let agent = Agent::start(election.controllers, reports.subscribe());
         Ok(Self {
             file,
@@ -204,6 +209,10 @@ impl Candidate {
                 (role, 0, term, Some(format!("now the master, in term {term}")))
             }
         };
+        // A full disk must not keep a member from serving. The running process remembers the term anyway.
+        if let Err(error) = self.file.keep_term(term).await {
+            tracing::warn!("{error:#}");
+        }
         let identity = Identity { broker_id: broker_id as i64, term, ..Identity::new(&node.config) };
         Ok((Life::launch(node, role, identity, news).await?, proposed))
     }

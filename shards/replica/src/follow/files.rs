@@ -8,9 +8,6 @@ use crate::link::{PATIENCE, within};
 use crate::message::{Down, Up, Wish};
 use crate::{Host, LinkError};
 
-/// So many fit in a message. Any further ones are sent again.
-const KEPT_MAX: usize = 100_000;
-
 impl Following {
     pub(super) async fn copy_files<H: Host, D: Disk>(
         &self,
@@ -18,9 +15,16 @@ impl Following {
         log: LogId,
         Meeting { mut link, welcome }: Meeting<H>,
     ) -> Result<(), LinkError> {
-        let intake =
-            Intake::begin(disk, StoreId(welcome.store), log, welcome.reign, welcome.shared_end).await?;
-        link.writer.send(&Up::Kept(intake.kept.iter().copied().take(KEPT_MAX).collect())).await?;
+        let intake = Intake::begin(
+            disk,
+            StoreId(welcome.store),
+            log,
+            welcome.reign,
+            welcome.shared_end,
+            &welcome.segments,
+        )
+        .await?;
+        link.writer.send(&Up::Kept(intake.kept.clone())).await?;
         let mut arrival = None;
         loop {
             let (message, bytes) = link.reader.receive(PATIENCE).await?;

@@ -33,7 +33,7 @@ impl Following {
         may_repair: bool,
     ) -> Result<Option<Opened<H, D, M>>, StoreError> {
         let (log, mut id) = (options.log, has_store.then_some(options.store));
-        let (mut since, mut has_shed_damage, mut is_own) = (H::now(), false, true);
+        let (mut has_shed_damage, mut is_own) = (false, true);
         loop {
             let opened = match id {
                 Some(store) => {
@@ -65,7 +65,7 @@ impl Following {
                 }
                 match self.meet::<H, D, M>(log, id, store.as_ref()).await {
                     Ok(meeting) => break Some(meeting),
-                    Err(error) => self.back_off::<H>(&error, since).await,
+                    Err(error) => self.back_off::<H>(&error, read_at).await,
                 }
             };
             let meeting = match meeting {
@@ -103,11 +103,16 @@ impl Following {
                     // What was copied before did not open, or this would not have been needed.
                     Ok(()) => H::sleep(MASTER_WAIT).await,
                     Err(LinkError::Store(error)) => return Err(error),
-                    Err(error) => self.back_off::<H>(&error, since).await,
+                    Err(error) => {
+                        tracing::warn!(
+                            "{}: the copy of the master's files was interrupted: {error}",
+                            path.display()
+                        );
+                        H::sleep(MASTER_WAIT / 4).await;
+                    }
                 }
                 is_own = false;
             }
-            since = H::now();
         }
     }
 }

@@ -48,6 +48,8 @@ impl Following {
                 {
                     return Ending::Reopen;
                 }
+                // A link would keep the master's retention from passing it, after which a copy frees its space.
+                Ok(_) if store.is_out_of_space() && store.written() < store.appended() => LinkError::Full,
                 Ok(Meeting { mut link, welcome }) => {
                     linked(Some(welcome.address));
                     let (began, report) = (H::now(), self.report(store, &mut link.writer, &welcome));

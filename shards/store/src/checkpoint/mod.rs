@@ -48,8 +48,8 @@ pub(crate) struct Derived<D, M> {
     pub machine: RefCell<M>,
     pub sealed: Sealed<D>,
     pub history: RefCell<History>,
-    /// The end of the last removal record that was read back or came from a master.
-    pub replayed_removals_end: Cell<Position>,
+    /// No file is removed or rewritten until the log is committed this far.
+    pub removals_end: Cell<Position>,
     pub pending: RefCell<VecDeque<Rc<Checkpoint>>>,
     pub pending_bell: Bell,
     /// Notified after each attempt.
@@ -68,7 +68,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             folder,
             queues: RefCell::default(),
             history: RefCell::default(),
-            replayed_removals_end: Cell::new(0),
+            removals_end: Cell::new(0),
             machine: RefCell::new(machine),
             pending: RefCell::default(),
             pending_bell: Bell::default(),
@@ -98,7 +98,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                     .map_err(String::from),
                 Record::State(record) => self.machine.borrow_mut().apply(record),
                 Record::Removal(record) => {
-                    self.replayed_removals_end.set(range.end);
+                    self.removals_end.set(range.end);
                     self.apply_removal(record)
                 }
                 Record::Unknown(kind) => Err(format!("a record of kind {kind}, from a later release")),

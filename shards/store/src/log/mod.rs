@@ -114,6 +114,7 @@ impl<D: Disk> CommitLog<D> {
     pub fn doubt_after(&mut self, committed: Position) {
         self.committed = Watermark::new(committed.min(self.written.get()));
         self.commit_limit.set(0);
+        self.durable_limit.set(self.mark.get().committed);
     }
 
     /// The one place where records commit.

@@ -40,6 +40,13 @@ impl Tail {
         position >= self.start
     }
 
+    /// Whether the range can be visited. One that it holds may still lie in the gap after an early roll.
+    pub fn covers(&self, range: std::ops::Range<Position>) -> bool {
+        let first = range.start & !(self.chunk_bytes as u64 - 1);
+        let is_there = |start| self.chunks.binary_search_by_key(&start, |chunk| chunk.start).is_ok();
+        self.holds(range.start) && (first..range.end).step_by(self.chunk_bytes).all(is_there)
+    }
+
     pub fn unpin_before(&mut self, position: Position) {
         self.pinned = position;
     }
@@ -149,6 +156,7 @@ fn old_bytes_leave_only_once_they_are_unpinned() {
     tail.unpin_before(16_384);
     tail.put(1 << 30, b"after a gap");
     assert!(!tail.holds(16_383));
+    assert!(tail.covers(16_384..20_000) && !tail.covers(20_000..21_000) && !tail.covers(1 << 29..1 << 30));
     assert_eq!(read(&tail, 16_384, 100), bytes[16_284..16_384]);
     assert_eq!(read(&tail, 1 << 30, 11), b"after a gap");
 }

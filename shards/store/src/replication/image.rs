@@ -90,8 +90,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// `kept` are the sealed segments that the follower has, in order.
     pub async fn image(&self, kept: &[Position]) -> Result<Image<D>, ShipError> {
         let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
+        // The pin comes first. It ends a round that waits for a commit, which may in turn be waiting for this follower.
+        let pin = self.pins.add(0);
         let round = self.retention.lock().await;
-        let (pin, removal_count) = (self.pins.add(0), sealed.removal_count.get());
+        let removal_count = sealed.removal_count.get();
         let names = folder.list().await?;
         let bases = Kind::Base.positions(&names).into_iter().map(Part::Base);
         let mut snapshots = Vec::new();

@@ -18,7 +18,7 @@ pub struct Intake<D: Disk> {
 }
 
 impl<D: Disk> Intake<D> {
-    /// Removes all but the segments that end by `shared_end`. `source` is the master's epoch id:
+    /// Removes all but those of the master's `segments` that end by `shared_end`. `source` is the master's epoch id:
     /// what an unfinished intake has from the same one stays too.
     pub async fn begin(
         disk: D,
@@ -26,6 +26,7 @@ impl<D: Disk> Intake<D> {
         log: LogId,
         source: u64,
         shared_end: Position,
+        segments: &[Position],
     ) -> Result<Self, StoreError> {
         let (folder, first) = (Folder::new(disk, store), log.first_position());
         let names = folder.settle().await?;
@@ -43,6 +44,7 @@ impl<D: Disk> Intake<D> {
         let mut kept = Kind::Segment.positions(&names);
         kept.retain(|&start| start < shared_end);
         kept.pop();
+        kept.retain(|start| segments.binary_search(start).is_ok());
         for kind in [Kind::Cut, Kind::Mark, Kind::Snapshot, Kind::Base, Kind::Index, Kind::Segment] {
             let may_stay = matches!(kind, Kind::Index | Kind::Segment);
             for position in kind.positions(&names) {

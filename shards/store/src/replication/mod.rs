@@ -64,8 +64,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.log.durable().max(self.log.marked().committed)
     }
 
-    /// From now on nothing past `limit` commits. What has committed stays so.
+    /// On a master: from now on nothing past `limit` commits. What has committed stays so.
     pub fn limit_commit(&self, limit: Position) {
+        self.log.durable_limit.set(Position::MAX);
         self.log.limit_commit(limit);
     }
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
+use event_listener::Event;
 use zerocopy::FromBytes;
 
 use crate::disk::{Access, BLOCK_BYTES};
@@ -26,19 +27,30 @@ pub enum ShipError {
 
 /// Retention spares the segments from each pin on.
 #[derive(Default)]
-pub(crate) struct Pins(RefCell<Vec<Weak<Cell<Position>>>>);
+pub(crate) struct Pins {
+    all: RefCell<Vec<Weak<Cell<Position>>>>,
+    added: Event,
+}
 
 impl Pins {
     /// It holds until it is dropped, or lifted.
     pub fn add(&self, segment: Position) -> Rc<Cell<Position>> {
-        let (pin, pins) = (Rc::new(Cell::new(segment)), &mut *self.0.borrow_mut());
+        let (pin, pins) = (Rc::new(Cell::new(segment)), &mut *self.all.borrow_mut());
         pins.retain(|pin| pin.strong_count() > 0);
         pins.push(Rc::downgrade(&pin));
+        self.added.notify(usize::MAX);
         pin
     }
 
     pub fn first(&self) -> Position {
-        self.0.borrow().iter().filter_map(Weak::upgrade).map(|pin| pin.get()).min().unwrap_or(Position::MAX)
+        self.all.borrow().iter().filter_map(Weak::upgrade).map(|pin| pin.get()).min().unwrap_or(Position::MAX)
+    }
+
+    /// Ends when `segment` is pinned.
+    pub async fn reach(&self, segment: Position) {
+        while self.first() > segment {
+            self.added.listen().await;
+        }
     }
 }
 
@@ -63,7 +75,7 @@ impl Cursor {
 impl<D: Disk, M: Machine> Store<D, M> {
     /// Lets retention have what followers still need, when space matters more. They must then copy the log anew.
     pub fn lift_pins(&self) {
-        self.pins.0.take();
+        self.pins.all.take();
     }
 
     /// `position` should start a batch; reading from one that does not fails.
@@ -108,6 +120,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
         while cursor.position < closed && out.len() < full {
             let (start, at) = (cursor.position, out.len());
             let mut copy = |range: Range<Position>| {
+                if !tail.covers(range.clone()) {
+                    return Err(ShipError::Gone);
+                }
                 tail.visit(range.start, (range.end - range.start) as usize, |piece| {
                     out.extend_from_slice(piece)
                 });

@@ -17,10 +17,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         round
     }
 
-    /// A follower applies a removal as it arrives, and may yet have to cut it off. False if it is still in doubt.
+    /// A removal is applied as it is appended, and may yet be cut off. False if it is still in doubt.
     pub(super) async fn are_removals_final(&self) -> bool {
-        let end = self.derived.replayed_removals_end.get();
-        let is_committed = self.is_committed(end);
+        let end = self.derived.removals_end.get();
+        let is_committed = self.is_committed(end) && self.log.durable_limit.get() >= end;
         if is_committed {
             self.log.sync_to(end).await;
         }

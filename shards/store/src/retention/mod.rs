@@ -129,8 +129,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         let (has_exceptions, deleted) = self.survey_topics(policy).await;
         let (mut is_sweeping, mut is_aged, mut oldest_ms, mut next) = (true, true, i64::MIN, 0);
-        let (end, mut slices) = (sealed.indexed_end.get().min(self.pins.first()), Slices::default());
+        let (end, mut slices) = (sealed.indexed_end.get(), Slices::default());
         while let Some(info) = sealed.info_from(next).filter(|info| info.start < end) {
+            // The next round takes over what a pin has cut short.
+            if info.start >= self.pins.first() || !self.is_committed(derived.removals_end.get()) {
+                return Ok(());
+            }
             if round.bytes_copied >= ROUND_COPY_BYTES {
                 round.has_more = true;
                 return Ok(());
@@ -175,7 +179,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         if round.is_waiting {
             self.bring_on_snapshot().await?;
         }
-        let saw_everything = round.error.is_none() && !round.is_waiting && sealed.indexed_end.get() == end;
+        let saw_everything =
+            round.error.is_none() && memory.is_tidy && !round.is_waiting && sealed.indexed_end.get() == end;
         if saw_everything && !deleted.is_empty() {
             self.forget(deleted)?;
         }
@@ -200,7 +205,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let files = Kind::Segment.positions(&names).into_iter().chain(Kind::Index.positions(&names));
         let orphans =
             BTreeSet::from_iter(files.filter(|&segment| segment < end && sealed.info(segment).is_none()));
-        if self.log.is_copy.get() && !self.are_removals_final().await {
+        if !self.are_removals_final().await {
             return Ok(false);
         }
         for segment in orphans {
@@ -289,6 +294,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
         memory.outlooks.remove(&segment);
         round.bytes_copied += self.give_up(segment, &plan, &entries, archive).await?;
+        let is_final = self.is_committed(self.derived.removals_end.get());
+        #[cfg(test)]
+        let is_final = is_final || crate::sim::Bug::RemoveBeforeSync.is_planted();
+        if !is_final {
+            memory.is_tidy = false;
+            return Ok(());
+        }
         // The old index can be disposed of only once it is no longer mapped.
         drop(runs);
         match self.carry_out(segment, &plan, entries).await {

@@ -2,6 +2,7 @@
 //! drops the segment or swaps in a packed one. After a crash at any point, the next round does the rest.
 
 use bytes::Bytes;
+use futures_lite::FutureExt;
 
 use super::plan::{Cut, Plan};
 use super::removal::Action;
@@ -111,13 +112,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 floors.split_off(..floors.len().min(self.floors_per_record())).expect("within the slice");
             let action = if floors.is_empty() { action } else { Action::Trim };
             let end = self.append_removal(action, segment, these).map_err(|_| self.no_space())?;
+            self.derived.removals_end.set(end);
             if floors.is_empty() {
                 #[cfg(test)]
                 if crate::sim::Bug::RemoveBeforeSync.is_planted() {
                     return Ok(());
                 }
                 self.log.sync_to(end).await;
-                self.committed(end).await;
+                self.committed(end).or(self.pins.reach(segment)).await;
                 return Ok(());
             }
             self.derived.folder.disk.yield_now().await;
