@@ -14,4 +14,5 @@ pub mod membership;
 pub mod pop;
 pub mod producers;
 pub mod shard_state;
+pub mod standby;
 pub mod waits;

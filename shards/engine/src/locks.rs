@@ -56,6 +56,11 @@ impl Locks {
         })
     }
 
+    /// Whether or not its lease has run out.
+    pub fn owner(&self, key: GroupQueue) -> Option<&str> {
+        self.0.get(&key).map(|lock| &*lock.owner)
+    }
+
     /// A lock that was forgotten with its topic or group stays forgotten.
     pub fn renew(&mut self, key: GroupQueue, now: Instant) {
         if let Some(lock) = self.0.get_mut(&key) {

@@ -120,13 +120,16 @@ impl ShardState {
             ShardRecord::Wait(record) => self.waits.apply(record),
             ShardRecord::Forget { topics, groups } => {
                 let (topics, groups) = (FxHashSet::from_iter(topics), FxHashSet::from_iter(groups));
-                let keep = |key: &GroupQueue| !topics.contains(&key.topic) && !groups.contains(&key.group);
-                self.offsets.retain(|key, _| keep(key));
-                self.locks.retain(keep);
-                self.leases.retain(keep);
+                self.retain(|key| !topics.contains(&key.topic) && !groups.contains(&key.group));
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&GroupQueue) -> bool) {
+        self.offsets.retain(|key, _| keep(key));
+        self.locks.retain(&keep);
+        self.leases.retain(&keep);
     }
 
     /// The records that rebuild this state.

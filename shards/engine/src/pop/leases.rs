@@ -8,7 +8,7 @@ use super::{Lease, PopChange};
 use crate::shard_state::{GroupQueue, ShardRecord};
 
 /// Keeps a record under 4 KiB.
-const LEASES_PER_RECORD_MAX: usize = 64;
+pub(super) const LEASES_PER_RECORD_MAX: usize = 64;
 /// A queue's first lease takes about as much memory as this many more.
 pub(super) const QUEUE_WEIGHT: usize = 8;
 
@@ -104,7 +104,7 @@ impl Leases {
     }
 
     /// The memory in use, in leases.
-    pub(super) fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         self.count + QUEUE_WEIGHT * self.queues.len()
     }
 

@@ -11,12 +11,14 @@ mod leases;
 #[cfg(test)]
 mod model;
 mod rules;
+mod stretch;
 #[cfg(test)]
 mod tests;
 
 pub use leases::Leases;
 pub use rules::{AckVerdict, Ask, Offer, Prospect, Renewal};
 use serde::{Deserialize, Serialize};
+pub use stretch::Stretch;
 
 /// Keeps a record under 4 KiB.
 pub const OFFSETS_PER_RECORD_MAX: usize = 256;

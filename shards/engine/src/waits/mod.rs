@@ -84,6 +84,8 @@ pub enum WaitRecord {
     },
     /// A postponed timer has fired, or is gone.
     Resolved(TimerId),
+    /// A slave has sent this timer's message to another broker.
+    Escaped(TimerId),
 }
 
 /// What has become of a timer that its held queue still has.
@@ -99,7 +101,10 @@ pub struct Waits {
     halves: BTreeMap<u64, Half>,
     /// By bucket and topic.
     cursors: BTreeMap<(u32, u32), TimerId>,
+    /// They must not fire.
     recalled: BTreeSet<TimerId>,
+    /// Those of `recalled` that were delivered elsewhere.
+    escaped: BTreeSet<TimerId>,
     postponed: BTreeMap<TimerId, u32>,
 }
 
@@ -124,7 +129,7 @@ impl Waits {
 
     pub fn fate(&self, timer: TimerId) -> Fate {
         if self.is_recalled(timer) {
-            Fate::Recalled
+            if self.escaped.contains(&timer) { Fate::Fired } else { Fate::Recalled }
         } else if self.has_passed(timer) && !self.postponed.contains_key(&timer) {
             Fate::Fired
         } else {
@@ -181,11 +186,17 @@ impl Waits {
                 self.recalled.insert(timer);
                 self.postponed.remove(&timer);
             }
+            WaitRecord::Escaped(timer) => {
+                self.escaped.insert(timer);
+                self.apply(WaitRecord::Recalled(timer));
+            }
             WaitRecord::Postponed { timer, length } => drop(self.postponed.insert(timer, length)),
             WaitRecord::Resolved(timer) => drop(self.postponed.remove(&timer)),
             WaitRecord::Emptied { before_bucket } => {
                 self.cursors = self.cursors.split_off(&(before_bucket, 0));
-                self.recalled = self.recalled.split_off(&TimerId::first_at(bucket_start_ms(before_bucket)));
+                let first = TimerId::first_at(bucket_start_ms(before_bucket));
+                self.recalled = self.recalled.split_off(&first);
+                self.escaped = self.escaped.split_off(&first);
             }
         }
     }
@@ -195,7 +206,8 @@ impl Waits {
         let halves = self.halves.iter().map(|(&position, &half)| WaitRecord::Half { position, half });
         halves
             .chain(self.cursors.values().copied().map(WaitRecord::Fired))
-            .chain(self.recalled.iter().copied().map(WaitRecord::Recalled))
+            .chain(self.recalled.difference(&self.escaped).copied().map(WaitRecord::Recalled))
+            .chain(self.escaped.iter().copied().map(WaitRecord::Escaped))
             .chain(self.postponed.iter().map(|(&timer, &length)| WaitRecord::Postponed { timer, length }))
     }
 }
@@ -212,6 +224,7 @@ fn stored_records_keep_their_bytes() {
     assert_eq!(bytes(WaitRecord::Emptied { before_bucket: 6 }), [4, 6]);
     assert_eq!(bytes(WaitRecord::Postponed { timer, length: 3 }), [5, 2, 7, 9, 3]);
     assert_eq!(bytes(WaitRecord::Resolved(timer)), [6, 2, 7, 9]);
+    assert_eq!(bytes(WaitRecord::Escaped(timer)), [7, 2, 7, 9]);
 }
 
 #[test]
