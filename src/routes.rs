@@ -44,7 +44,7 @@ impl Identity {
             permission: config.broker_permission,
             ha_address: config.replication.advertised_address.clone(),
             term: 0,
-            acting_master: false,
+            acting_master: config.standby.acting_master,
             heartbeat_period: config.replication.heartbeat_period,
             inactive_after: config.replication.inactive_after,
         }

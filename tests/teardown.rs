@@ -92,6 +92,7 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         notify_rebalance: false,
         heartbeat_timeout: minute,
         request_mode: Default::default(),
+        standby: Default::default(),
     }
 }
 

@@ -18,6 +18,7 @@ mod resolve;
 mod retention;
 mod settings;
 mod sources;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -43,6 +44,7 @@ pub struct Config {
     /// 0 but for a `SLAVE`.
     pub broker_id: i64,
     pub replication: Replication,
+    pub standby: rmq_broker::StandbySettings,
 
     /// The main listener. The VIP listener's port is two lower, and at least 1.
     pub listen: SocketAddr,

@@ -23,6 +23,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let (advertised_address, store_host) = network::advertised(settings, listen, machine);
     let name_server = network::name_server(settings, listen, sources.file.is_some());
     let replication = super::replication::resolve(settings, listen, &name_server);
+    let standby = super::standby::resolve(settings, &replication.mode, &name_server, machine);
     let grpc = super::grpc::resolve(settings);
     let store_root = folders(settings, "storePathRootDir", machine).pop().unwrap_or_default();
     let commit_log_roots = folders(settings, "storePathCommitLog", machine);
@@ -40,6 +41,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         broker_name: settings.text("brokerName"),
         broker_id: settings.integer("brokerId"),
         replication,
+        standby,
         listen,
         advertised_address,
         store_host,

@@ -129,9 +129,11 @@ impl Life {
             let Some(listener) = name_server else { return pending().await };
             namesrv::serve(listener, routes, name_server_connections_max).await
         };
+        let group = self.group.borrow().clone();
         tokio::select! {
             never = ports.accept(gateway, connections_max) => never,
             never = name_server => never,
+            never = relay_members(broker, group) => never,
             never = relay_changes(broker, topics_changed) => never,
         }
     }
@@ -220,6 +222,19 @@ pub async fn off_this_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     let ((answer, answered), span) = (oneshot::channel(), Span::current());
     std::thread::spawn(move || drop(answer.send(span.in_scope(work))));
     answered.await.expect("the thread has printed why it panicked")
+}
+
+/// While no name server answers, the last list stands.
+async fn relay_members(broker: &Broker, group: Option<Group>) -> Infallible {
+    let Some(Group { mut members, .. }) = group else { return pending().await };
+    loop {
+        if let Some(members) = &*members.borrow_and_update() {
+            broker.note_members(members.keys().filter_map(|&id| u64::try_from(id).ok()).collect());
+        }
+        if members.changed().await.is_err() {
+            return pending().await;
+        }
+    }
 }
 
 async fn relay_changes(broker: &Broker, changed: watch::Sender<()>) -> Infallible {

@@ -31,6 +31,7 @@ pub fn for_broker(config: &Config) -> rmq_broker::Settings {
         in_memory: config.in_memory,
         retention: config.retention.clone(),
         waits: config.waits.clone(),
+        standby: config.standby.clone(),
         segment_bytes: config.segment_bytes,
         flush: match config.flush {
             config::Flush::Sync => Flush::Sync,

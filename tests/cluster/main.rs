@@ -1,8 +1,14 @@
 //! Black-box tests of broker groups, each member a process of the real binary: a module per subject.
 
 #[allow(dead_code, reason = "it is shared with the tests of one broker")]
+#[path = "../clients/java.rs"]
+mod java;
+#[allow(dead_code, reason = "it is shared with the tests of one broker")]
 #[path = "../broker/numbered.rs"]
 mod numbered;
+#[allow(dead_code, reason = "it is shared with the tests of one broker")]
+#[path = "../clients/programs.rs"]
+mod programs;
 #[allow(dead_code, reason = "it is shared with the tests of one broker")]
 #[path = "../broker/remoting/mod.rs"]
 mod remoting;
@@ -17,3 +23,4 @@ mod load;
 mod local;
 mod operations;
 mod relay;
+mod slaves;

@@ -24,6 +24,7 @@ use crate::host::{self, Storage};
 use crate::replication::{Replication, follower, master};
 use crate::runtime::executor;
 use crate::runtime::router::Job;
+use crate::standby::SharedStandby;
 use crate::{Core, ReplicationStatus, Role, RouteQuery, Settings, StartError};
 
 /// How long a master that is stopping gives its followers to take the last batches.
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub storage: Storage,
     pub replication: Replication,
+    pub standby: SharedStandby,
     pub catalog: ArcSwap<Catalog>,
     pub catalog_changed: Event,
     pub membership: ArcSwap<Membership>,
@@ -56,6 +58,7 @@ impl Shared {
             settings,
             storage,
             replication: Replication::new(role),
+            standby: SharedStandby::default(),
             catalog: ArcSwap::default(),
             catalog_changed: Event::new(),
             membership: ArcSwap::default(),

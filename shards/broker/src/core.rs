@@ -22,6 +22,7 @@ use crate::producers::ProducersWriter;
 use crate::replies::Handover;
 use crate::runtime::router::{Job, Router};
 use crate::shard::Shard;
+use crate::standby::CoreStandby;
 use crate::{Settings, TransactionCheck};
 
 /// The core that writes the catalog and the membership, which all cores read.
@@ -45,6 +46,7 @@ pub struct Core {
     pub(crate) composer: Composer,
     pub(crate) filters: FilterCache,
     pub(crate) pop: CorePop,
+    pub(crate) standby: CoreStandby,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These three are used only on [`HOME`].
@@ -65,6 +67,7 @@ impl Core {
             shared,
             router: Router::new(port),
             pop: CorePop::default(),
+            standby: CoreStandby::default(),
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),

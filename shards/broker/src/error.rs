@@ -54,6 +54,8 @@ pub enum BrokerError {
     DiskLimit(std::sync::Arc<str>),
     #[error(transparent)]
     StateFull(#[from] StateFull),
+    #[error(transparent)]
+    LedgerFull(#[from] rmq_engine::standby::LedgerFull),
     #[error("the broker's disk has not finished a write for longer than syncFlushTimeout; try again later")]
     DiskStalled,
     #[error("too few of this broker's replicas are in sync; try again later, or on another broker")]

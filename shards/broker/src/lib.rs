@@ -21,6 +21,7 @@ mod settings;
 mod shard;
 #[cfg(test)]
 mod sim;
+mod standby;
 #[cfg(not(test))]
 mod storage;
 mod waits;
@@ -48,6 +49,7 @@ pub use rmq_engine::waits::delay::Delays;
 pub use rmq_store::{Flush, Limit, Receipt, StoreError};
 pub use runtime::executor::start_bare_core;
 pub use settings::{RetentionSettings, Settings, WaitSettings};
+pub use standby::{Envoy, StandbySettings};
 pub use waits::transactions::{TransactionCheck, Verdict};
 
 pub use crate::core::{Client, Core};

@@ -58,11 +58,16 @@ impl Core {
         connection: ConnectionId,
         beat: Heartbeat,
     ) -> Result<(), BrokerError> {
-        self.ensure_group(&beat.group).await?;
-        let retry_queues =
-            self.catalog().group(&beat.group).map_or(1, |group| group.config.retry_queue_nums as u32);
-        self.ensure_topic(TopicConfig::new(format!("{}{}", name::RETRY_PREFIX, beat.group), retry_queues))
-            .await?;
+        // The same heartbeat makes the master create them, and a follower must know the member by then.
+        if self.is_follower() {
+            name::check_group(&beat.group)?;
+        } else {
+            self.ensure_group(&beat.group).await?;
+            let retry_queues =
+                self.catalog().group(&beat.group).map_or(1, |group| group.config.retry_queue_nums as u32);
+            let retry_topic = format!("{}{}", name::RETRY_PREFIX, beat.group);
+            self.ensure_topic(TopicConfig::new(retry_topic, retry_queues)).await?;
+        }
         self.call(HOME, move |home| {
             home.report_conflicts(connection, &beat);
             let joined = home.members_writer.roster.borrow_mut().heartbeat(connection, beat, host::now());

@@ -51,6 +51,7 @@ pub struct Settings {
     pub in_memory: bool,
     pub retention: RetentionSettings,
     pub waits: WaitSettings,
+    pub standby: crate::StandbySettings,
     /// At least 1 MiB, and twice `message_bytes_max`.
     pub segment_bytes: u64,
     pub flush: Flush,

@@ -17,6 +17,7 @@ use rmq_store::{Bounds, Drafts, LogId, Machine, Position, QueueKey, Rule, Store,
 use crate::api::pop::ShardPop;
 use crate::broker::Shared;
 use crate::cleanup::Cleanup;
+use crate::standby::ShardStandby;
 use crate::waits::Waiting;
 use crate::{BrokerError, CommitRule, Core, Durability, host};
 
@@ -50,6 +51,7 @@ pub(crate) struct Shard {
     pub refusal: RefCell<Option<BrokerError>>,
     pub laggards: RefCell<Laggards>,
     pub pop: ShardPop,
+    pub standby: ShardStandby,
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
@@ -73,12 +75,18 @@ impl Shard {
             refusal: RefCell::default(),
             laggards: RefCell::default(),
             pop: ShardPop::default(),
+            standby: ShardStandby::default(),
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),
             expiring_locks: Cell::new(false),
             read_faults: Throttle::default(),
             state_keys_max: core.settings().state_keys_per_shard(),
         })
+    }
+
+    #[inline]
+    pub fn is_follower(&self) -> bool {
+        self.shared.replication.is_follower()
     }
 
     /// A new master does not know when the locks were last renewed, so each gets a whole lease.
@@ -102,7 +110,7 @@ impl Shard {
 
     /// Whether messages can be appended now. The operator's limits on space hold back only sends.
     pub fn check_writable(&self) -> Result<(), BrokerError> {
-        if self.shared.replication.is_follower() {
+        if self.is_follower() {
             Err(BrokerError::NotMaster)
         } else if self.store.written() < self.overdue.get() {
             Err(BrokerError::DiskStalled)
@@ -142,17 +150,25 @@ impl Shard {
 
     /// Ends when all that has been appended is committed, so that an answer never rests on a record that may be lost.
     pub async fn settled(&self) {
-        self.store.committed(self.store.appended()).await;
+        self.settled_to(self.store.appended()).await;
+    }
+
+    /// On a follower, what answers rest on is in the ledger and not in the log.
+    pub async fn settled_to(&self, end: Position) {
+        if self.is_follower() { Box::pin(self.ledger_saved()).await } else { self.store.committed(end).await }
     }
 
     pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Result<(), BrokerError> {
-        let record = self.store.machine().0.move_offset(key, offset, self.state_keys_max)?;
+        let record = self.progress_in(key).move_offset(key, offset, self.state_keys_max)?;
         self.pop.lobbies.changed(key);
         self.log(record)
     }
 
     /// Says whether `client` holds the lock now.
     pub fn lock(self: &Rc<Self>, key: GroupQueue, client: &str) -> Result<bool, BrokerError> {
+        if self.is_follower() {
+            return self.hold_lock(key, client);
+        }
         let now = host::now();
         let outcome = self.store.machine().0.locks.request(key, client, now, self.state_keys_max / 8)?;
         match outcome {
@@ -166,6 +182,9 @@ impl Shard {
     }
 
     pub fn unlock(&self, key: GroupQueue, client: &str) -> Result<(), BrokerError> {
+        if self.is_follower() {
+            return self.hold_unlock(key, client);
+        }
         let record = self.store.machine().0.locks.release(key, client);
         self.log(record)
     }
@@ -203,8 +222,8 @@ impl Shard {
     }
 
     pub fn log(&self, record: Option<ShardRecord>) -> Result<(), BrokerError> {
-        if self.shared.replication.is_follower() {
-            return Err(BrokerError::NotMaster);
+        if self.is_follower() {
+            return record.map_or(Ok(()), |record| self.hold(&record));
         }
         Ok(record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))?)
     }

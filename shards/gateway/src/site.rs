@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use crate::connection::Connection;
 use crate::grpc::flow::Pools;
 use crate::memory::{Pool, Signal};
+use crate::proxy::Commons;
 use crate::{Seat, Settings, remoting};
 
 pub(crate) const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -32,6 +33,8 @@ pub(crate) struct Site {
     pub replies: Rc<Pool>,
     /// Pulls that wait for a message.
     pub parked: Rc<Pool>,
+    /// Only on a follower: what its connections to other brokers share.
+    pub follower: Option<Rc<Commons>>,
     pub lookups: async_lock::Mutex<()>,
     pub snapshots: remoting::Snapshots,
     /// Raised when a topic may have been deleted.
@@ -54,7 +57,9 @@ impl Drop for Listed {
 
 impl Site {
     pub fn new(core: Rc<Core>, settings: Settings) -> Rc<Self> {
-        let Pools { requests, replies, parked } = Pools::sharing(core.settings().network_bytes_per_core());
+        let pools = Pools::sharing(core.settings().network_bytes_per_core());
+        let follower = core.is_follower().then(|| Commons::new(pools.clone()));
+        let Pools { requests, replies, parked } = pools;
         let broker = core.settings();
         Rc::new(Self {
             send_replier: SendReplier::new(broker.store_host, &broker.region_id, broker.trace_on),
@@ -64,6 +69,7 @@ impl Site {
             requests,
             replies,
             parked,
+            follower,
             lookups: ().into(),
             snapshots: remoting::Snapshots::default(),
             retention_changed: Signal::default(),
@@ -81,7 +87,13 @@ impl Site {
             }
         };
         let watch = self.watch_retention().or(self.snapshots.expire());
-        accept.or(self.close_idle()).or(self.close_stalled()).or(watch).await;
+        let stand_by = async {
+            match &self.follower {
+                Some(commons) => remoting::stand_by(&self.core, commons).await,
+                None => std::future::pending().await,
+            }
+        };
+        accept.or(self.close_idle()).or(self.close_stalled()).or(watch).or(stand_by).await;
 
         let drained = async {
             while !self.connections.borrow().is_empty() {

@@ -68,6 +68,12 @@ pub mod request {
     pub const REMOVE_BROKER: i32 = 903;
     pub const BROKER_HEARTBEAT: i32 = 904;
     pub const NOTIFY_MIN_BROKER_ID_CHANGE: i32 = 905;
+    pub const GET_BROKER_HA_STATUS: i32 = 907;
+    pub const GET_BROKER_EPOCH_CACHE: i32 = 1007;
+    /// rmq-shard's own: the connection is a follower's, for one of its clients.
+    pub const RELAYED_CLIENT: i32 = 7101;
+    /// rmq-shard's own: a follower gives its master what consumers have done on it.
+    pub const HAND_BACK: i32 = 7102;
     pub const POP_MESSAGE: i32 = 200_050;
     pub const ACK_MESSAGE: i32 = 200_051;
     pub const PEEK_MESSAGE: i32 = 200_052;

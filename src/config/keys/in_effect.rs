@@ -55,6 +55,12 @@ pub const KEYS: &[Key] = &[
     fixed("asyncLearner", Bool, "false"),
     fixed("brokerHeartbeatInterval", ANY, "1000"),
     fixed("brokerNotActiveTimeoutMillis", ANY, "10000"),
+    // Slaves
+    fixed("slaveReadEnable", Bool, "false"),
+    fixed("accessMessageInMemoryMaxRatio", ANY, "40"),
+    fixed("enableSlaveActingMaster", Bool, "false"),
+    fixed("enableRemoteEscape", Bool, "false"),
+    fixed("skipPreOnline", Bool, "false"),
     // gRPC
     fixed("grpcServerPort", Integer(0, 65535), "8081"),
     fixed("grpcBindAddress", Ip, "127.0.0.1").ours(),

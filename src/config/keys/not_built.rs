@@ -52,17 +52,17 @@ const SWITCHES: &str = "
     enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq enableLmqStats
     enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch enableNetWorkFlowControl
     enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag enablePopBatchAck
-    enablePopMessageThreshold enablePopMetrics enableRegisterProducer enableRemoteEscape
+    enablePopMessageThreshold enablePopMetrics enableRegisterProducer
     enableRemotingMetrics enableRequestMetrics enableRetryTopicV2 enableScheduleAsyncDeliver
-    enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck enableSlaveActingMaster
+    enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck
     enableSplitMetadata enableStatsMetrics enableTransactionMetrics estimateAccumulation
     fetchControllerAddrByDnsLookup fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup
     filterSupportRetry haFlowControlEnable initPopOffsetByCheckMsgInMem isBrokerContainer isInBrokerContainer
     litePullMessageEnable lockInStrictMode messageIndexEnable metricsInDelta migrateAuthFromV1Enabled
     offsetCheckInSlave popResponseReturnActualRetryTopic readAheadCacheEnable readUnCommitted
     realTimeNotifyConsumerChange recordGetMessageResult rejectPullConsumerEnable
-    retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable skipPreOnline
-    skipWhenCKRePutReachMaxTimes slaveReadEnable supportActingMaster syncFromLastFile
+    retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable
+    skipWhenCKRePutReachMaxTimes supportActingMaster syncFromLastFile
     syncMasterFlushOffsetWhenStartup tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable
     tieredStoreGroupCommit timerEnableCheckMetrics timerEnableRetryUntilSuccess timerInterceptDelayLevel
     timerSkipUnknownError timerStopDequeue timerStopEnqueue timerWheelEnable tls.test.mode.enable

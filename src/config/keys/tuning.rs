@@ -8,7 +8,7 @@ pub fn keys() -> impl Iterator<Item = Key> {
 }
 
 const NAMES: &str = "
-    abortFile accessMessageInMemoryHotRatio accessMessageInMemoryMaxRatio accountStatsEnable
+    abortFile accessMessageInMemoryHotRatio accountStatsEnable
     accountStatsPrintZeroValues ackMessageThreadPoolNums ackThreadPoolQueueCapacity
     adminBrokerThreadPoolNums adminBrokerThreadPoolQueueCapacity appendAckAsync appendCkAsync
     asyncSendEnable batchDispatchRequestThreadPoolNums bitMapLengthConsumeQueueExt

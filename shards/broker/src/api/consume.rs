@@ -98,6 +98,7 @@ impl Core {
                 "this broker serves no pulls (brokerPermission); use another".into(),
             ));
         }
+        self.online().await;
         self.ensure_group(group).await?;
         let catalog = self.catalog();
         let found = catalog.group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?;
@@ -221,6 +222,10 @@ async fn read(
             return Ok(empty(PullStatus::NoMatch, min_offset));
         }
         request.offset = min_offset;
+    }
+    // The consumer has read further on the master.
+    if request.offset > max_offset && shard.is_follower() {
+        return Ok(empty(PullStatus::NothingNew, request.offset));
     }
     if negative || !(min_offset..=max_offset).contains(&request.offset) {
         return Ok(empty(PullStatus::OffsetMoved, request.offset.clamp(min_offset, max_offset)));

@@ -49,6 +49,7 @@ impl Core {
         queues: &[Queue],
         act: fn(&Rc<Shard>, GroupQueue, &str) -> Result<bool, BrokerError>,
     ) -> Result<Vec<usize>, BrokerError> {
+        self.online().await;
         let Some(group) = self.catalog().group(group).map(|group| group.id) else { return Ok(Vec::new()) };
         let mut by_shard = BTreeMap::<u8, Vec<_>>::new();
         for (place, queue) in queues.iter().enumerate() {

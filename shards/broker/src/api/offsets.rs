@@ -71,9 +71,11 @@ impl Core {
         queue: Queue,
         young_from_start: bool,
     ) -> Option<u64> {
+        self.online().await;
         let group = self.catalog().group_id(group);
         self.call_shard(queue.shard, move |shard| async move {
-            let stored = group.and_then(|group| shard.store.machine().0.offset(queue.for_group(group)));
+            let key = group.map(|group| queue.for_group(group));
+            let stored = key.and_then(|key| shard.progress_in(key).offset(key));
             if stored.is_some() || !young_from_start {
                 return stored;
             }
@@ -91,6 +93,10 @@ impl Core {
         offset: u64,
     ) -> Result<(), BrokerError> {
         name::check_group(group)?;
+        // Whoever is elected next would not know of it.
+        if self.is_follower() && self.settings().standby.is_elected {
+            return Err(BrokerError::NotMaster);
+        }
         let group = self.catalog().group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?.id;
         self.call_shard(queue.shard, move |shard| {
             let moved = shard.move_offset(queue.for_group(group), offset);

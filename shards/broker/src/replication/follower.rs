@@ -91,6 +91,7 @@ async fn open_shards(
     let Some(shards) = shards.await?.into_iter().collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
+    join_all(shards.iter().map(Shard::open_ledger)).await;
     let bytes = shards.iter().map(|shard| length(&shard.store)).sum();
     assert!(core.shards.set(shards).is_ok());
     Ok(Some(bytes))

@@ -90,7 +90,7 @@ pub(crate) async fn open(home: &Rc<Core>, role: &MasterRole) -> Result<(), Start
     }
     writer.publish(&home.shared).await;
     cleanup::start(home).await;
-    (0..core_count).for_each(|core| home.post(core, waits::start));
+    home.come_online(waits::start);
     Ok(())
 }
 

@@ -59,6 +59,10 @@ impl Replication {
         matches!(self.role, Role::Follower(_))
     }
 
+    pub fn master_address(&self) -> Option<SocketAddr> {
+        self.master_address.load().as_deref().copied()
+    }
+
     /// The role of a master whose commits may wait for followers.
     #[inline]
     pub fn awaiting_followers(&self) -> Option<&MasterRole> {
@@ -115,7 +119,7 @@ impl Core {
 
     /// On a follower, where its master serves clients, while the catalog's link to it is up.
     pub fn master_address(&self) -> Option<SocketAddr> {
-        self.shared.replication.master_address.load().as_deref().copied()
+        self.shared.replication.master_address()
     }
 
     /// For a broker that has opened.
@@ -152,6 +156,11 @@ impl Core {
             epochs: cores.into_iter().find_map(|(_, epochs)| epochs).unwrap_or_default(),
             is_linked: self.master_address().is_some(),
         }
+    }
+
+    /// Where the log of shard 0 ends, whose epochs [`Core::replication`] gives.
+    pub async fn first_log_end(self: &Rc<Self>) -> Position {
+        self.call_shard(0, |shard| std::future::ready(shard.store.appended())).await
     }
 
     /// For the catalog and every shard.

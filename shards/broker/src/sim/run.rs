@@ -104,6 +104,7 @@ impl Run {
             notify_rebalance: false,
             heartbeat_timeout: Duration::from_secs(1 << 20),
             request_mode: RequestMode::default(),
+            standby: Default::default(),
         }
     }
 

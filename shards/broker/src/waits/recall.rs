@@ -74,6 +74,10 @@ impl Core {
                 "this broker recalls no messages; set recallMessageEnable".into(),
             ));
         }
+        if self.is_follower() {
+            return Err(BrokerError::NotMaster);
+        }
+        self.online().await;
         let topic_id = find_topic(&self.catalog(), topic)?.id;
         let foreign = BrokerError::TooLate("the recall handle is not one of this broker's for that topic");
         let is_ours = |handle: &RecallHandle| {

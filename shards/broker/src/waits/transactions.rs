@@ -21,7 +21,7 @@ const SWEEP_INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(1);
 /// A transaction's id is its message's unique key, which clients keep far shorter.
 const ID_BYTES_MAX: usize = 128;
-const CLOSED: BrokerError =
+pub(crate) const CLOSED: BrokerError =
     BrokerError::TooLate("no half message waits there; it has had its verdict, or was never stored");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,8 +67,14 @@ impl Core {
     ) -> Result<(), BrokerError> {
         let (LogId(shard), group) = (self.shard_of(position).ok_or(CLOSED)?, group.to_owned());
         let unique_key = unique_key.map(str::to_owned);
-        self.call_shard(shard, move |shard| async move {
-            let outcome = shard.end_transaction(position, unique_key.as_deref(), &group, verdict).await;
+        self.online().await;
+        self.call(self.core_of(shard), move |there| async move {
+            let (shard, unique_key) = (there.shard(shard), unique_key.as_deref());
+            let outcome = if shard.is_follower() {
+                Box::pin(there.end_transaction_acting(&shard, position, unique_key, &group, verdict)).await
+            } else {
+                shard.end_transaction(position, unique_key, &group, verdict).await
+            };
             #[cfg(test)]
             if crate::sim::Bug::AnswerVerdictEarly.is_planted() {
                 return outcome;
@@ -156,6 +162,12 @@ impl Core {
 
         let check_count = half.check_count + 1;
         shard.log_wait(WaitRecord::Half { position, half: Half { check_count, check_at_ms, ..half } })?;
+        self.ask_producer(message, check_count);
+        Ok(())
+    }
+
+    pub(crate) fn ask_producer(self: &Rc<Self>, message: Message, check_count: u32) {
+        let position = message.position;
         let producers = self.producers(message.property(property::PGROUP).unwrap_or_default());
         // Each check goes to the next producer, in case one of them cannot answer.
         if let Some(&producer) =
@@ -172,7 +184,6 @@ impl Core {
             Message { properties, sys_flag, prepared_position: 0, ..message }.encode(&mut check.message);
             self.with_client(producer, move |client| client.check_transaction(check));
         }
-        Ok(())
     }
 
     /// Ends when a copy is committed in the topic for undecided transactions.
@@ -232,12 +243,7 @@ impl Shard {
         // Another verdict may have come while the disk was read.
         let (half, bytes) = (open()?, bytes?);
         let message = decode(&bytes);
-        if unique_key.zip(message.property(property::UNIQ_KEY)).is_some_and(|(named, own)| named != own) {
-            return Err(CLOSED);
-        }
-        if message.property(property::PGROUP) != Some(group) {
-            return Err(BrokerError::Forbidden("the half message is another producer group's".into()));
-        }
+        check_claim(&message, unique_key, group)?;
         let closed = WaitRecord::Closed { position };
         if verdict == Verdict::Rollback {
             #[cfg(test)]
@@ -258,7 +264,7 @@ impl Shard {
         self.append_releases(&mut drafts, [closed]).map(drop)
     }
 
-    async fn read_half(&self, position: Position, half: Half) -> Result<Vec<u8>, BrokerError> {
+    pub(crate) async fn read_half(&self, position: Position, half: Half) -> Result<Vec<u8>, BrokerError> {
         self.store.read_held(&[held(position, half)]).await.map_err(|error| {
             match self.store.machine().0.waits.halves().contains_key(&position) {
                 true => self.read_fault(error),
@@ -283,6 +289,21 @@ impl Shard {
         }
         Ok(())
     }
+}
+
+/// Whether a verdict is about this half message, and from its producers.
+pub(crate) fn check_claim(
+    message: &Message,
+    unique_key: Option<&str>,
+    group: &str,
+) -> Result<(), BrokerError> {
+    if unique_key.zip(message.property(property::UNIQ_KEY)).is_some_and(|(named, own)| named != own) {
+        return Err(CLOSED);
+    }
+    if message.property(property::PGROUP) != Some(group) {
+        return Err(BrokerError::Forbidden("the half message is another producer group's".into()));
+    }
+    Ok(())
 }
 
 /// A half message's properties as producers and consumers see them. They fit in what its send left for the broker.

@@ -266,6 +266,10 @@ impl Backend for Local {
     }
 
     async fn group_offset(&self, group: &str, queue: Queue<'_>) -> Answer<Option<u64>> {
+        // An old offset would move the consumer back.
+        if self.core.is_follower() && self.core.may_have_master() {
+            return Err(refusal(BrokerError::NotMaster));
+        }
         Ok(self.core.group_offset(group, self.queue(queue)?, false).await)
     }
 

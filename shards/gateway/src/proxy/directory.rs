@@ -8,9 +8,9 @@ use rmq_wire::body::{self, ClusterInfo, TopicRouteData};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Frame, FrameWriter};
 
+use super::Commons;
 use super::cache::Cache;
 use super::line::{Lines, Trouble, successful};
-use super::{Commons, Settings};
 
 /// A client waits 3 s, and there may be another name server to ask.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,11 +33,12 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    pub(super) fn new(commons: &Rc<Commons>, settings: &Settings) -> Rc<Self> {
+    /// `name_servers` has at least one.
+    pub fn asking(commons: &Rc<Commons>, name_servers: &[String], cluster_name: &str) -> Rc<Self> {
         Rc::new(Self {
-            name_servers: settings.name_servers.clone(),
-            preferred: Cell::new(fastrand::usize(..settings.name_servers.len())),
-            cluster_name: settings.cluster_name.clone(),
+            name_servers: name_servers.into(),
+            preferred: Cell::new(fastrand::usize(..name_servers.len())),
+            cluster_name: cluster_name.into(),
             lines: Lines::new(commons, None),
             masters: Cache::new(),
             first_broker: OnceCell::new(),

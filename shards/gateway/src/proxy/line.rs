@@ -102,8 +102,8 @@ impl Lines {
     }
 
     /// Then a broker that does not read holds the client back, and a client that does not read holds the brokers back.
-    pub fn charged_to(mut self, client: &Flow) -> Self {
-        self.accounts = Some([client.requests.clone(), client.replies.clone()]);
+    pub fn charged_to(mut self, requests: &Rc<Account>, replies: &Rc<Account>) -> Self {
+        self.accounts = Some([requests.clone(), replies.clone()]);
         self
     }
 
@@ -156,7 +156,7 @@ pub(crate) struct Line {
 }
 
 /// A whole frame, charged until it is dropped.
-pub(super) struct Received(pub Vec<u8>, #[expect(dead_code, reason = "it is only held")] Charge);
+pub(crate) struct Received(pub Vec<u8>, #[expect(dead_code, reason = "it is only held")] Charge);
 
 struct Waiter {
     /// The request has left once the pipe has sent this many bytes.
@@ -165,7 +165,7 @@ struct Waiter {
 }
 
 /// A request whose reply is wanted until this is dropped.
-pub(super) struct Pending {
+pub(crate) struct Pending {
     line: Rc<Line>,
     opaque: i32,
     frames_heard: u64,
@@ -205,14 +205,14 @@ impl Line {
     }
 
     /// Adds a whole frame, under the `opaque` that it has.
-    pub(super) fn forward(&self, frame: Vec<u8>) {
+    pub fn forward(&self, frame: Vec<u8>) {
         if !self.broken.is_set() {
             self.pipe.push(frame);
         }
     }
 
     /// For the request that was added last.
-    pub(super) fn expect(self: Rc<Self>, opaque: i32) -> Pending {
+    pub fn expect(self: Rc<Self>, opaque: i32) -> Pending {
         let (sender, reply) = oneshot::channel();
         self.awaited.borrow_mut().insert(opaque, Waiter { end: self.pipe.queued_bytes(), reply: sender });
         Pending { opaque, frames_heard: self.frames_heard.get(), reply, line: self }

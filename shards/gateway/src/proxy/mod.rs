@@ -51,6 +51,13 @@ pub(crate) struct Commons {
     pub warnings: Throttle,
 }
 
+impl Commons {
+    pub fn new(pools: Pools) -> Rc<Self> {
+        let read_buffer = RefCell::new(vec![0; READ_BUFFER_BYTES].into());
+        Rc::new(Self { pools, read_buffer, warnings: Throttle::default() })
+    }
+}
+
 /// Blocks until every core runs. No server has been asked anything yet.
 pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
     let absentees = grpc::Absentees::default();
@@ -61,12 +68,9 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
         let absentees = absentees.clone();
         rmq_broker::start_bare_core(index, cpu, move || async move {
             // The other half is for what is not charged: caches, sockets' own buffers, and the allocator's slack.
-            let commons = Rc::new(Commons {
-                pools: Pools::sharing(settings.memory_budget_bytes / 2 / settings.cores.len()),
-                read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
-                warnings: Throttle::default(),
-            });
-            let directory = Directory::new(&commons, &settings);
+            let commons =
+                Commons::new(Pools::sharing(settings.memory_budget_bytes / 2 / settings.cores.len()));
+            let directory = Directory::asking(&commons, &settings.name_servers, &settings.cluster_name);
             let grpc = grpc::serve_remote(
                 commons.clone(),
                 directory.clone(),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod clients;
+mod follower;
 mod listing;
 mod lookup;
 mod offsets;
@@ -10,6 +11,7 @@ mod pop_assignment;
 mod pop_receipts;
 mod pull;
 mod reader;
+mod replicas;
 mod reply;
 mod request_reply;
 mod room;
@@ -22,6 +24,8 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use follower::Relay;
+pub(crate) use follower::stand_by;
 use futures_util::future::LocalBoxFuture;
 pub(crate) use listing::Snapshots;
 use reply::{Asker, Outcome, Refusal, Reply};
@@ -44,6 +48,8 @@ struct Session<'a> {
     connection: &'a Connection,
     core: &'a Rc<Core>,
     id: ConnectionId,
+    /// Only on a follower.
+    relay: Option<&'a Relay>,
 }
 
 /// Any request but a send, which takes a shorter way through [`send`].
@@ -63,7 +69,8 @@ impl Deref for Request {
 
 pub(crate) async fn converse(connection: &Rc<Connection>) {
     let core = &connection.site.core;
-    let session = Session { connection, core, id: core.connect(connection.clone()) };
+    let relay = connection.site.follower.as_ref().map(|commons| Relay::new(commons, connection));
+    let session = Session { connection, core, id: core.connect(connection.clone()), relay: relay.as_ref() };
     let in_flight = InFlight::default();
     connection.drive(&in_flight, reader::read_requests(session, &in_flight)).await;
     core.disconnect(session.id);
@@ -124,6 +131,12 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
         request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => listing::groups(session, request).await,
         request::DELETE_SUBSCRIPTIONGROUP => admin::delete_group(session, request).await,
 
+        request::GET_BROKER_HA_STATUS => Box::pin(replicas::status(session)).await,
+        request::GET_BROKER_EPOCH_CACHE => Box::pin(replicas::epochs(session)).await,
+        request::HAND_BACK => Box::pin(follower::take_back(session, request)).await,
+        // A broker asks the name servers for its group's members itself, and only a follower heeds the other notice.
+        request::NOTIFY_MIN_BROKER_ID_CHANGE | request::RELAYED_CLIENT => Ok(Reply::Done),
+
         code => Err(Refusal::new(
             response::REQUEST_CODE_NOT_SUPPORTED,
             format!("request code {code} is not supported"),
@@ -132,14 +145,19 @@ async fn handle(session: Session<'_>, request: &Request) -> Outcome {
 }
 
 impl<'a> Session<'a> {
+    #[inline]
+    fn admit(self, frame: Frame, frame_bytes: usize) -> Request {
+        let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
+        let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
+        Request { frame: frame.into_owned(), charge, bytes }
+    }
+
     fn start(self, frame: Frame, frame_bytes: usize, in_flight: &InFlight<'a>) {
         // We ask clients nothing that they answer.
         if frame.is_response() {
             return;
         }
-        let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
-        let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
-        let request = Request { frame: frame.into_owned(), charge, bytes };
+        let request = self.admit(frame, frame_bytes);
         in_flight.add(async move {
             // A small request can have a large reply.
             self.connection.replies.room_for(0).await;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
 use rmq_broker::{BrokerError, Filter, FilterError, Pull, PullStatus, Pulled, SQL92};
+use rmq_wire::body::MASTER_ID;
 use rmq_wire::code::response;
 use rmq_wire::header::{PullHeader, PullReply};
 
@@ -13,6 +14,8 @@ use super::{GO_CLIENT_VERSION, Request, Session};
 
 /// Clients ask for 15 or 20 s.
 pub(super) const WAIT_MAX: Duration = Duration::from_secs(600);
+/// A follower may be far behind, and its answer is what sends the client back to the master.
+const FOLLOWER_WAIT_MAX: Duration = Duration::from_secs(1);
 
 pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     let header = PullHeader::decode(request)?;
@@ -29,7 +32,8 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
             .settings
             .short_polling
             .unwrap_or(Duration::from_millis(wait_ms.max(0) as u64));
-        let deadline = Instant::now() + wait.min(WAIT_MAX);
+        let has_master = session.relay.is_some() && session.core.master_address().is_some();
+        let deadline = Instant::now() + wait.min(if has_master { FOLLOWER_WAIT_MAX } else { WAIT_MAX });
         if !park(session, request, 0) {
             let remark = "too many pulls are waiting for messages; raise memoryBudget";
             return Err(Refusal::new(response::SYSTEM_BUSY, remark));
@@ -48,6 +52,10 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         }
     }
 
+    let suggested_broker = match session.core.settings().standby.slow_reader_bytes {
+        Some(_) => Box::pin(session.core.suggested_broker(header.group, &pulled)).await,
+        None => MASTER_ID,
+    };
     let Pulled { status, messages, next_offset, min_offset, max_offset } = pulled;
     let code = match status {
         PullStatus::Found => response::SUCCESS,
@@ -57,7 +65,12 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         }
         PullStatus::OffsetMoved => response::PULL_OFFSET_MOVED,
     };
-    Ok(Reply::Pull { code, header: PullReply { next_offset, min_offset, max_offset }, messages })
+    Ok(Reply::Pull {
+        code,
+        header: PullReply { next_offset, min_offset, max_offset },
+        suggested_broker,
+        messages,
+    })
 }
 
 async fn resolve(

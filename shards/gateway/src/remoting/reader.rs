@@ -5,7 +5,7 @@ use rmq_broker::Outgoing;
 use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError};
 use rmq_wire::header::SendFrame;
 
-use super::{Session, send};
+use super::{Session, follower, send};
 use crate::connection::InFlight;
 use crate::memory::ALLOWANCE_BYTES;
 use crate::site::READ_BUFFER_BYTES;
@@ -131,6 +131,11 @@ fn start_frames<'a>(
             return Ok(false);
         }
         let bytes = &rest[..length];
+        if let Some(relay) = session.relay {
+            follower::start(session, relay, bytes, in_flight)?;
+            pass.consumed += length;
+            return Ok(true);
+        }
         match SendFrame::decode(bytes)? {
             Some(frame) => {
                 if send::stage(session, &catalog, &frame, &mut outgoing) == send::Staged::NeedsTopic {

@@ -44,6 +44,7 @@ pub(super) enum Reply {
     Pull {
         code: i32,
         header: PullReply,
+        suggested_broker: i64,
         messages: Vec<u8>,
     },
 }
@@ -101,6 +102,7 @@ impl From<BrokerError> for Refusal {
             | BrokerError::Reply(_)
             | BrokerError::TooManyProducers(_)
             | BrokerError::StateFull(_)
+            | BrokerError::LedgerFull(_)
             | BrokerError::NoMessage(_)
             | BrokerError::Unreadable => response::SYSTEM_ERROR,
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
@@ -210,8 +212,10 @@ impl Asker {
                 });
                 body.into_iter().for_each(|piece| outbox.push(piece));
             }
-            Ok(Reply::Pull { code, header, messages }) => {
-                self.respond(connection, code, messages, |frame| header.write(frame))
+            Ok(Reply::Pull { code, header, suggested_broker, messages }) => {
+                self.respond(connection, code, messages, |frame| {
+                    header.write_suggesting(frame, suggested_broker)
+                })
             }
         }
     }

@@ -83,6 +83,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
         shared.unwrap_or(self.options.log.first_position() + BLOCK_BYTES)
     }
 
+    /// The id of the epoch that wrote the last byte before `end`, if it is remembered.
+    pub fn author_before(&self, end: Position) -> Option<u64> {
+        let history = self.derived.history.borrow();
+        let reign = history.reigns().iter().rfind(|reign| reign.start < end);
+        reign.filter(|_| end <= self.appended()).map(|reign| reign.id)
+    }
+
     /// The counter and first position of each epoch that is remembered, oldest first.
     pub fn epochs(&self) -> Vec<(u32, Position)> {
         self.derived.history.borrow().reigns().iter().map(|reign| (reign.counter, reign.start)).collect()

@@ -55,10 +55,15 @@ pub struct PullReply {
 
 impl PullReply {
     pub fn write<'a>(&self, frame: FrameWriter<'a>) -> FrameWriter<'a> {
+        self.write_suggesting(frame, 0)
+    }
+
+    /// `broker_id` is the member of the group that the client should pull from next.
+    pub fn write_suggesting<'a>(&self, frame: FrameWriter<'a>, broker_id: i64) -> FrameWriter<'a> {
         frame
             .number("nextBeginOffset", self.next_offset)
             .number("minOffset", self.min_offset)
             .number("maxOffset", self.max_offset)
-            .number("suggestWhichBrokerId", 0)
+            .number("suggestWhichBrokerId", broker_id)
     }
 }

@@ -64,8 +64,9 @@ impl Core {
         excused: bool,
     ) -> Result<Renewal, BrokerError> {
         let ((shard, key, receipt), invisible_ms) = (self.locate(handle)?, invisible_ms(invisible)?);
+        self.online().await;
         self.call_shard(shard, move |shard| async move {
-            let renewed = shard.store.machine().0.renew(key, receipt, now_ms(), invisible_ms, excused);
+            let renewed = shard.progress_in(key).renew(key, receipt, now_ms(), invisible_ms, excused);
             let (record, renewal) = renewed.ok_or(BrokerError::StaleHandle)?;
             shard.log(Some(record))?;
             shard.pop.lobbies.changed(key);
@@ -77,6 +78,7 @@ impl Core {
 
     pub(super) fn locate(&self, handle: Handle) -> Result<(u8, GroupQueue, Receipt), BrokerError> {
         let Handle { group, topic, queue_id, offset, popped_at_ms, ordered } = handle;
+        self.check_leases_kept()?;
         let queue = self.queue(topic, queue_id)?;
         let Some(group) = self.catalog().group(group).map(|group| group.id) else {
             rmq_wire::name::check_group(group)?;
@@ -103,6 +105,7 @@ impl Core {
         futures_lite::future::yield_now().await;
         self.pop.acks.0.borrow_mut().retain(|_, open| !Rc::ptr_eq(open, &bundle));
         let acks = bundle.acks.take();
+        self.online().await;
         let outcomes = self.call_shard(shard, move |shard| async move {
             let outcomes = shard.ack(&acks);
             #[cfg(test)]
@@ -124,7 +127,7 @@ impl Shard {
         let mut outcomes = vec![Ok(()); acks.len()];
         let mut accepted = Vec::with_capacity(acks.len());
         for (place, &(key, receipt)) in acks.iter().enumerate() {
-            match self.store.machine().0.judge_ack(key, receipt) {
+            match self.progress_in(key).judge_ack(key, receipt) {
                 AckVerdict::Accepted => accepted.push((key, place)),
                 AckVerdict::DoneAlready => {}
                 AckVerdict::Stale => outcomes[place] = Err(BrokerError::StaleHandle),

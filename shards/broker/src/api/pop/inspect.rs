@@ -12,12 +12,10 @@ impl Core {
     pub async fn hidden_until_ms(self: &Rc<Self>, handle: Handle<'_>) -> Result<Option<i64>, BrokerError> {
         let (shard, key, receipt) = self.locate(handle)?;
         self.call_shard(shard, move |shard| async move {
-            let verdict = shard.store.machine().0.judge_ack(key, receipt);
+            let verdict = shard.progress_in(key).judge_ack(key, receipt);
             match verdict {
                 AckVerdict::Accepted => Ok(shard
-                    .store
-                    .machine()
-                    .0
+                    .progress_in(key)
                     .leases
                     .get(key, receipt.offset)
                     .map(|lease| lease.hidden_until_ms)),

@@ -142,6 +142,7 @@ impl Core {
         queue_id: Option<i32>,
         order: Order<'_>,
     ) -> Result<Source, BrokerError> {
+        self.check_leases_kept()?;
         self.consumer(group, topic, queue_id.unwrap_or(0)).await?;
         let (ordered, attempt) = match order {
             Order::Any => (false, ""),
@@ -238,9 +239,8 @@ impl Core {
         if crate::sim::Bug::AnswerOrderedEarly.is_planted() {
             haul.commits.clear();
         }
-        let commit = |&(shard, end)| {
-            self.call_shard(shard, move |shard| async move { shard.store.committed(end).await })
-        };
+        let commit =
+            |&(shard, end)| self.call_shard(shard, move |shard| async move { shard.settled_to(end).await });
         join_all(haul.commits.iter().map(commit)).await;
         let Haul { batches, backlog, bytes_needed, fault, .. } = haul;
         match fault {

@@ -114,9 +114,9 @@ impl Shard {
     }
 
     pub(super) fn mark_redelivered(&self, key: GroupQueue, messages: &[u8]) -> Vec<u8> {
-        let state = self.store.machine();
+        let state = self.progress_in(key);
         redelivery::mark(messages, |offset| {
-            state.0.leases.get(key, offset).map(|lease| (lease.failures, lease.first_popped_at_ms))
+            state.leases.get(key, offset).map(|lease| (lease.failures, lease.first_popped_at_ms))
         })
     }
 }

@@ -102,7 +102,7 @@ impl Shard {
                 haul.fault.get_or_insert(fault);
             }
             let Bounds { min_offset, max_offset } = self.store.bounds(queue_of(key));
-            let cursor = self.store.machine().0.pop_cursor(key).unwrap_or(0);
+            let cursor = self.progress_in(key).pop_cursor(key).unwrap_or(0);
             haul.backlog += max_offset.saturating_sub(cursor.max(min_offset));
         }
         if terms.invisible_ms.is_some() {
@@ -115,7 +115,7 @@ impl Shard {
 
     pub(super) fn offer(&self, key: GroupQueue, ask: Ask) -> Offer {
         let Bounds { min_offset, max_offset } = self.store.bounds(queue_of(key));
-        self.store.machine().0.offer(key, min_offset..max_offset, ask)
+        self.progress_in(key).offer(key, min_offset..max_offset, ask)
     }
 
     pub(super) fn ask<'a>(&self, scope: Scope, attempt: &'a str, now_ms: i64, count_max: usize) -> Ask<'a> {
@@ -133,7 +133,7 @@ impl Shard {
         }
         let _reading = self.pop.readers.enter(key).await;
         for _ in 0..READS_PER_QUEUE_MAX {
-            let stored = self.store.machine().0.offset(key);
+            let stored = self.progress_in(key).offset(key);
             let floor = self.bounds(queue_of(key), stored.unwrap_or(0)).await?.min_offset;
             self.pass_expired(key, floor)?;
             let offer = self.offer(key, ask);
@@ -153,7 +153,7 @@ impl Shard {
                 self.log(Some(ShardRecord::Pop { key, change: PopChange::Done { offsets: gone } }))?;
             }
             let is_again = cursor.is_none();
-            let before = self.store.machine().0.pop_cursor(key);
+            let before = self.progress_in(key).pop_cursor(key);
             if let (Some(invisible_ms), Some(before)) = (terms.invisible_ms, before) {
                 let cursor = cursor.unwrap_or(before);
                 if !offsets.is_empty() || cursor != before {
@@ -178,14 +178,14 @@ impl Shard {
 
     /// Gives the group an offset in the queue if it has none, or one past the end. Says whether it had none.
     async fn settle_offset(&self, key: GroupQueue, start: Start) -> Result<bool, BrokerError> {
-        let (queue, stored) = (queue_of(key), self.store.machine().0.offset(key));
+        let (queue, stored) = (queue_of(key), self.progress_in(key).offset(key));
         if let Some(offset) = stored {
             let end = self.store.bounds(queue).max_offset;
             return if offset > end { self.move_offset(key, end).map(|()| false) } else { Ok(false) };
         }
         let Bounds { min_offset, max_offset } = self.bounds(queue, 0).await?;
         let from_first = start == Start::First || (min_offset == 0 && self.is_young(queue));
-        if self.store.machine().0.offset(key).is_none() {
+        if self.progress_in(key).offset(key).is_none() {
             let last = max_offset.saturating_sub(1).max(min_offset);
             self.move_offset(key, if from_first { min_offset } else { last })?;
         }
@@ -194,7 +194,7 @@ impl Shard {
 
     /// Moves the group's offset up to the queue's floor, which ends the leases below it.
     fn pass_expired(&self, key: GroupQueue, floor: u64) -> Result<(), BrokerError> {
-        let is_below = self.store.machine().0.offset(key).is_some_and(|offset| offset < floor);
+        let is_below = self.progress_in(key).offset(key).is_some_and(|offset| offset < floor);
         if is_below { self.move_offset(key, floor) } else { Ok(()) }
     }
 

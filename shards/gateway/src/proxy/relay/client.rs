@@ -49,7 +49,8 @@ impl Client {
     pub fn lines(self: &Rc<Self>, commons: &Rc<Commons>) -> Lines {
         let client = self.clone();
         let on_request = move |line: &Rc<Line>, frame: &Frame, bytes: &[u8]| client.ask(line, frame, bytes);
-        Lines::new(commons, Some(Rc::new(on_request))).charged_to(&self.pipe.flow)
+        Lines::new(commons, Some(Rc::new(on_request)))
+            .charged_to(&self.pipe.flow.requests, &self.pipe.flow.replies)
     }
 
     fn ask(&self, line: &Rc<Line>, request: &Frame, bytes: &[u8]) {
