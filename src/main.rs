@@ -4,6 +4,7 @@ mod allocator;
 mod certificate;
 mod cli;
 mod config;
+mod container;
 mod controller;
 mod link;
 mod listeners;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod consume;
+mod container;
 mod controller;
 mod format;
 mod local_cluster;
@@ -69,6 +70,7 @@ impl BrokerFlags {
     pub fn into_sources(self, namesrv: Option<String>) -> Sources {
         Sources {
             namesrv_from_environment: namesrv_from_environment(),
+            defaults: Vec::new(),
             file: self.config,
             overrides: self.set,
             namesrv,
@@ -98,6 +100,8 @@ pub enum Command {
     Controller(controller::Controller),
     /// Run a name server and a group of three brokers on this machine, to try replication
     Cluster(local_cluster::LocalCluster),
+    /// Run several brokers in one process
+    Container(container::Container),
     /// Run a stateless proxy in front of the name servers' brokers, ours or Apache RocketMQ's
     Proxy(proxy::Proxy),
     /// Check, read or repair the files of a stopped broker
@@ -112,6 +116,7 @@ impl Command {
             Self::Namesrv(server) => server.run(flags),
             Self::Controller(server) => server.run(flags),
             Self::Cluster(cluster) => cluster.run(flags),
+            Self::Container(container) => container.run(flags, namesrv),
             Self::Proxy(proxy) => proxy.run(flags, namesrv),
             Self::Store(store) => store.run(flags),
         }

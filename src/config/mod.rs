@@ -1,5 +1,6 @@
 //! The broker's settings: read from broker.conf and the command line, checked, and typed.
 
+pub mod container;
 pub mod controller;
 mod cores;
 pub mod flat;

@@ -32,6 +32,7 @@ impl fmt::Display for Origin {
 }
 
 /// One `key=value` as the user wrote it.
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub origin: Origin,
     pub key: String,

@@ -15,6 +15,8 @@ const FILE_BYTES_MAX: u64 = 1 << 20;
 pub struct Sources {
     /// The value of `NAMESRV_ADDR`.
     pub namesrv_from_environment: Option<String>,
+    /// What a container says for all of its brokers.
+    pub defaults: Vec<Entry>,
     pub file: Option<PathBuf>,
     /// Each `--set key=value`.
     pub overrides: Vec<(String, String)>,
@@ -53,6 +55,7 @@ impl Sources {
         entries.extend(
             self.namesrv_from_environment.iter().map(|list| named("NAMESRV_ADDR", "namesrvAddr", list)),
         );
+        entries.extend(self.defaults.iter().cloned());
         if let Some(path) = &self.file {
             entries.extend(from_file(path)?);
         }

@@ -202,6 +202,7 @@ fn the_samples_load_without_a_warning() {
         .unwrap()
         .filter(|file| file.as_ref().unwrap().path().extension().is_some_and(|it| it == "conf"))
         .filter(|file| !file.as_ref().unwrap().file_name().to_string_lossy().starts_with("controller"))
+        .filter(|file| file.as_ref().unwrap().file_name() != "namesrv.conf")
         .collect();
     assert!(!samples.is_empty());
     for sample in samples {

@@ -99,12 +99,14 @@ impl Registrar {
             *session = None;
             self.witness.report(None);
             if retry == RETRY_FIRST {
-                tracing::warn!(
-                    "not registered with the name server {}: {:?}; retrying. Start that name server, or pass \
-                     --set namesrvAddr= (without -n) to use the embedded one",
-                    self.address,
-                    cause.to_string()
-                );
+                let remedy = match cause.downcast_ref() {
+                    Some(rmq_client::Error::Refused { .. }) => "",
+                    _ => {
+                        ". Start that name server, or pass --set namesrvAddr= (without -n) to use the embedded one"
+                    }
+                };
+                let (address, cause) = (&self.address, cause.to_string());
+                tracing::warn!("not registered with the name server {address}: {cause:?}; retrying{remedy}");
             }
             sleep(retry).await;
             retry = RETRY_MAX.min(retry * 2);

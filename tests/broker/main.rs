@@ -12,7 +12,6 @@ mod damage;
 mod full_disk;
 mod lifecycle;
 mod many_topics;
-mod name_server;
 mod numbered;
 mod placement;
 mod pop;

@@ -5,6 +5,7 @@
 mod support;
 
 mod administration;
+mod container;
 mod failover;
 mod go;
 mod java;

@@ -16,11 +16,13 @@ mod remoting;
 mod support;
 
 mod catch_up;
+mod container;
 mod controller;
 mod failover;
 mod fixed_roles;
 mod load;
 mod local;
+mod name_server;
 mod operations;
 mod relay;
 mod slaves;

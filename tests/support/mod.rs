@@ -5,6 +5,7 @@
 pub mod broker;
 pub mod clock;
 pub mod cluster;
+pub mod container;
 pub mod controller;
 pub mod files;
 pub mod name_server;

@@ -1,5 +1,6 @@
 package scenarios;
 
+import java.lang.reflect.Method;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
@@ -52,6 +53,22 @@ final class Clusters {
             api.getNameServerConfig(servers, TIMEOUT).get(stage.nameServer).getProperty("orderMessageEnable"));
         api.putKVConfigValue("ORDER_TOPIC_CONFIG", stage.topic, "broker-a:1", TIMEOUT);
         Check.equal("ordered queues", 1, stage.admin().fetchPublishMessageQueues(stage.topic).size());
+    }
+
+    /** The stage's broker is a container. These calls, which version 4 lacks, are found by name. */
+    static void brokersAreAddedAndRemoved(Stage stage) throws Exception {
+        MQClientAPIImpl api = stage.api();
+        Method add = MQClientAPIImpl.class.getMethod("addBroker", String.class, String.class, long.class);
+        Method remove = MQClientAPIImpl.class
+            .getMethod("removeBroker", String.class, String.class, String.class, long.class, long.class);
+        add.invoke(api, stage.broker, "broker-a.conf", TIMEOUT);
+        add.invoke(api, stage.broker, "broker-b.conf", TIMEOUT);
+        Check.eventually("groups", 2, () -> api.getBrokerClusterInfo(TIMEOUT).getBrokerAddrTable().size());
+        messagesFlowThroughBothGroups(stage);
+        remove.invoke(api, stage.broker, Stage.CLUSTER, "broker-a", 0, TIMEOUT);
+        Check.eventually("queues left", 2, () -> stage.awaitRoute(stage.topic).size());
+        Check.equal("brokers left", Stage.CLUSTER + ":broker-b:0",
+            api.getBrokerConfig(stage.broker, TIMEOUT).getProperty("runningBrokers"));
     }
 
     private static List<MessageQueue> createOnBoth(Stage stage) throws Exception {
