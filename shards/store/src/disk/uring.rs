@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, Range};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +35,20 @@ fn is_abandoned(file: &impl AsRawFd) -> bool {
     rustix::fs::fstat(descriptor).is_ok_and(|status| status.st_nlink == 0)
         && lease(libc::F_WRLCK)
         && lease(libc::F_UNLCK)
+}
+
+/// glommio looks at the path again once it has opened the file, and panics if the file or its disk has just gone.
+/// So it is given the path of a descriptor, which stays.
+async fn open_direct(mut options: OpenOptions, path: &Path) -> glommio::Result<DmaFile, ()> {
+    let anchor = options.buffered_open(path).await?;
+    options.create(false).truncate(false);
+    let file = match options.dma_open(format!("/proc/self/fd/{}", anchor.as_raw_fd())).await {
+        // Without /proc, or before Linux 5.12, whose io_uring has no /proc/self.
+        Err(_) => options.dma_open(path).await,
+        opened => opened,
+    };
+    let _ = anchor.close().await;
+    file
 }
 
 /// Runs blocking work on the core's helper thread.
@@ -108,7 +122,7 @@ impl Disk for UringDisk {
         let open = async move {
             let handle = match access {
                 Access::WriteBuffered => options.buffered_open(path).await.map(Handle::Buffered),
-                _ => options.dma_open(path).await.map(Handle::Direct),
+                _ => open_direct(options, &path).await.map(Handle::Direct),
             };
             plain(handle).map(|handle| Rc::new(Open(Some(handle))))
         };
@@ -372,4 +386,30 @@ fn a_file_is_abandoned_only_without_links_readers_and_mappings() {
     assert!(!is_abandoned(&ours));
     drop(mapping);
     assert!(is_abandoned(&ours));
+}
+
+#[test]
+fn a_file_that_goes_while_it_is_opened_is_opened_or_missed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, away) = (folder.path().join("file"), folder.path().join("away"));
+    fs::write(&path, "bytes").unwrap();
+    let disk = UringDisk::new(folder.path().into());
+    glommio::LocalExecutor::default().run(rmq_clock::run_and_clear(async {
+        let mut opened_count = 0;
+        for turns in (0..8).cycle().take(200) {
+            // The executor's turns put the move between any two steps of the open.
+            let leave = async {
+                for _ in 0..turns {
+                    disk.offload(|| ()).await;
+                }
+                fs::rename(&path, &away).unwrap();
+            };
+            match futures_lite::future::zip(disk.open("file", Access::Read), leave).await.0 {
+                Ok(file) => opened_count += file.length().await.unwrap() / 5,
+                Err(error) => assert_eq!(error.kind(), io::ErrorKind::NotFound),
+            }
+            fs::rename(&away, &path).unwrap();
+        }
+        assert!(opened_count > 0);
+    }));
 }
