@@ -205,3 +205,15 @@ fn unfinished_large_requests_do_not_hold_up_clients() {
     let list: TopicList = names.connect().call_json(&Request::new(224).field("cluster", "c")).unwrap();
     assert_eq!(list.topic_list, ["t", "u"]);
 }
+
+#[test]
+fn a_controller_inside_the_name_server_elects_a_master() {
+    let names = NameServer::new().set("enableControllerInNamesrv", true);
+    let controller = names.spare_address();
+    let mut names = names.set("controllerDLegerPeers", format!("n0-{controller}"));
+    names.start();
+    assert!(run_refused(&mut names.command()).contains("already in use"));
+    let _broker =
+        names.broker(1).set("enableControllerMode", true).set("controllerAddr", controller).started();
+    names.await_master(BROKER_NAME);
+}
