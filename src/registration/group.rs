@@ -10,7 +10,6 @@ use tokio::sync::watch;
 pub type Members = BTreeMap<i64, String>;
 
 /// Kept up only for a broker that [has peers](crate::routes::Identity::has_peers).
-#[allow(dead_code)]
 #[derive(Clone)]
 pub struct Group {
     /// Where the master serves its followers. It stays when the master goes. A master is not told it.
@@ -21,7 +20,6 @@ pub struct Group {
     doubts: watch::Sender<()>,
 }
 
-#[allow(dead_code)]
 impl Group {
     /// Has everything asked again at once, as when the master cannot be reached. It costs a registration.
     pub fn ask_again(&self) {
