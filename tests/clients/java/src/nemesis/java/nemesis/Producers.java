@@ -96,7 +96,7 @@ final class Producers implements SendMessageHook {
 
     private boolean send(DefaultMQProducer producer, Random random) {
         byte[] name = ("m" + sequence.incrementAndGet() + " ").getBytes(StandardCharsets.US_ASCII);
-        byte[] body = new byte[32 + random.nextInt(random.nextInt(50) == 0 ? 40_000 : 1500)];
+        byte[] body = new byte[32 + random.nextInt(random.nextInt(12) == 0 ? 60_000 : 1500)];
         random.nextBytes(body);
         System.arraycopy(name, 0, body, 0, name.length);
         String value = History.value(body);
