@@ -85,6 +85,7 @@ pub fn measure(terms: &Terms, client: &Peer) -> Result<Findings> {
     for (index, group) in groups.iter().enumerate() {
         group.explain(producers.await_acks(index, 0))?;
     }
+    eprintln!("  the producers are sending");
     // Or the faults would always come at the same point between two producers' polls.
     std::thread::sleep(Duration::from_millis(fastrand::u64(..5000)));
     let mut struck_ms = Vec::new();
@@ -101,6 +102,7 @@ pub fn measure(terms: &Terms, client: &Peer) -> Result<Findings> {
         let all = || gaps.iter().copied();
         let figures = [median(all()), all().reduce(f64::min), all().reduce(f64::max)];
         let figures = figures.map(|micros| or_absent(micros, figure::time));
+        eprintln!("  {title}: {}", figures[0]);
         rows.push([title.into(), gaps.len().to_string()].into_iter().chain(figures).collect());
         details[name] = json!({ "gaps_us": gaps });
     }
