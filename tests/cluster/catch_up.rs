@@ -138,3 +138,18 @@ fn a_damaged_master_is_not_elected_again_before_it_is_repaired() {
     connection.assert_holds(KEPT, 0..40);
     assert_eq!(connection.bodies_of(TOPIC, 0), ["last"]);
 }
+
+#[test]
+fn a_master_that_meets_a_damaged_sealed_segment_steps_back_and_repairs_it() {
+    let (mut group, victim) = damage_a_member(3, |group| group.followers()[0]);
+    // So slow that it leads before it has checked its files.
+    group[victim].configure("logFlushInterval", 3000);
+    group[victim].start();
+    group.await_in_sync(3);
+    group.switch_to(victim);
+    assert_ne!(connect(&group[victim]).call(&pull(1, 3).with("topic", KEPT)).code(), SUCCESS);
+    group[victim].await_log("repaired segment");
+    assert_ne!(group.master(), victim);
+    group.switch_to(victim);
+    connect(&group[victim]).assert_holds(KEPT, 0..40);
+}

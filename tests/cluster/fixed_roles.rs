@@ -1,6 +1,6 @@
 //! SYNC_MASTER, ASYNC_MASTER and SLAVE.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use rmq_wire::code::response::*;
@@ -167,6 +167,17 @@ fn a_java_slave_is_refused_with_the_remedy() {
     }
     master.await_log("migrate group by group");
     connection.ok(&send(0, "unharmed"));
+}
+
+#[test]
+fn a_follower_of_another_link_version_is_told_ours_and_refused() {
+    let (mut master, _) = remoting::start_with_topic(Broker::new(1));
+    let mut follower = Connection::open(master.replication_address());
+    follower.stream.write_all(b"\xffRMQSHRD\xff\x63\x64\xff\0\0\0\0").unwrap();
+    let mut greeting = Vec::new();
+    follower.stream.read_to_end(&mut greeting).unwrap();
+    assert_eq!(greeting[..11], *b"\xffRMQSHRD\xff\x01\x01");
+    master.await_log("99 to 100");
 }
 
 #[test]

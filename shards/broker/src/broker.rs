@@ -160,6 +160,11 @@ impl Broker {
         self.run_on(HOME, async |home| home.replication().await).await
     }
 
+    /// Has a follower that has opened check this segment next, and fetch it again if it is damaged.
+    pub async fn suspect_segment(&self, segment: u64) {
+        self.run_on(HOME, async move |home| home.suspect_segment(segment).await).await;
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.shared.settings
     }

@@ -21,7 +21,7 @@ pub struct Member {
 /// How much a copy holds. It decides an election only where no copy is known to hold everything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Progress {
-    /// The counter of the catalog's last epoch; 0 for an empty store.
+    /// The counter of the last epoch of any shard; 0 only for an empty store.
     pub epoch: u32,
     /// The lengths of all logs, added up.
     pub bytes: u64,

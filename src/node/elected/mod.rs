@@ -1,19 +1,22 @@
 //! Roles that Raft gives: a DLedger group's own, or that of controllers.
 
+mod follower;
 mod master;
 
+use std::cell::RefCell;
 use std::future::pending;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
-use rmq_broker::{CommitRule, FollowerRole, MasterRole, Proposal, Role, StartError};
+use anyhow::{Error, Result, anyhow};
+use rmq_broker::{CommitRule, FollowerRole, MasterRole, Proposal, Role, StartError, StoreError};
 use rmq_clock::Throttle;
 use rmq_controller::{Agent, Assignment, Report, Server, ServerSettings};
 use rmq_engine::member::Member;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use self::master::Stalls;
 use super::life::{Ending, Life};
 use super::member_file::MemberFile;
 use super::{Node, Stop, look_up};
@@ -24,6 +27,8 @@ use crate::routes::Identity;
 const RAFT_FOLDER: &str = "raft";
 /// How long a master that is stopping waits for its clients' requests before it hands over.
 const DRAIN_MAX: Duration = Duration::from_secs(1);
+const LAUNCH_MAX: Duration = Duration::from_secs(25);
+const HEALTH_CHECK_PERIOD: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
 /// What a node that serves reads registers as, until a controller has given it an id.
 const UNKNOWN_ID: u64 = i32::MAX as u64;
@@ -36,6 +41,8 @@ enum Duty {
     Follow {
         term: u64,
         master: SocketAddr,
+        /// What `master` was looked up by.
+        name: String,
     },
     Lead(Assignment),
 }
@@ -60,6 +67,9 @@ struct Candidate {
     /// Whether damage was found in this copy, and it has not been in the in-sync set since.
     may_repair: bool,
     has_found_damage: bool,
+    /// Where earlier lives met damage that the start does not look for.
+    damaged_segments: RefCell<Vec<u64>>,
+    stalls: RefCell<Stalls>,
     is_learner: bool,
 }
 
@@ -129,6 +139,8 @@ impl Candidate {
             server,
             may_repair: false,
             has_found_damage: false,
+            damaged_segments: RefCell::default(),
+            stalls: RefCell::default(),
             is_learner: election.is_learner,
         })
     }
@@ -146,7 +158,7 @@ impl Candidate {
                 return duty;
             }
             // A master's name may resolve the next time.
-            let _ = tokio::time::timeout(RETRY, assignments.changed()).await;
+            let _ = timeout(RETRY, assignments.changed()).await;
         }
     }
 
@@ -162,7 +174,8 @@ impl Candidate {
             (Some(seat), _) if seat.member == me && seat.run == run => Duty::Lead(assignment),
             (Some(seat), _) if seat.member.id != me.id => {
                 let addresses = look_up(&seat.ha_address, warnings).await;
-                addresses.first().map_or(Duty::Wait, |&master| Duty::Follow { term, master })
+                let name = seat.ha_address.clone();
+                addresses.first().map_or(Duty::Wait, |&master| Duty::Follow { term, master, name })
             }
             _ => Duty::Wait,
         }
@@ -195,7 +208,7 @@ impl Candidate {
         let (proposals, proposed) = async_channel::bounded(1);
         let (role, broker_id, term, news) = match *duty {
             Duty::Wait => (follow(0, None), me.id, 0, node.has_served.then(|| "now without a master".into())),
-            Duty::Follow { term, master } => (
+            Duty::Follow { term, master, .. } => (
                 follow(term, Some(master)),
                 me.id,
                 term,
@@ -214,7 +227,11 @@ impl Candidate {
             tracing::warn!("{error:#}");
         }
         let identity = Identity { broker_id: broker_id as i64, term, ..Identity::new(&node.config) };
-        Ok((Life::launch(node, role, identity, news).await?, proposed))
+        // This node goes on reporting meanwhile, so a hung disk would keep it in its seat.
+        let life = timeout(LAUNCH_MAX, Life::launch(node, role, identity, news)).await;
+        let life =
+            life.map_err(|_| anyhow!("the store has not opened in {LAUNCH_MAX:?}; check its disks"))?;
+        Ok((life?, proposed))
     }
 
     /// Does for the controller what the duty asks.
@@ -224,7 +241,10 @@ impl Candidate {
                 Ok(progress) => self.reports.send_modify(|report| report.progress = Some(progress)),
                 Err(error) => return Turn::Ended(Ending::CannotOpen(error)),
             },
-            Duty::Follow { .. } => {}
+            Duty::Follow { term, master, name } => {
+                let master = self.watch_master(life, *master, name).await;
+                return Turn::Assigned(Duty::Follow { term: *term, master, name: name.clone() });
+            }
             Duty::Lead(assignment) => tokio::select! {
                 never = self.propose(assignment.term, proposals) => match never {},
                 () = self.watch_health(life) => return Turn::Resigned,
@@ -243,13 +263,33 @@ impl Candidate {
         tracing::error!("{error}");
         tracing::warn!("this copy leaves the in-sync set, and will fetch what is damaged from the master");
         self.file.raise_generation().await?;
-        self.reports.send_modify(|report| report.copy = self.file.copy());
+        // An unfinished copy holds nothing that its master lacked.
+        let has_damage = !matches!(error, StartError::Store(StoreError::Incomplete { .. }));
+        if has_damage {
+            tracing::warn!(
+                "if no sound member is left, none is elected until this store is repaired or emptied; see \
+                 `rmq-shard store repair`"
+            );
+        }
+        self.reports.send_modify(|report| (report.copy, report.has_damage) = (self.file.copy(), has_damage));
         self.may_repair = true;
         // Where no member has a better copy, this one is elected again and again.
         if std::mem::replace(&mut self.has_found_damage, true) {
             sleep(RETRY).await;
         }
         Ok(())
+    }
+
+    /// For a life that has opened.
+    fn report_damaged_segments(&self, segments: Vec<u64>) {
+        let has_damage = !segments.is_empty();
+        self.damaged_segments.replace(segments);
+        self.report(|report| &mut report.has_damage, has_damage);
+    }
+
+    /// Says whether that is news.
+    fn report(&self, flag: fn(&mut Report) -> &mut bool, value: bool) -> bool {
+        self.reports.send_if_modified(|report| std::mem::replace(flag(report), value) != value)
     }
 
     async fn server_fails(&self) -> Error {
@@ -263,7 +303,7 @@ impl Candidate {
         let error = life.fail(ending);
         if has_failed_to_write && self.file.may_have_unsynced_writes() {
             // The kernel may have dropped what it could not write. The disk may well refuse this too.
-            let _ = tokio::time::timeout(RETRY, self.file.raise_generation()).await;
+            let _ = timeout(RETRY, self.file.raise_generation()).await;
         }
         error
     }
@@ -292,6 +332,7 @@ fn report(config: &Config, election: &Election) -> Report {
         is_preferred: election.is_preferred,
         inactive_after: election.inactive_after,
         may_lead: !election.is_learner,
+        is_learner: election.is_learner,
         ..Report::default()
     }
 }

@@ -37,7 +37,8 @@ pub(crate) async fn open(home: &Rc<Core>, role: &FollowerRole) -> Result<(), Sta
     let known = store.machine().0.shard_count();
     let shard_count = meeting.as_ref().map_or(known, Meeting::shard_count).max(known);
     let plan = ShardPlan { id, known: if has_store { known } else { 0 }, shard_count, may_repair };
-    let mut progress = Progress { epoch: store.epoch().counter, bytes: length(&store) };
+    // The catalog's epoch grows at every start of a master, but a shard's only once that master's set has answered.
+    let mut progress = Progress { epoch: store.epoch().counter.min(1), bytes: length(&store) };
     home.shared.catalog.store(Arc::new(store.machine().0.clone()));
     let store = follow(home, &following, store, shard_count, meeting);
     assert!(home.catalog_writer.set(CatalogWriter::new(store)).is_ok());
@@ -46,14 +47,14 @@ pub(crate) async fn open(home: &Rc<Core>, role: &FollowerRole) -> Result<(), Sta
         let following = following.clone();
         home.call(core, move |core| open_shards(core, following, plan))
     };
-    for bytes in
+    for shards in
         join_all((0..settings.cores.len()).map(open)).await.into_iter().collect::<Result<Vec<_>, _>>()?
     {
-        let Some(bytes) = bytes else {
+        let Some(shards) = shards else {
             report(Progress::default());
             return std::future::pending().await;
         };
-        progress.bytes += bytes;
+        progress = Progress { epoch: progress.epoch.max(shards.epoch), bytes: progress.bytes + shards.bytes };
     }
     report(progress);
     host::spawn(publish_catalog(home.clone()));
@@ -70,12 +71,12 @@ struct ShardPlan {
     may_repair: bool,
 }
 
-/// Gives their length, unless one must wait for a master.
+/// Says how much they hold, unless one must wait for a master.
 async fn open_shards(
     core: Rc<Core>,
     following: Arc<Following>,
     plan: ShardPlan,
-) -> Result<Option<u64>, StoreError> {
+) -> Result<Option<Progress>, StoreError> {
     let (settings, ShardPlan { id, known, shard_count, may_repair }) = (core.settings(), plan);
     let open = async |shard: usize| {
         let options = settings.shard_options(id, LogId(shard as u8), shard >= known, shard_count);
@@ -93,8 +94,9 @@ async fn open_shards(
     };
     join_all(shards.iter().map(Shard::open_ledger)).await;
     let bytes = shards.iter().map(|shard| length(&shard.store)).sum();
+    let epoch = shards.iter().map(|shard| shard.store.epoch().counter).max().unwrap_or(0);
     assert!(core.shards.set(shards).is_ok());
-    Ok(Some(bytes))
+    Ok(Some(Progress { epoch, bytes }))
 }
 
 fn length<M: Machine>(store: &Store<host::Disk, M>) -> u64 {

@@ -76,6 +76,8 @@ pub(crate) async fn open(home: &Rc<Core>, role: &MasterRole) -> Result<(), Start
         for (shard, end) in
             ends.into_iter().filter(|_| core.shared.replication.awaiting_followers().is_some())
         {
+            #[cfg(test)]
+            let end = if crate::sim::Bug::ServeInheritedTail.is_planted() { 0 } else { end };
             shard.store.committed(end).await;
         }
         core.shards.get().into_iter().flatten().for_each(Shard::resume_locks);

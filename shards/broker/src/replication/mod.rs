@@ -74,6 +74,10 @@ impl Replication {
 
     /// Call before the shards can see the catalog's changes up to `end`.
     pub fn depend_on_catalog(&self, end: Position) {
+        #[cfg(test)]
+        if crate::sim::Bug::IgnoreCatalogGate.is_planted() {
+            return;
+        }
         if let Some(leading) = self.leading.get() {
             leading.catalog_end.fetch_max(end, Ordering::Release);
         }
@@ -141,20 +145,33 @@ impl Core {
             std::future::ready((bytes, first.map(|shard| shard.store.epochs())))
         };
         let cores = join_all((0..self.settings().cores.len()).map(|core| self.call(core, measure))).await;
-        let is_stalled = |core: Rc<Core>| {
-            let mut refusals = core.shards.get().into_iter().flatten().map(|shard| shard.check_writable());
-            std::future::ready(
-                refusals.any(|it| matches!(it, Err(BrokerError::DiskStalled | BrokerError::ReplicasStalled))),
-            )
+        let examine = |core: Rc<Core>| {
+            let troubles = core.shards.get().into_iter().flatten().map(|shard| {
+                let refusal = shard.check_writable();
+                let is_stalled =
+                    matches!(refusal, Err(BrokerError::DiskStalled | BrokerError::ReplicasStalled));
+                (is_stalled, shard.damaged_segment.get())
+            });
+            std::future::ready(Vec::from_iter(troubles))
         };
-        let stalls = join_all((0..self.settings().cores.len()).map(|core| self.call(core, is_stalled))).await;
+        let troubles = join_all((0..self.settings().cores.len()).map(|core| self.call(core, examine))).await;
         ReplicationStatus {
-            is_stalled: stalls.contains(&true),
+            is_stalled: troubles.iter().flatten().any(|&(is_stalled, _)| is_stalled),
+            damaged_segments: troubles.iter().flatten().filter_map(|&(_, segment)| segment).collect(),
             me: replication.role.member(),
             followers: standings.into_iter().map(status).collect(),
             bytes: cores.iter().map(|(bytes, _)| bytes).sum(),
             epochs: cores.into_iter().find_map(|(_, epochs)| epochs).unwrap_or_default(),
             is_linked: self.master_address().is_some(),
+        }
+    }
+
+    pub(crate) async fn suspect_segment(self: &Rc<Self>, segment: Position) {
+        if let Some(LogId(shard)) =
+            LogId::of(segment).filter(|log| usize::from(log.0) < self.catalog().shard_count())
+        {
+            self.call_shard(shard, move |shard| std::future::ready(shard.damaged_segment.set(Some(segment))))
+                .await;
         }
     }
 

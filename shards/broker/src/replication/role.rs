@@ -84,6 +84,8 @@ pub struct ReplicationStatus {
     pub is_linked: bool,
     /// Whether a master refuses sends on some shard, as its disk or its followers have not taken earlier ones.
     pub is_stalled: bool,
+    /// For each shard that has one, a segment in which damage was met.
+    pub damaged_segments: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -49,11 +49,10 @@ impl Shard {
                 next = segment + 1;
                 Some(segment)
             };
-            if let Some(segment) = self.damaged_segment.take().or_else(in_turn)
-                && !self.make_sound(&following, segment).await
-            {
-                self.damaged_segment.set(Some(segment));
-            }
+            let Some(segment) = self.damaged_segment.get().or_else(in_turn) else { continue };
+            let is_sound = self.make_sound(&following, segment).await;
+            let other = self.damaged_segment.get().filter(|&known| known != segment);
+            self.damaged_segment.set(if is_sound { other } else { Some(segment) });
         }
     }
 

@@ -1,12 +1,12 @@
 //! Answers to the other members.
 
-use openraft::error::{InstallSnapshotError, RaftError};
-use openraft::raft::{AppendEntriesRequest, InstallSnapshotRequest, VoteRequest};
-use openraft::{Entry, LogId, Vote};
+use openraft::error::SnapshotMismatch;
+use openraft::raft::{AppendEntriesRequest, InstallSnapshotRequest, InstallSnapshotResponse, VoteRequest};
+use openraft::{Entry, LogId, SnapshotSegmentId, Vote};
 use tokio::time::Instant;
 
 use super::store::Record;
-use super::{LEASE, Node, NodeId, Types};
+use super::{LEASE, Node, NodeId, State, Types};
 use crate::lock;
 use crate::protocol::{PeerCall, Reply, Standing};
 
@@ -101,19 +101,31 @@ impl Node {
         Some(Reply::Append(response))
     }
 
+    /// The pieces are put together here, since openraft stops for good at a snapshot that cannot be read.
     async fn install(&self, connection: u64, request: InstallSnapshotRequest<Types>) -> Option<Reply> {
-        let vote = request.vote;
-        (self.may_follow(vote) && request.offset < SNAPSHOT_BYTES_MAX).then_some(())?;
-        match self.raft.install_snapshot(request).await {
-            Ok(response) => {
-                self.hear_leader(connection, vote);
-                Some(Reply::Snapshot(response))
+        let InstallSnapshotRequest { vote, meta, offset, data, done } = request;
+        (self.may_follow(vote) && offset < SNAPSHOT_BYTES_MAX).then_some(())?;
+        self.hear_leader(connection, vote);
+        let whole = {
+            let (id, bytes) = &mut lock(&self.contact).arriving;
+            if offset > 0 && (*id != meta.snapshot_id || offset > bytes.len() as u64) {
+                let at = |offset| SnapshotSegmentId { id: meta.snapshot_id.clone(), offset };
+                return Some(Reply::SnapshotMismatch(SnapshotMismatch { expect: at(0), got: at(offset) }));
             }
-            Err(RaftError::APIError(InstallSnapshotError::SnapshotMismatch(mismatch))) => {
-                Some(Reply::SnapshotMismatch(mismatch))
-            }
-            Err(RaftError::Fatal(_)) => None,
-        }
+            id.clone_from(&meta.snapshot_id);
+            bytes.truncate(offset as usize);
+            bytes.extend(data);
+            done.then(|| std::mem::take(bytes))
+        };
+        let Some(whole) = whole else {
+            let vote = self.store.image().vote.unwrap_or_default();
+            return Some(Reply::Snapshot(InstallSnapshotResponse { vote }));
+        };
+        let snapshot = serde_json::from_slice::<State>(&whole).ok()?.to_snapshot();
+        (snapshot.meta == meta).then_some(())?;
+        let response = self.raft.install_full_snapshot(vote, snapshot).await.ok()?;
+        self.hear_leader(connection, vote);
+        Some(Reply::Snapshot(InstallSnapshotResponse { vote: response.vote }))
     }
 
     /// A member that has forgotten its votes must not help a leader that it once helped to depose.

@@ -46,7 +46,7 @@ impl State {
         Outcome::Done
     }
 
-    fn to_snapshot(&self) -> Snapshot<Types> {
+    pub(super) fn to_snapshot(&self) -> Snapshot<Types> {
         let meta = SnapshotMeta {
             last_log_id: self.applied,
             last_membership: self.membership.clone(),

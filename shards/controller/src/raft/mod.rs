@@ -57,6 +57,8 @@ struct Contact {
     voted_at: Option<Instant>,
     /// Before it has joined: the highest vote that the others know, and so the highest that it may have forgotten.
     vote_floor: Option<Vote<NodeId>>,
+    /// The id of a snapshot, and as much of it as has arrived.
+    arriving: (String, Vec<u8>),
 }
 
 impl Node {

@@ -104,7 +104,8 @@ fn log(Election { group, master, in_sync, reason, .. }: &Election) {
     let (is_grave, why) = match reason {
         Reason::Founded { .. } => (false, "it is the first master"),
         Reason::Failover | Reason::Vacated => (false, "the last master is gone"),
-        Reason::Handover => (false, "the last master is stopping"),
+        Reason::Handover => (false, "the last master is stopping, or cannot commit"),
+        Reason::Damaged => (true, "the last master has found damage in its copy"),
         Reason::Preferred => (false, "it is the preferred leader"),
         Reason::Operator => (false, "an operator asked for it"),
         Reason::Resized => (false, "the number of copies that a commit needs has changed"),

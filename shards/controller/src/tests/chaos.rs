@@ -49,7 +49,7 @@ async fn propose_in_turn(master: &Broker) -> Infallible {
 /// The seed fixes the faults, though not their timing.
 #[tokio::test]
 async fn no_decision_is_forgotten_and_no_master_is_deposed() {
-    let seed = std::env::var("RMQ_SIM_SEED").map_or(2, |seed| seed.parse().unwrap());
+    let seed: u64 = std::env::var("RMQ_SIM_SEED").map_or(2, |seed| seed.parse().unwrap());
     println!("seed {seed}");
     let mut stage = Stage::start(if seed.is_multiple_of(3) { 5 } else { 3 }).await;
     let [one, _two, three] = stage.group().await;

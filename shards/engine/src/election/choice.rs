@@ -35,6 +35,16 @@ impl Candidate<'_> {
     fn may_lead(&self) -> bool {
         self.voice.report.may_lead
     }
+
+    /// Damage keeps it from saying how much it holds, which may be more than anybody else does.
+    fn is_unreadable(&self) -> bool {
+        self.voice.report.has_damage && !self.has_data()
+    }
+
+    /// The lowest is the fittest.
+    fn ailments(&self) -> (bool, bool) {
+        (self.voice.report.has_damage, self.voice.report.has_stalled)
+    }
 }
 
 impl<'a> Ballot<'a> {
@@ -93,10 +103,10 @@ impl<'a> Ballot<'a> {
     }
 
     /// The lowest wins.
-    fn rank(&self, candidate: &Candidate) -> (bool, i32, bool, u64) {
+    fn rank(&self, candidate: &Candidate) -> ((bool, bool), bool, i32, bool, u64) {
         let report = &candidate.voice.report;
         let was_master = self.group.master.as_ref().is_some_and(|seat| seat.member == candidate.member);
-        (!report.is_preferred, report.priority, !was_master, candidate.member.id)
+        (candidate.ailments(), !report.is_preferred, report.priority, !was_master, candidate.member.id)
     }
 
     fn best_clean(&self, except: Option<Member>) -> Option<Candidate<'a>> {
@@ -104,10 +114,11 @@ impl<'a> Ballot<'a> {
         clean.filter(|clean| Some(clean.member) != except).min_by_key(|clean| self.rank(clean))
     }
 
-    /// The one that holds the most, unless one that may not lead holds more, or one has yet to say.
+    /// The one that holds the most, unless one that may not lead holds more, or one cannot say.
     fn fullest(&self, among: impl Iterator<Item = Candidate<'a>>) -> Option<Candidate<'a>> {
         let among: Vec<_> = among.collect();
-        if !among.iter().all(Candidate::has_measured) {
+        let may_hold_more = |one: &Candidate| one.is_unreadable() && !self.rules.unclean_election;
+        if !among.iter().all(Candidate::has_measured) || among.iter().any(may_hold_more) {
             return None;
         }
         let order = |one: &Candidate| (Reverse(one.voice.report.progress), !one.may_lead(), self.rank(one));
@@ -116,7 +127,7 @@ impl<'a> Ballot<'a> {
 
     fn copies_min(&self, master: Candidate) -> usize {
         let report = &master.voice.report;
-        copies_min(report.replicas.max(self.group.members.len()), report.copies_min)
+        copies_min(report.replicas.max(self.group.replica_count()), report.copies_min)
     }
 
     /// Reasons to end the term of a master that is well.
@@ -124,6 +135,10 @@ impl<'a> Ballot<'a> {
         let best_other = self.best_clean(Some(master.member));
         if !master.may_lead() {
             return Some(self.seat(best_other?, Reason::Handover));
+        }
+        let best_other = best_other.filter(|other| other.ailments() == (false, false));
+        if let Some(other) = best_other.filter(|_| master.voice.report.has_damage) {
+            return Some(self.seat(other, Reason::Damaged));
         }
         if let Some(other) = best_other
             && other.voice.report.is_preferred
@@ -133,16 +148,20 @@ impl<'a> Ballot<'a> {
         {
             return Some(self.seat(other, Reason::Preferred));
         }
-        // A higher floor waits until the set has reached it, so that a new member stalls no send.
-        let wanted = self.copies_min(master);
-        let is_in_reach = wanted < self.group.copies_min || wanted <= count_copies(&self.group.in_sync);
-        (wanted != self.group.copies_min && is_in_reach).then(|| self.seat(master, Reason::Resized))
+        (self.next_floor(master) != self.group.copies_min).then(|| self.seat(master, Reason::Resized))
+    }
+
+    /// A higher floor waits until the set has reached it, so that a new member stalls no send.
+    fn next_floor(&self, master: Candidate) -> usize {
+        let (wanted, set) = (self.copies_min(master), &self.group.in_sync);
+        if set.is_empty() || wanted <= count_copies(set) { wanted } else { wanted.min(self.group.copies_min) }
     }
 
     fn found(&self) -> Option<Election> {
         let best = self.fullest(self.live())?;
-        let (count, replicas) = (self.live().count(), best.voice.report.replicas);
-        let is_complete = replicas > 1 && count >= replicas.max(self.group.members.len());
+        let count = self.live().filter(|live| !live.voice.report.is_learner).count();
+        let replicas = best.voice.report.replicas;
+        let is_complete = replicas > 1 && count >= replicas.max(self.group.replica_count());
         // With fewer, nothing could commit, and those who hold the data might all be absent.
         let may_begin = count >= self.copies_min(best) && (is_complete || self.is_settled());
         may_begin.then(|| self.seat(best, Reason::Founded { has_data: best.has_data() }))
@@ -198,7 +217,7 @@ impl<'a> Ballot<'a> {
     }
 
     fn seat(&self, winner: Candidate, reason: Reason) -> Election {
-        let (report, copies_min) = (&winner.voice.report, self.copies_min(winner));
+        let (report, copies_min) = (&winner.voice.report, self.next_floor(winner));
         let is_clean = self.group.in_sync.contains(&winner.member);
         let master = Seat {
             member: winner.member,

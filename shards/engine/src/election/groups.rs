@@ -34,6 +34,13 @@ pub struct Group {
 pub struct Registered {
     pub copy: CopyId,
     pub address: String,
+    pub is_learner: bool,
+}
+
+impl From<&Report> for Registered {
+    fn from(report: &Report) -> Self {
+        Self { copy: report.copy, address: report.address.clone(), is_learner: report.is_learner }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,8 +82,10 @@ pub enum Reason {
     Failover,
     /// The master is gone, and nobody may follow it yet.
     Vacated,
-    /// The master is stopping.
+    /// The master is stopping, or cannot commit.
     Handover,
+    /// The master steps back, to fetch what is damaged in its copy.
+    Damaged,
     Preferred,
     Operator,
     /// The same master goes on under another `copies_min`.
@@ -164,7 +173,7 @@ impl Groups {
         group.cluster.clone_from(&report.cluster);
         let id = group.id_for(report).unwrap_or(group.id_last + 1);
         group.id_last = group.id_last.max(id);
-        group.members.insert(id, Registered { copy: report.copy, address: report.address.clone() });
+        group.members.insert(id, report.into());
         if report.term_seen > group.term {
             // Terms were issued that this state knows nothing of, so its set proves nothing.
             group.term = report.term_seen + 1;
@@ -192,6 +201,10 @@ impl Group {
         let id = self.id_for(report)?;
         let is_registered = self.cluster == report.cluster && self.members.get(&id)?.copy == report.copy;
         is_registered.then_some(Member { id, copy: report.copy })
+    }
+
+    pub(super) fn replica_count(&self) -> usize {
+        self.members.values().filter(|member| !member.is_learner).count()
     }
 
     /// A broker without an id keeps the one of its disk. With a new disk, it inherits the one of its address.

@@ -48,6 +48,12 @@ pub struct Report {
     pub is_preferred: bool,
     pub inactive_after: Duration,
     pub may_lead: bool,
+    /// It never joins the set, and so does not count as a replica.
+    pub is_learner: bool,
+    /// Part of this copy cannot be read, and has not been fetched again yet.
+    pub has_damage: bool,
+    /// It could not commit when it was last the master, a short while ago.
+    pub has_stalled: bool,
     /// The highest term that the broker knows of. Controllers that lost their state go on above it.
     pub term_seen: u64,
 }
@@ -69,6 +75,9 @@ impl Default for Report {
             is_preferred: false,
             inactive_after: Duration::from_secs(2),
             may_lead: true,
+            is_learner: false,
+            has_damage: false,
+            has_stalled: false,
             term_seen: 0,
         }
     }

@@ -306,3 +306,66 @@ fn reports_past_a_limit_are_refused() {
     assert_eq!(hear(Report { term_seen: u64::MAX, ..report(1, 1) }), Refusal::BadNumber);
     assert!(matches!(hear(Report { cluster: "other".into(), ..report(1, 1) }), Refusal::OtherCluster { .. }));
 }
+
+#[test]
+fn a_copy_that_cannot_be_read_does_not_pass_for_an_empty_one() {
+    // Beside it: empty disks, and then a copy from an old backup.
+    for bytes in [0, 10] {
+        let mut scene = Scene::in_sync(3);
+        let [one, two, three] = [1, 2, 3].map(|id| scene.kill(id));
+        scene.start(Report { has_damage: true, ..one }, suspect(1), 0);
+        scene.start(two, suspect(2), bytes);
+        scene.start(three, wiped(3), 0);
+        scene.pass(10.0);
+        assert_eq!(scene.state().0, None);
+        scene.watch.rules.unclean_election = true;
+        scene.pass(0.2);
+        assert_eq!(scene.state().0, Some(2));
+    }
+    let mut scene = Scene::new(vec![Report { has_damage: true, ..report(1, 3) }, report(2, 3), report(3, 3)]);
+    scene.pass(10.0);
+    assert_eq!(scene.state().0, None);
+}
+
+#[test]
+fn a_master_with_damage_steps_back_for_a_sound_member_only() {
+    let mut scene = Scene::in_sync(3);
+    scene.brokers[0].is_preferred = true;
+    scene.brokers.iter_mut().for_each(|report| report.has_damage = true);
+    scene.pass(5.0);
+    assert_eq!(scene.group().term, 1);
+    scene.brokers[2].has_damage = false;
+    scene.pass(10.0);
+    assert_eq!((scene.group().term, scene.state()), (2, (Some(3), vec![1, 2, 3])));
+    scene.brokers[0].has_damage = false;
+    scene.pass(0.2);
+    assert_eq!(scene.state().0, Some(1));
+}
+
+#[test]
+fn a_member_that_has_stalled_comes_last_however_preferred() {
+    let mut scene = Scene::in_sync(3);
+    (scene.brokers[1].is_preferred, scene.brokers[1].has_stalled) = (true, true);
+    scene.pass(10.0);
+    assert_eq!(scene.state().0, Some(1));
+    scene.kill(1);
+    scene.act();
+    assert_eq!(scene.state().0, Some(3));
+}
+
+#[test]
+fn neither_a_learner_nor_a_failover_raises_the_floor_out_of_reach() {
+    let mut scene = Scene::in_sync(2);
+    scene.brokers.push(Report { is_learner: true, may_lead: false, ..report(3, 2) });
+    scene.pass(1.0);
+    assert_eq!((scene.group().term, scene.group().copies_min), (1, 1));
+
+    scene.propose(&[1]);
+    scene.brokers[2].is_learner = false;
+    scene.brokers[0].run = 77;
+    scene.pass(1.0);
+    assert_eq!((scene.group().term, scene.group().copies_min), (2, 1));
+    scene.propose(&[1, 2]);
+    scene.pass(0.2);
+    assert_eq!(scene.group().copies_min, 2);
+}

@@ -136,8 +136,7 @@ fn note_who_is_in_sync(roster: &mut Roster, group: &Group, now: Duration) {
 
 fn needs_registering(ballot: &Ballot, report: &Report) -> bool {
     let group = ballot.group;
-    let is_current =
-        group.member(report).is_some_and(|member| group.members[&member.id].address == report.address);
+    let is_current = group.member(report).is_some_and(|member| group.members[&member.id] == report.into());
     (!is_current || report.term_seen > group.term) && check_id_is_free(ballot, report).is_ok()
 }
 
