@@ -115,7 +115,7 @@ pub fn java(version: &str, profile: Option<&str>, home: &Path) -> Command {
             .current_dir(source("java"))
             .args(["--batch-mode", "--quiet", "compiler:compile", "dependency:build-classpath"])
             .args([format!("-Drocketmq.version={version}"), format!("-Doutput={}", built.display())])
-            .args((version != VERSION_5).then_some("-Dleft.out=**/Pop*.java"))
+            .args((version != VERSION_5).then_some("-Dleft.out=%regex[.*(Pop[A-Za-z]*|Controllers).java]"))
             .args(profile.map(|profile| format!("-P{profile}")))
             .env("MAVEN_OPTS", format!("{} {QUICK_START}", std::env::var("MAVEN_OPTS").unwrap_or_default())),
     );

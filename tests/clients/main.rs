@@ -6,6 +6,7 @@ mod support;
 
 mod administration;
 mod container;
+mod controller;
 mod failover;
 mod go;
 mod java;

@@ -15,5 +15,6 @@ mod frames;
 mod listener;
 mod programs;
 mod proxy;
+mod slave;
 mod stage;
 mod transport;

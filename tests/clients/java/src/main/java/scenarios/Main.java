@@ -23,7 +23,8 @@ import java.util.stream.Stream;
  */
 public final class Main {
     private static final String SUBJECTS = "Sends,Refusals,PushConsumers,LitePullConsumers,Lookups,Administration,"
-        + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls,Clusters,Failovers,Slaves";
+        + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls,Clusters,Controllers,Failovers,"
+        + "Slaves";
 
     private Main() {
     }
