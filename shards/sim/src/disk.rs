@@ -19,10 +19,21 @@ const UNFILLED: u8 = 0xA5;
 /// The longest stall of one step of an operation, in latencies.
 pub const STALL_LATENCIES_MAX: u32 = 20;
 
+/// A breach of the contract, with which a test makes correct code act as a faulty one would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lie {
+    /// A write that should be synced is answered before it is.
+    SkipSync,
+    /// A file that is given a name with this ending is removed instead.
+    Lose(&'static str),
+}
+
 pub struct Device {
     pub world: Rc<World>,
     pub media: Rc<RefCell<Media>>,
     pub latency: Duration,
+    /// No step of an operation that begins before this moment ends before it.
+    pub stalled_until: Cell<Duration>,
     /// One operation in this many fails.
     pub failure_odds: Cell<Option<u64>>,
     /// One read in this many fails, and nothing else does.
@@ -35,6 +46,7 @@ pub struct Device {
     pub has_refused_space: Cell<bool>,
     /// The process is ending, which is the one way to abandon a write.
     pub killed: Cell<bool>,
+    pub lie: Cell<Option<Lie>>,
 }
 
 #[derive(Clone)]
@@ -59,11 +71,12 @@ impl SimDisk {
         Self::with_latency(self.world.clone(), media, self.latency)
     }
 
-    fn with_latency(world: Rc<World>, media: Rc<RefCell<Media>>, latency: Duration) -> Self {
+    pub fn with_latency(world: Rc<World>, media: Rc<RefCell<Media>>, latency: Duration) -> Self {
         Self(Rc::new(Device {
             latency,
             world,
             media,
+            stalled_until: Cell::default(),
             failure_odds: Cell::default(),
             read_failure_odds: Cell::default(),
             full: Cell::default(),
@@ -71,6 +84,7 @@ impl SimDisk {
             has_failed: Cell::default(),
             has_refused_space: Cell::default(),
             killed: Cell::default(),
+            lie: Cell::default(),
         }))
     }
 
@@ -89,7 +103,10 @@ impl SimDisk {
 
     pub async fn delay(&self) {
         let longest = self.latency * if self.world.one_in(16) { STALL_LATENCIES_MAX } else { 1 };
-        self.world.sleep(Duration::from_nanos(self.world.number(1..=longest.as_nanos() as u64))).await;
+        let stall = self.stalled_until.get().saturating_sub(self.world.now());
+        self.world
+            .sleep(stall + Duration::from_nanos(self.world.number(1..=longest.as_nanos() as u64)))
+            .await;
     }
 
     /// The effect comes some time after the call and some time before the answer, so a crash can fall on either side.
@@ -203,7 +220,8 @@ impl Disk for SimDisk {
         self.perform("rename", from, || {
             self.may_fail("failed name changes")?;
             self.need_space_for_name()?;
-            let link = Some((to.into(), self.find(from)?));
+            let is_lost = matches!(self.lie.get(), Some(Lie::Lose(ending)) if to.ends_with(ending));
+            let link = Some((to.into(), self.find(from)?)).filter(|_| !is_lost);
             self.media.borrow_mut().change(NameChange { unlink: Some(from.into()), link });
             Ok(())
         })
@@ -372,7 +390,7 @@ impl DiskFile for SimFile {
             landed?;
             disk.may_fail("failed writes")?;
             land(late)?;
-            if self.access == Access::WriteSynced {
+            if self.access == Access::WriteSynced && disk.lie.get() != Some(Lie::SkipSync) {
                 self.inode.borrow_mut().sync_write(flight.ticket, range.clone());
             }
             Ok(())

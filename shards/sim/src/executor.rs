@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use crate::party::{Parties, Party};
+
 type Task = Pin<Box<dyn Future<Output = ()>>>;
 
 /// How often each thing of interest happened, to show that the workload reaches it.
@@ -22,7 +24,8 @@ pub struct World {
     now: Cell<Duration>,
     /// By deadline, then by a random number that keeps equal deadlines apart.
     timers: RefCell<BTreeMap<(Duration, u64), Waker>>,
-    spawned: RefCell<Vec<Task>>,
+    spawned: RefCell<Vec<(Party, Task)>>,
+    pub(crate) parties: RefCell<Parties>,
     pub tally: RefCell<Tally>,
     tracing: bool,
 }
@@ -34,6 +37,7 @@ impl World {
             now: Cell::default(),
             timers: RefCell::default(),
             spawned: RefCell::default(),
+            parties: RefCell::default(),
             tally: RefCell::default(),
             tracing,
         })
@@ -78,8 +82,18 @@ impl World {
         .await;
     }
 
+    /// It replaces an earlier call with the same deadline and `number`.
+    pub(crate) fn wake_at(&self, deadline: Duration, number: u64, waker: Waker) {
+        self.timers.borrow_mut().insert((deadline, number), waker);
+    }
+
+    /// In the party of the task that calls it.
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.spawned.borrow_mut().push(Box::pin(task));
+        self.spawn_in(self.parties.borrow().current, task);
+    }
+
+    pub fn spawn_in(&self, party: Party, task: impl Future<Output = ()> + 'static) {
+        self.spawned.borrow_mut().push((party, Box::pin(task)));
     }
 
     pub fn count(&self, event: &'static str) {
@@ -88,7 +102,7 @@ impl World {
 
     pub fn trace(&self, line: Arguments) {
         if self.tracing {
-            eprintln!("{:>12.6} {line}", self.now().as_secs_f64());
+            eprintln!("{:>12.6} {}{line}", self.now().as_secs_f64(), self.parties.borrow().label());
         }
     }
 }
@@ -107,10 +121,10 @@ impl Wake for TaskWaker {
     }
 }
 
-/// The tasks of one process. Dropping it ends them all where they stand.
+/// The tasks of one process, or of several [parties](Party). Dropping it ends them all where they stand.
 pub struct Executor {
     world: Rc<World>,
-    tasks: Vec<Option<(Task, Waker)>>,
+    tasks: Vec<Option<(Party, Task, Waker)>>,
     ready: Arc<Mutex<Vec<usize>>>,
 }
 
@@ -130,12 +144,7 @@ impl Executor {
     /// Polls one ready task, chosen at random. Time moves only when none is ready.
     /// Gives `false` if no task can ever run again.
     pub fn step(&mut self) -> bool {
-        for task in self.world.spawned.take() {
-            let waker =
-                Waker::from(Arc::new(TaskWaker { task: self.tasks.len(), ready: self.ready.clone() }));
-            waker.wake_by_ref();
-            self.tasks.push(Some((task, waker)));
-        }
+        self.take_in_and_drop();
         while self.ready.lock().unwrap().is_empty() {
             let Some(((deadline, _), waker)) = self.world.timers.borrow_mut().pop_first() else {
                 return false;
@@ -148,12 +157,31 @@ impl Executor {
             let chosen = self.world.below(ready.len());
             ready.swap_remove(chosen)
         };
-        if let Some((task, waker)) = &mut self.tasks[index]
+        if let Some((party, task, waker)) = &mut self.tasks[index]
+            && self.world.parties.borrow_mut().enter(*party, waker)
             && task.as_mut().poll(&mut Context::from_waker(waker)).is_ready()
         {
             self.tasks[index] = None;
         }
         true
+    }
+
+    /// Takes in the tasks that were spawned, and drops those whose party has ended.
+    fn take_in_and_drop(&mut self) {
+        loop {
+            for (party, task) in self.world.spawned.take() {
+                let index = self.tasks.len();
+                let waker = Waker::from(Arc::new(TaskWaker { task: index, ready: self.ready.clone() }));
+                waker.wake_by_ref();
+                self.tasks.push(Some((party, task, waker)));
+                self.world.parties.borrow_mut().enrol(party, index);
+            }
+            let doomed = std::mem::take(&mut self.world.parties.borrow_mut().doomed);
+            if doomed.is_empty() {
+                return;
+            }
+            doomed.into_iter().for_each(|index| self.tasks[index] = None);
+        }
     }
 }
 
@@ -162,5 +190,6 @@ impl Drop for Executor {
         self.tasks.clear();
         self.world.spawned.take();
         self.world.timers.take();
+        self.world.parties.take();
     }
 }

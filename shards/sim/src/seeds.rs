@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use crate::Tally;
 
 pub struct Simulation {
-    /// Whose test `promises_hold` runs it.
     pub package: &'static str,
+    /// Picks out the package's test that runs it.
+    pub test: &'static str,
     /// Runs a seed, with or without a trace, and panics at the first broken promise.
     pub simulate: fn(u64, bool) -> Tally,
 }
@@ -45,10 +46,10 @@ impl Simulation {
     }
 
     fn run(&self, seeds: impl Iterator<Item = u64>, tracing: bool) -> Tally {
-        let (mut total, package) = (Tally::new(), self.package);
+        let (mut total, Self { package, test, .. }) = (Tally::new(), self);
         for seed in seeds {
             let tally = self.attempt(seed, tracing).unwrap_or_else(|failure| {
-                panic!("{failure}\nReplay it with: RMQ_SIM_SEED={seed} cargo test -p {package} promises_hold")
+                panic!("{failure}\nReplay it with: RMQ_SIM_SEED={seed} cargo test -p {package} {test}")
             });
             for (event, count) in tally.into_iter().chain([("seeds", 1)]) {
                 *total.entry(event).or_default() += count;

@@ -11,8 +11,8 @@ use crate::log::appender::{Appender, LogEnd};
 use crate::log::mark::{Mark, Marked};
 use crate::log::scan::Scanner;
 use crate::log::space::Space;
-use crate::replication::cut;
-use crate::{Disk, Epoch, Machine, Options, Position, StoreError};
+use crate::replication::{cut, intake};
+use crate::{Disk, Epoch, LogId, Machine, Options, Position, StoreError};
 
 /// A long replay saves its checkpoints as it goes, to bound the entries in memory.
 const PENDING_CHECKPOINTS_MAX: usize = 2;
@@ -30,7 +30,11 @@ pub(crate) async fn recover<D: Disk, M: Machine>(
     let folder = &derived.folder;
     let mut names = folder.settle().await?;
     if !Kind::Intake.positions(&names).is_empty() {
-        return Err(StoreError::Incomplete { path: folder.disk.path("") });
+        if !options.create || options.log == LogId::CATALOG {
+            return Err(StoreError::Incomplete { path: folder.disk.path("") });
+        }
+        // A shard that the catalog does not name yet has no messages.
+        intake::abandon(folder, options.log, &std::mem::take(&mut names)).await?;
     }
     if cut::carry_out(folder, options.log, &names).await? {
         names = folder.list().await?;

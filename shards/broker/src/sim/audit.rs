@@ -24,6 +24,14 @@ impl Process {
         self.until(async || (self.busy_count.get() > 0).then(|| "a request has no answer".into())).await;
     }
 
+    pub async fn audit_all(&self) {
+        self.audit_queues().await;
+        self.read_all_again().await;
+        self.audit_leases().await;
+        self.end_all_waits().await;
+        self.audit_queues().await;
+    }
+
     /// Waits until there is no `complaint`.
     pub async fn until(&self, complaint: impl AsyncFn() -> Option<String>) {
         let (mut idle_count, mut seen_count) = (0, 0);

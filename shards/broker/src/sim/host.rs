@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -10,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
-pub(crate) use rmq_sim::SimDisk as Disk;
-use rmq_sim::World;
+use rmq_sim::{Host, Network, Party, World};
+pub(crate) use rmq_sim::{SimDisk as Disk, Socket, Stream};
 use rmq_store::{LogId, Options, RootError, StoreError, StoreId};
 
 use crate::Settings;
@@ -28,6 +29,10 @@ pub(crate) struct Machine {
     pub shards: Vec<Disk>,
     /// The longest that a yield or a hop between cores takes.
     pub lag: Duration,
+    /// Of the broker's own tasks.
+    pub party: Party,
+    /// Its network, and its place there.
+    pub plug: Option<(Rc<Network>, Host)>,
 }
 
 thread_local! {
@@ -53,7 +58,8 @@ impl Future for JoinHandle {
 
 pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) -> JoinHandle {
     let (running, ended) = oneshot::channel();
-    machine().world.spawn(async move {
+    let Machine { world, party, .. } = &*machine();
+    world.spawn_in(*party, async move {
         task.await;
         drop(running);
     });
@@ -164,17 +170,27 @@ impl Storage {
     }
 }
 
-pub(crate) type Socket = std::net::TcpStream;
-pub(crate) type Stream = futures_lite::io::Cursor<Vec<u8>>;
+/// Every machine has its replication port here.
+const PORT: u16 = 10912;
 
-pub(crate) fn stream(_: &Socket) -> io::Result<Stream> {
-    Err(io::ErrorKind::NetworkUnreachable.into())
+pub(crate) fn address_of(host: Host) -> SocketAddr {
+    ([10, 0, 0, host], PORT).into()
 }
 
-pub(crate) fn peer(_: &Socket) -> io::Result<std::net::SocketAddr> {
-    Err(io::ErrorKind::NetworkUnreachable.into())
+fn plug() -> io::Result<(Rc<Network>, Host)> {
+    machine().plug.clone().ok_or(io::ErrorKind::NetworkUnreachable.into())
 }
 
-pub(crate) async fn dial(_: std::net::SocketAddr) -> io::Result<Stream> {
-    Err(io::ErrorKind::NetworkUnreachable.into())
+pub(crate) fn stream(socket: &Socket) -> io::Result<Stream> {
+    Ok(plug()?.0.stream(socket))
+}
+
+pub(crate) fn peer(socket: &Socket) -> io::Result<SocketAddr> {
+    Ok(address_of(socket.peer()))
+}
+
+pub(crate) async fn dial(address: SocketAddr) -> io::Result<Stream> {
+    let (network, from) = plug()?;
+    let to = (0..=Host::MAX).find(|&host| address_of(host) == address).expect("a simulated machine");
+    Ok(network.stream(&network.dial(from, to).await?))
 }

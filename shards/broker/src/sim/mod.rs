@@ -5,6 +5,7 @@
 mod audit;
 mod claim;
 pub(crate) mod clock;
+mod group;
 mod leases;
 mod letter;
 mod model;
@@ -23,6 +24,7 @@ use std::cell::Cell;
 use rmq_engine::pop::PopChange;
 use rmq_engine::shard_state::ShardRecord;
 use rmq_engine::waits::WaitRecord;
+use rmq_sim::seeds::Simulation;
 
 /// A mistake that a test can switch on in the broker, to show that the simulation notices it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +51,28 @@ pub(crate) enum Bug {
     AnswerOrderedEarly,
     /// A send-back is answered although its copy was refused.
     DropRetry,
+    /// A new master serves before its followers have its inherited tail.
+    ServeInheritedTail,
+    /// A shard's frames do not name the catalog that they depend on.
+    IgnoreCatalogGate,
+
+    // The rest are made by a simulated node's supervisor or disk, on the product's behalf.
+    /// A follower acknowledges what it has not synced.
+    AcknowledgeBeforeSync,
+    /// A new master does not wait for the set that it was elected with.
+    CommitWithoutSet,
+    /// A laggard is no longer waited for, before its removal is decided.
+    ShrinkEarly,
+    /// A follower is proposed before it is complete.
+    ProposeEarly,
+    /// A follower does not cut its divergent tail.
+    SkipCut,
+    /// A member that has restarted follows an earlier term.
+    ForgetTerm,
+    /// A wiped disk is the same member as before.
+    KeepIdentity,
+    /// A copy that may have lost unsynced writes is the same member as before.
+    KeepGeneration,
 }
 
 thread_local! {
@@ -59,6 +83,17 @@ impl Bug {
     pub fn is_planted(self) -> bool {
         PLANTED.get() == Some(self)
     }
+}
+
+/// The first seed that fails with the bug must pass without it. Gives the broken promise.
+fn hunt(simulation: &Simulation, seed_count: u64, bug: Bug) -> String {
+    PLANTED.set(Some(bug));
+    let caught = (0..seed_count).find_map(|seed| Some((seed, simulation.attempt(seed, false).err()?)));
+    PLANTED.set(None);
+    let (seed, failure) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
+    println!("seed {seed} caught {bug:?}: {failure}");
+    assert_eq!(simulation.attempt(seed, false).err(), None, "seed {seed} fails without the bug too");
+    failure
 }
 
 /// What a planted bug leaves of a snapshot's record.

@@ -32,6 +32,8 @@ pub struct Model {
     /// By offset.
     pub queues: BTreeMap<Address, BTreeMap<u64, Sighting>>,
     pub leases: Leases,
+    /// The readers' committed offsets, and when each was answered. They only grow.
+    pub offsets: BTreeMap<Address, Vec<(u64, Moment)>>,
     /// Their deletion has been asked for, so nothing more is promised of them.
     pub deleted_topics: BTreeSet<Rc<str>>,
     /// What was answered or seen before this survives a power loss.
@@ -47,6 +49,7 @@ impl Model {
             letters: BTreeMap::new(),
             queues: BTreeMap::new(),
             leases: Leases::default(),
+            offsets: BTreeMap::new(),
             deleted_topics: BTreeSet::new(),
             durable_before: Moment::ZERO,
         }
@@ -171,6 +174,7 @@ impl Model {
             self.world.count("answers put in doubt");
             self.letters.values_mut().for_each(|letter| letter.doubt(from, &self.clock));
             self.queues.values_mut().for_each(|queue| queue.retain(|_, sighting| sighting.at < from));
+            self.offsets.values_mut().for_each(|offsets| offsets.retain(|&(_, at)| at < from));
         }
         self.leases.crash(from, |place| self.queues[&place.address].contains_key(&place.offset));
     }

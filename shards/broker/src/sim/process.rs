@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_util::future::join_all;
-use rmq_sim::{Executor, SimDisk, World};
+use rmq_sim::{Executor, Party, SimDisk, World};
 use rmq_store::{StoreError, StoreId};
 
 use super::clock::WallClock;
@@ -14,7 +14,7 @@ use super::model::Model;
 use super::run::Run;
 use crate::broker::{self, Shared};
 use crate::host::{self, MACHINE, Machine, Storage};
-use crate::{BrokerError, Core, Flush, Settings, StartError};
+use crate::{BrokerError, CommitRule, Core, Flush, Role, Settings, StartError};
 
 /// Work on healthy disks that takes more polls than this will never end.
 pub const PATIENCE_STEPS: u64 = 3_000_000;
@@ -33,29 +33,12 @@ impl Life {
         let shards = run.media[1..].iter().map(|media| catalog.beside(media.clone())).collect();
         let (tick, clock) = (catalog.latency, run.clock.clone());
         let lag = tick * world.pick(&[1, 10, 80]) / 20;
-        let machine = Rc::new(Machine { world: world.clone(), clock: clock.clone(), catalog, shards, lag });
-        MACHINE.set(Some(machine.clone()));
-
+        let machine =
+            Machine { world: world.clone(), clock, catalog, shards, lag, party: Party::ROOT, plug: None };
         let mut settings = run.draw_settings(tick);
         adjust(&mut settings);
-        world.trace(format_args!("START at {}: {settings:?}", clock.now_ms()));
-        let ports = host::connect(settings.cores.len()).expect("channels");
-        let storage = Storage::claim(&settings, StoreId(run.store_id)).expect("disks");
-        let (shared, failures) = Shared::new(settings, storage, crate::Role::lone());
-        let process = Process {
-            run: run.clone(),
-            world: world.clone(),
-            clock,
-            machine,
-            tick,
-            cores: ports.into_iter().map(|port| Core::new(shared.clone(), port)).collect(),
-            failures,
-            has_started: Cell::default(),
-            winding_down: Cell::default(),
-            busy_count: Cell::default(),
-        };
-        process.cores.iter().for_each(Core::serve_calls);
-        Self { process: process.into(), executor: Executor::new(world) }
+        let process = Process::new(run, machine.into(), tick, settings, StoreId(run.store_id), Role::lone());
+        Self { process, executor: Executor::new(world) }
     }
 
     /// `None` if the work has not ended within `steps`, or if a log has failed, which ends a broker.
@@ -119,11 +102,11 @@ pub struct Process {
     pub world: Rc<World>,
     pub clock: Rc<WallClock>,
     pub machine: Rc<Machine>,
-    /// About what a disk's operation takes.
+    /// The clients' pace: what a disk's operation takes, or more.
     pub tick: Duration,
     pub cores: Vec<Rc<Core>>,
-    failures: async_channel::Receiver<StoreError>,
-    has_started: Cell<bool>,
+    pub failures: async_channel::Receiver<StoreError>,
+    pub has_started: Cell<bool>,
     /// Tells the clients to start nothing new.
     pub winding_down: Cell<bool>,
     /// Tasks that must end by themselves once the faults have stopped.
@@ -131,6 +114,36 @@ pub struct Process {
 }
 
 impl Process {
+    /// A store that is empty takes `id`.
+    pub fn new(
+        run: &Rc<Run>,
+        machine: Rc<Machine>,
+        tick: Duration,
+        settings: Settings,
+        id: StoreId,
+        role: Role,
+    ) -> Rc<Self> {
+        MACHINE.set(Some(machine.clone()));
+        run.world.trace(format_args!("START at {}: {settings:?}", run.clock.now_ms()));
+        let ports = host::connect(settings.cores.len()).expect("channels");
+        let storage = Storage::claim(&settings, id).expect("disks");
+        let (shared, failures) = Shared::new(settings, storage, role);
+        let cores = Vec::from_iter(ports.into_iter().map(|port| Core::new(shared.clone(), port)));
+        cores.iter().for_each(Core::serve_calls);
+        Rc::new(Self {
+            run: run.clone(),
+            world: run.world.clone(),
+            clock: run.clock.clone(),
+            machine,
+            tick,
+            cores,
+            failures,
+            has_started: Cell::default(),
+            winding_down: Cell::default(),
+            busy_count: Cell::default(),
+        })
+    }
+
     /// Says whether the broker started. It may fail only because a disk did.
     pub async fn start(&self) -> bool {
         let began = self.world.now();
@@ -151,6 +164,8 @@ impl Process {
         let began = self.world.now();
         let flushes = join_all(self.cores.iter().cloned().map(Core::flush)).await;
         match flushes.into_iter().collect() {
+            // Its successor's disk may have less.
+            Ok(()) if matches!(self.commit_rule(), Some(CommitRule::Elected { .. })) => {}
             Ok(()) => self.model().durable_before = began,
             Err(error) => assert!(self.has_failed() || self.was_full(), "unprovoked: {error}"),
         }
@@ -169,6 +184,11 @@ impl Process {
         self.cores[0].settings()
     }
 
+    /// Of a master that waits for followers.
+    pub fn commit_rule(&self) -> Option<&CommitRule> {
+        self.cores[0].shared.replication.awaiting_followers().map(|role| &role.commit)
+    }
+
     /// Whether every answer so far survives a power loss.
     pub fn is_synced(&self) -> bool {
         self.has_started.get() && self.settings().flush == Flush::Sync
@@ -182,7 +202,7 @@ impl Process {
         self.disks().any(|disk| disk.has_failed.get())
     }
 
-    fn was_full(&self) -> bool {
+    pub fn was_full(&self) -> bool {
         self.disks().any(|disk| disk.has_refused_space.get())
     }
 
@@ -193,6 +213,7 @@ impl Process {
             BrokerError::DiskStalled => {
                 (self.settings().flush_timeout <= self.tick * 10, "refusals for a stall")
             }
+            BrokerError::ReplicasStalled => (self.commit_rule().is_some(), "refusals for lack of replicas"),
             BrokerError::Unreadable => (self.has_failed(), "refusals for a failed read"),
             BrokerError::StateFull(_) => {
                 (self.settings().memory_budget_bytes < 1 << 20, "refusals for a limit")

@@ -6,7 +6,7 @@ use rmq_wire::message::property;
 use super::letter::{Address, Half, Key, Letter, Timer, Wait};
 use super::process::Process;
 use super::run::LEVELS_MS;
-use crate::{BrokerError, Delivery, Durability, Outgoing, Payload, SendRequest};
+use crate::{BrokerError, CommitRule, Delivery, Durability, Outgoing, Payload, SendRequest};
 
 pub const PRODUCER_GROUP: &str = "producers";
 /// A bucket of timers that has fired past a new one's time, before the clock stepped back, holds that one up.
@@ -119,8 +119,15 @@ impl Process {
                 if was_untimed { self.clock.peak_ms(letter.era) + untimed_ms } else { letter.not_before_ms };
             match outcome {
                 Ok(Durability::Committed) => letter.stored.confirm(self.world.now()),
-                Ok(Durability::Unknown | Durability::SlaveTimeout | Durability::NoSlave) => {
-                    return self.world.count("sends with an unknown outcome");
+                Ok(Durability::Unknown) => return self.world.count("sends with an unknown outcome"),
+                Ok(Durability::NoSlave) => {
+                    assert!(matches!(self.commit_rule(), Some(CommitRule::Fixed { .. })), "{key:?}");
+                    self.world.count("sends that no slave took");
+                    letter.stored.confirm(self.world.now());
+                }
+                Ok(Durability::SlaveTimeout) => {
+                    assert!(self.commit_rule().is_some(), "{key:?}");
+                    return self.world.count("sends that timed out on a follower");
                 }
                 Err(BrokerError::NoMessage(_) | BrokerError::TooLate(_) | BrokerError::NoTopic(_))
                     if was_untimed =>

@@ -75,11 +75,7 @@ pub fn live_in_peace(run: &Rc<Run>) {
     Life::begin(run, |_| {}).finish(async |process| {
         assert!(process.start().await);
         process.set_up().await.expect("a healthy catalog");
-        process.audit_queues().await;
-        process.read_all_again().await;
-        process.audit_leases().await;
-        process.end_all_waits().await;
-        process.audit_queues().await;
+        process.audit_all().await;
     });
 }
 
@@ -136,7 +132,7 @@ impl Process {
     }
 
     /// Starts this life's clients. Each kind is left out now and then, so that its work piles up for a later life.
-    fn serve(self: &Rc<Self>) {
+    pub fn serve(self: &Rc<Self>) {
         let world = &self.world;
         let some = |count_max| 0..world.number(..=count_max);
         let pause = || world.pick(&[4, 16, 64]);

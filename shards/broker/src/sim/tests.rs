@@ -1,9 +1,9 @@
 use rmq_sim::seeds::Simulation;
 
 use super::scenario::simulate;
-use super::{Bug, PLANTED};
+use super::{Bug, hunt};
 
-const SIMULATION: Simulation = Simulation { package: "rmq-broker", simulate };
+const SIMULATION: Simulation = Simulation { package: "rmq-broker", test: "promises_hold", simulate };
 const QUICK_SEEDS: std::ops::Range<u64> = 0..40;
 /// A planted bug that this many seeds miss counts as not caught.
 const HUNTED_SEEDS: u64 = 1000;
@@ -56,14 +56,8 @@ fn a_seed_replays_exactly() {
     }
 }
 
-/// The first seed that fails with the bug must pass without it.
 fn assert_caught(bug: Bug) {
-    PLANTED.set(Some(bug));
-    let caught = (0..HUNTED_SEEDS).find_map(|seed| Some((seed, SIMULATION.attempt(seed, false).err()?)));
-    PLANTED.set(None);
-    let (seed, failure) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
-    println!("seed {seed} caught {bug:?}: {failure}");
-    assert_eq!(SIMULATION.attempt(seed, false).err(), None, "seed {seed} fails without the bug too");
+    hunt(&SIMULATION, HUNTED_SEEDS, bug);
 }
 
 #[test]

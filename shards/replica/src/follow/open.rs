@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rmq_store::disk::BLOCK_BYTES;
 use rmq_store::replication::order_cut;
-use rmq_store::{Disk, Machine, Options, Store, StoreError, StoreId};
+use rmq_store::{Disk, LogId, Machine, Options, Store, StoreError, StoreId};
 
 use super::{Following, Meeting};
 use crate::message::Plan;
@@ -24,7 +24,7 @@ impl Following {
     /// `None` if there is no master, and nothing that can be opened. Unless it `may_repair`, damage is an error.
     ///
     /// `options.store` counts only if the follower `has_store`; an empty one takes its master's id. With `options.create`
-    /// the log may be absent. It is then copied, never made.
+    /// the log may be absent, and a shard half copied. It is then copied, never made.
     pub async fn open<H: Host, D: Disk + Clone, M: Machine + Default>(
         &self,
         disk: &D,
@@ -46,6 +46,7 @@ impl Following {
             let (store, damage) = match opened {
                 Ok(store) => (store, None),
                 Err(error) if error.is_damage() && is_absent => (None, None),
+                Err(StoreError::Incomplete { .. }) if options.create && log != LogId::CATALOG => (None, None),
                 Err(error) if error.is_damage() && (may_repair || !is_own) => {
                     if !matches!(error, StoreError::Incomplete { .. }) {
                         tracing::error!(

@@ -75,6 +75,17 @@ impl<D: Disk> Intake<D> {
     }
 }
 
+/// Empties the folder of an unfinished copy, whose files are `names`.
+pub(crate) async fn abandon<D: Disk>(folder: &Folder<D>, log: LogId, names: &[String]) -> Result<(), StoreError> {
+    let marker = Kind::Intake.name(log.first_position());
+    for name in names.iter().filter(|name| **name != marker) {
+        folder.remove(name).await?;
+    }
+    folder.sync().await?;
+    folder.remove(&marker).await?;
+    folder.sync().await
+}
+
 /// A file that is being received, under a name that a start removes.
 pub struct Arrival<D: Disk> {
     folder: Rc<Folder<D>>,

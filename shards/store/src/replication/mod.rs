@@ -4,7 +4,7 @@ mod copy;
 pub(crate) mod cut;
 pub(crate) mod history;
 mod image;
-mod intake;
+pub(crate) mod intake;
 mod ship;
 
 use std::ops::Range;

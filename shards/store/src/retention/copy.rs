@@ -84,13 +84,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
             slices.spend(4 * Slices::QUEUE_STEPS, &derived.folder.disk).await;
         }
         drop(runs);
-        // Only the master's record can drop a segment.
-        if !plan.keeps_any() {
-            return Ok(true);
-        } else if !self.are_removals_final().await || !self.cover(segment + 1).await? {
+        if !self.are_removals_final().await || !self.cover(segment + 1).await? {
             return Ok(false);
         }
-        round.bytes_copied += self.carry_out(segment, &plan, entries).await?;
+        // Even if nothing is left: the master may keep released copies of timers, and only its record drops a segment.
+        round.bytes_copied += self.pack(segment, &plan, entries).await?;
         round.cleaned.segments_rewritten += 1;
         Ok(true)
     }

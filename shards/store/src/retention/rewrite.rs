@@ -57,11 +57,16 @@ impl<D: Disk, M: Machine> Store<D, M> {
         plan: &Plan,
         entries: Bytes,
     ) -> Result<u64, StoreError> {
-        let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
-        if !plan.keeps_any() {
-            drop(entries);
-            return self.remove_segment(segment).await.map(|()| 0);
+        if plan.keeps_any() {
+            return self.pack(segment, plan, entries).await;
         }
+        drop(entries);
+        self.remove_segment(segment).await.map(|()| 0)
+    }
+
+    /// Swaps in a segment with only what the plan keeps, which may be nothing. Gives the bytes that were copied.
+    pub(super) async fn pack(&self, segment: Position, plan: &Plan, entries: Bytes) -> Result<u64, StoreError> {
+        let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
         let kept = self.choose(plan, &entries, |cut| cut.kept.clone()).await;
         let kept_bytes = byte_count(&kept);
         let key_tree = self.index_section(segment, Section::Keys).await?;

@@ -13,6 +13,7 @@ use super::process::Process;
 use super::scenario::Scenario;
 use crate::checkpoint::Resume;
 use crate::file::Kind;
+use crate::replication::ShipError;
 use crate::{Drafts, Flush, Limit, QueueKey, ReadRequest, Rule, StoreError};
 
 const QUEUE: QueueKey = QueueKey { topic: 0, queue: 0 };
@@ -278,4 +279,26 @@ fn force_and_a_full_disk_do_not_wait_out_an_erase_delay_to_notice_a_release() {
             assert!(!has_first_segment(process));
         });
     }
+}
+
+#[test]
+fn a_follower_that_names_a_position_in_the_gap_after_an_early_roll_is_refused() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    let mut life = scenario.begin_life();
+    (scenario.options.segment_bytes, scenario.options.log_cache_bytes) = (128 << 10, 256 << 10);
+    let process = scenario.open(&mut life, PATIENCE_STEPS).unwrap().unwrap();
+    let server = process.clone();
+    process.world.spawn(async move { panic!("the store ended: {}", server.store.run().await) });
+    life.finish("a regression test", async move {
+        let store = &process.store;
+        process.acknowledge(process.begin_epoch()).await;
+        let gap = store.appended() + 4096..store.holdings().await.segment.end;
+        store.roll();
+        store.sync_to(store.appended()).await;
+        for position in gap.step_by(1000) {
+            let mut cursor = store.cursor(position).await.unwrap();
+            let read = store.read_batches(&mut cursor, &mut Vec::new()).await;
+            assert!(matches!(read, Err(ShipError::Gone)), "{read:?} at {position}");
+        }
+    });
 }

@@ -9,7 +9,7 @@ const QUICK_SEEDS: std::ops::Range<u64> = 0..64;
 const QUICK_HOLDING_SEEDS: std::ops::Range<u64> = HOLDING..HOLDING + 20;
 /// A planted bug that this many seeds miss counts as not caught.
 const HUNTED_SEEDS: u64 = 1000;
-const SIMULATION: Simulation = Simulation { package: "rmq-store", simulate };
+const SIMULATION: Simulation = Simulation { package: "rmq-store", test: "promises_hold", simulate };
 
 #[test]
 fn promises_hold_through_crashes_faults_and_damage() {
