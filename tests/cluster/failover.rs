@@ -167,15 +167,15 @@ fn a_master_that_its_followers_cannot_reach_hands_over() {
 
 #[test]
 fn a_preferred_member_that_nobody_can_reach_gives_way() {
-    let mut group = Group::dledger(3, 1).set("preferredLeaderId", "n0");
+    let mut group = Group::dledger(3, 1).set("preferredLeaderId", "n0").started();
+    group[0].terminate();
     // Nothing listens there.
     group[0].configure("brokerIP2", Ipv4Addr::new(127, 0, 0, 2));
-    group.names.start();
-    group.members.iter_mut().for_each(Broker::launch);
+    group[0].launch();
     group[0].await_log("another member may take over");
+    wait_until("another master", || group.master() != 0);
     group.await_in_sync(3);
     let master = group.master();
-    assert_ne!(master, 0);
     let mut connection = connect(&group[master]);
     connection.all_ok([create_topic(TOPIC, 1), send(0, "served")].into_iter());
 }

@@ -70,7 +70,10 @@ impl<'a> Ballot<'a> {
         }
         let chosen = self.live().find(|live| live.member.id == id && live.may_lead());
         let chosen = chosen.ok_or(ElectError::NotLive { id })?;
-        if self.group.in_sync.contains(&chosen.member) {
+        if master.is_some() && chosen.voice.report.has_damage {
+            // It would hand over again at once.
+            Err(ElectError::Damaged { id })
+        } else if self.group.in_sync.contains(&chosen.member) {
             Ok(self.seat(chosen, Reason::Operator))
         } else if self.rules.unclean_election {
             Ok(self.seat(chosen, Reason::Unclean))

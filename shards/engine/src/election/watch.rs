@@ -31,6 +31,8 @@ impl Default for Rules {
 /// Why an operator's election does not take place.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ElectError {
+    #[error("broker {id} has a damaged segment; try again when it has repaired that")]
+    Damaged { id: u64 },
     #[error("no broker of that name has registered; check the brokerName")]
     UnknownGroup,
     #[error("broker {id} is the master already")]

@@ -76,7 +76,11 @@ impl<D: Disk> Intake<D> {
 }
 
 /// Empties the folder of an unfinished copy, whose files are `names`.
-pub(crate) async fn abandon<D: Disk>(folder: &Folder<D>, log: LogId, names: &[String]) -> Result<(), StoreError> {
+pub(crate) async fn abandon<D: Disk>(
+    folder: &Folder<D>,
+    log: LogId,
+    names: &[String],
+) -> Result<(), StoreError> {
     let marker = Kind::Intake.name(log.first_position());
     for name in names.iter().filter(|name| **name != marker) {
         folder.remove(name).await?;

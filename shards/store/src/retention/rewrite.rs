@@ -65,7 +65,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     /// Swaps in a segment with only what the plan keeps, which may be nothing. Gives the bytes that were copied.
-    pub(super) async fn pack(&self, segment: Position, plan: &Plan, entries: Bytes) -> Result<u64, StoreError> {
+    pub(super) async fn pack(
+        &self,
+        segment: Position,
+        plan: &Plan,
+        entries: Bytes,
+    ) -> Result<u64, StoreError> {
         let (folder, sealed) = (&self.derived.folder, &self.derived.sealed);
         let kept = self.choose(plan, &entries, |cut| cut.kept.clone()).await;
         let kept_bytes = byte_count(&kept);

@@ -13,7 +13,7 @@ use super::process::Process;
 use super::scenario::Scenario;
 use crate::checkpoint::Resume;
 use crate::file::Kind;
-use crate::replication::ShipError;
+use crate::replication::{Intake, ShipError};
 use crate::{Drafts, Flush, Limit, QueueKey, ReadRequest, Rule, StoreError};
 
 const QUEUE: QueueKey = QueueKey { topic: 0, queue: 0 };
@@ -301,4 +301,13 @@ fn a_follower_that_names_a_position_in_the_gap_after_an_early_roll_is_refused() 
             assert!(matches!(read, Err(ShipError::Gone)), "{read:?} at {position}");
         }
     });
+}
+
+#[test]
+fn a_new_shard_that_was_half_copied_opens_empty() {
+    let mut scenario = Scenario::new(World::new(0, false));
+    let mut life = scenario.begin_life();
+    let (disk, store, log) = (life.disk.clone(), scenario.options.store, scenario.options.log);
+    life.finish("a copy", async move { drop(Intake::begin(disk, store, log, 1, 0, &[]).await.unwrap()) });
+    live(&mut scenario, async |process| process.acknowledge(process.append_messages_at(1).unwrap()).await);
 }

@@ -6,7 +6,7 @@ use crate::sim::{Bug, hunt};
 
 type Story = fn(u64, bool) -> Tally;
 
-const QUICK_SEEDS: std::ops::Range<u64> = 0..4;
+const QUICK_SEEDS: std::ops::Range<u64> = 0..16;
 /// A planted bug that this many seeds of its story miss counts as not caught.
 const HUNTED_SEEDS: u64 = 30;
 
@@ -25,7 +25,19 @@ fn assert_caught(bug: Bug, story: Story) {
 
 #[test]
 fn a_group_keeps_its_promises_through_crashes_and_partitions() {
-    let events = [];
+    let events = [
+        "partitions",
+        "one-way partitions",
+        "pauses",
+        "power cuts on all nodes",
+        "disks wiped",
+        "failovers",
+        "crashes in a copy",
+        "laggards removed",
+        "messages read from a follower",
+        "segments that a follower rewrote",
+        "committed offsets found again",
+    ];
     simulation("a_group_keeps", simulate).check(QUICK_SEEDS, &events);
 }
 
@@ -102,37 +114,4 @@ fn serving_before_the_inherited_tail_commits_is_caught() {
 #[test]
 fn ignoring_the_catalog_gate_is_caught() {
     assert_caught(Bug::IgnoreCatalogGate, stories::a_slave_that_missed_a_topic_is_promoted);
-}
-
-#[test]
-#[ignore]
-fn survey() {
-    let get = |name| std::env::var(name).unwrap().parse::<u64>().unwrap();
-    let story: Story = match std::env::var("STORY").unwrap_or_default().as_str() {
-        "a_master_is_isolated" => stories::a_master_is_isolated,
-        "a_master_that_never_synced_returns_at_once" => stories::a_master_that_never_synced_returns_at_once,
-        "a_slave_that_missed_a_topic_is_promoted" => stories::a_slave_that_missed_a_topic_is_promoted,
-        "a_successor_is_alone" => stories::a_successor_is_alone,
-        "a_topic_is_made_just_before_a_failover" => stories::a_topic_is_made_just_before_a_failover,
-        "a_wiped_master_returns_first" => stories::a_wiped_master_returns_first,
-        "an_old_term_comes_back" => stories::an_old_term_comes_back,
-        "only_a_laggard_is_left" => stories::only_a_laggard_is_left,
-        "the_power_fails_everywhere" => stories::the_power_fails_everywhere,
-        "the_power_fails_in_a_cut" => stories::the_power_fails_in_a_cut,
-        _ => simulate,
-    };
-    if std::env::var("RUST_BACKTRACE").is_err() {
-        std::panic::set_hook(Box::new(|_| {}));
-    }
-    let mut total = Tally::new();
-    for seed in get("FROM")..get("TO") {
-        match simulation("", story).attempt(seed, std::env::var("TRACE").is_ok()) {
-            Ok(tally) => {
-                println!("{seed} ok");
-                tally.into_iter().for_each(|(e, c)| *total.entry(e).or_default() += c)
-            }
-            Err(failure) => println!("{seed} FAILED {}", &failure[..failure.len().min(500)]),
-        }
-    }
-    println!("{total:?}");
 }
