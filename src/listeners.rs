@@ -10,10 +10,10 @@ use anyhow::{Result, anyhow};
 use rmq_broker::Broker;
 use rmq_clock::Throttle;
 use rmq_gateway::Gateway;
+use rmq_guard::tls::Tls;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::certificate::Certificate;
 use crate::config::{Config, Election, Mode, NameServer, Peer};
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -30,13 +30,14 @@ pub struct Listeners {
     pub followers: Option<TcpListener>,
     /// This member's port in `dLegerPeers`.
     pub raft: Option<TcpListener>,
+    pub http: Option<TcpListener>,
 }
 
 pub struct ClientPorts {
     main: TcpListener,
     vip: TcpListener,
     pub name_server: Option<TcpListener>,
-    pub grpc: Option<(TcpListener, Certificate)>,
+    pub grpc: Option<(TcpListener, Tls)>,
 }
 
 impl Listeners {
@@ -60,12 +61,12 @@ impl Listeners {
         };
         let grpc = match &config.grpc {
             None => None,
-            Some(grpc) => match (Certificate::load(grpc)?, bind(grpc.listen, "grpcServerPort")) {
-                (_, Err(error)) if !grpc.required => {
+            Some(grpc) => match bind(grpc.listen, "grpcServerPort") {
+                Err(error) if !grpc.required => {
                     tracing::warn!("{error}. Going on without gRPC");
                     None
                 }
-                (certificate, bound) => Some((bound?, certificate)),
+                bound => Some((bound?, grpc.tls.clone())),
             },
         };
         let raft = match &config.replication.mode {
@@ -74,7 +75,7 @@ impl Listeners {
             }
             _ => None,
         };
-        // It comes last, as a broker without slaves may have given its default port to another listener.
+        // It comes after those, as a broker without slaves may have given its default port to another listener.
         let followers = match config.replication.listen.map(|listen| bind(listen, "haListenPort")).transpose()
         {
             Err(error) if config.replication.mode == Mode::AsyncMaster => {
@@ -83,7 +84,12 @@ impl Listeners {
             }
             bound => bound?,
         };
-        Ok(Self { clients: ClientPorts { main, vip, name_server, grpc }, followers, raft })
+        let http = config.monitoring.http.and_then(|listen| {
+            bind(listen, "metricsPromExporterPort")
+                .inspect_err(|error| tracing::warn!("{error}. Going on without /metrics"))
+                .ok()
+        });
+        Ok(Self { clients: ClientPorts { main, vip, name_server, grpc }, followers, raft, http })
     }
 }
 
@@ -116,11 +122,11 @@ pub fn connections_max(file_limit: u64, shard_count: usize) -> (usize, usize) {
 }
 
 impl ClientPorts {
-    pub async fn accept(&mut self, gateway: &Gateway, connections_max: usize) -> Infallible {
+    pub async fn accept(&self, gateway: &Gateway, connections_max: usize) -> Infallible {
         tokio::select! {
             never = accept(&self.main, gateway, connections_max) => never,
             never = accept(&self.vip, gateway, connections_max) => never,
-            never = accept_grpc(self.grpc.as_mut(), gateway, connections_max) => never,
+            never = accept_grpc(self.grpc.as_ref(), gateway, connections_max) => never,
         }
     }
 
@@ -143,12 +149,12 @@ pub async fn accept(listener: &TcpListener, gateway: &Gateway, connections_max: 
 }
 
 pub async fn accept_grpc(
-    listener: Option<&mut (TcpListener, Certificate)>,
+    listener: Option<&(TcpListener, Tls)>,
     gateway: &Gateway,
     connections_max: usize,
 ) -> Infallible {
-    let Some((listener, certificate)) = listener else { return pending().await };
-    let adopt = |socket| gateway.adopt_grpc(socket, certificate.security());
+    let Some((listener, tls)) = listener else { return pending().await };
+    let adopt = |socket| gateway.adopt_grpc(socket, tls.clone());
     pass_on(listener, || limit_reached(gateway, connections_max), adopt).await
 }
 

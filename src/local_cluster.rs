@@ -75,6 +75,7 @@ fn parts(plan: &Plan) -> Result<Vec<Part>> {
             format!("storePathRootDir={}", plan.folder.join(&name).display()),
             format!("listenPort={}", plan.member_port(member, 2)),
             format!("grpcServerPort={}", plan.member_port(member, 4)),
+            "metricsPromExporterPort=0".into(),
             "enableDLegerCommitLog=true".into(),
             format!("dLegerPeers={peers}"),
             format!("dLegerSelfId={name}"),

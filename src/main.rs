@@ -1,7 +1,6 @@
 //! The `rmq-shard` binary: a broker, and the subcommands to try it with.
 
 mod allocator;
-mod certificate;
 mod cli;
 mod config;
 mod container;
@@ -10,6 +9,7 @@ mod link;
 mod listeners;
 mod local_cluster;
 mod logging;
+mod monitor;
 mod namesrv;
 mod node;
 mod own_thread;

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::certificate::Certificate;
 use crate::config::proxy::Config;
 use crate::listeners;
 
@@ -12,11 +11,20 @@ pub fn run(config: Config) -> Result<()> {
 }
 
 async fn serve(config: Config) -> Result<()> {
-    let Config { grpc, cores, name_servers, cluster_name, memory_budget_bytes, relay_listen, relay } = config;
+    let Config {
+        grpc,
+        cores,
+        name_servers,
+        cluster_name,
+        memory_budget_bytes,
+        relay_listen,
+        relay,
+        perimeter,
+        checks,
+    } = config;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let file_limit = listeners::raise_file_limit();
-    let (certificate, listener) =
-        (Certificate::load(&grpc)?, listeners::bind(grpc.listen, "grpcServerPort")?);
+    let grpc_port = (listeners::bind(grpc.listen, "grpcServerPort")?, grpc.tls.clone());
     let relay_listener =
         relay_listen.map(|address| listeners::bind(address, "remotingListenPort")).transpose()?;
     let settings = rmq_gateway::proxy::Settings {
@@ -26,6 +34,8 @@ async fn serve(config: Config) -> Result<()> {
         memory_budget_bytes,
         rules: grpc.rules,
         relay,
+        perimeter,
+        checks,
     };
     let gateway = rmq_gateway::proxy::start(&settings)?;
 
@@ -33,11 +43,12 @@ async fn serve(config: Config) -> Result<()> {
         tracing::info!("only this machine can connect; to let others in, start with --listen 0.0.0.0");
     }
     tracing::info!(
-        "rmq-shard is ready: a proxy for the brokers of {}, on cores {:?}; {}; gRPC on {}, {certificate}",
+        "rmq-shard is ready: a proxy for the brokers of {}, on cores {:?}; {}; gRPC on {}, {}",
         settings.name_servers.join(";"),
         settings.cores,
         relay_listen.map_or("no Remoting".into(), |address| format!("Remoting on {address}")),
         grpc.listen,
+        grpc.tls,
     );
     // A client may need connections to brokers too.
     let connections_max = listeners::connections_max(file_limit, settings.cores.len()).0 / 2;
@@ -50,7 +61,7 @@ async fn serve(config: Config) -> Result<()> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = async { listeners::accept_grpc(Some(&mut (listener, certificate)), &gateway, connections_max).await } => match never {},
+        never = listeners::accept_grpc(Some(&grpc_port), &gateway, connections_max) => match never {},
         never = accept_remoting => match never {},
     }
     tracing::info!("stopping");

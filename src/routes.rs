@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmq_broker::Catalog;
+use rmq_guard::Perimeter;
 use rmq_wire::body::{MASTER_ID, PERM_READ, PERM_WRITE, QueueData, TopicConfig};
 
 use crate::config::Config;
@@ -32,6 +33,8 @@ pub struct Identity {
     pub heartbeat_period: Duration,
     /// A name server drops a broker that has been silent for this long.
     pub inactive_after: Duration,
+    /// How it calls name servers.
+    pub perimeter: Perimeter,
 }
 
 impl Identity {
@@ -47,6 +50,7 @@ impl Identity {
             acting_master: config.standby.acting_master,
             heartbeat_period: config.replication.heartbeat_period,
             inactive_after: config.replication.inactive_after,
+            perimeter: config.perimeter.clone(),
         }
     }
 
@@ -98,6 +102,7 @@ pub mod fake {
                 acting_master: false,
                 heartbeat_period: Duration::from_secs(1),
                 inactive_after: Duration::from_secs(10),
+                perimeter: Perimeter::default(),
             };
             Self::of(identity)
         }

@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rmq_clock::Throttle;
+use rmq_guard::Perimeter;
 use rmq_wire::body::{self, BodyError};
 use rmq_wire::code::response;
 use rmq_wire::frame::{FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
@@ -33,6 +35,9 @@ pub trait Service: Send + Sync + 'static {
     const NAME: &str;
     /// A longer request closes its connection.
     const REQUEST_BYTES_MAX: usize;
+
+    /// The requests that anybody may make. Once nodes have a secret, every other needs a node's or the operator's key.
+    const PUBLIC: &[i32];
 
     /// A request with a large reply may be asked twice, so it must be idempotent.
     fn answer(&self, request: &Frame, from: ConnectionId) -> impl Future<Output = Outcome> + Send;
@@ -102,15 +107,29 @@ pub struct Limits {
 
 struct Server<S> {
     service: Arc<S>,
+    perimeter: Perimeter,
+    warnings: Mutex<Throttle>,
     idle: Duration,
     request_room: Semaphore,
     reply_room: Semaphore,
 }
 
 /// Serves until it is dropped, which closes the connections too.
-pub async fn serve<S: Service>(listener: TcpListener, service: Arc<S>, limits: Limits) -> Infallible {
+pub async fn serve<S: Service>(
+    listener: TcpListener,
+    service: Arc<S>,
+    perimeter: Perimeter,
+    limits: Limits,
+) -> Infallible {
     let (request_room, reply_room) = (Semaphore::new(ROOM_BYTES), Semaphore::new(ROOM_BYTES));
-    let server = Arc::new(Server { service, idle: limits.idle, request_room, reply_room });
+    let server = Arc::new(Server {
+        service,
+        perimeter,
+        warnings: Mutex::default(),
+        idle: limits.idle,
+        request_room,
+        reply_room,
+    });
     let (mut connections, mut last_id) = (JoinSet::new(), 0);
     loop {
         let accepted = tokio::select! {
@@ -123,7 +142,10 @@ pub async fn serve<S: Service>(listener: TcpListener, service: Arc<S>, limits: L
                 let (server, id) = (server.clone(), ConnectionId(last_id));
                 let conversation = async move {
                     let Err(cause) = server.converse(stream, id).await;
-                    tracing::debug!("{}'s connection from {peer} ended: {cause}", S::NAME);
+                    match format!("{}'s connection from {peer} ended: {cause}", S::NAME) {
+                        text if cause.kind() == io::ErrorKind::InvalidData => server.warn(text),
+                        text => tracing::debug!("{text}"),
+                    }
                     server.service.closed(id);
                 };
                 connections.spawn(conversation.in_current_span());
@@ -138,8 +160,14 @@ pub async fn serve<S: Service>(listener: TcpListener, service: Arc<S>, limits: L
 }
 
 impl<S: Service> Server<S> {
+    fn warn(&self, text: impl std::fmt::Display) {
+        if self.warnings.lock().is_ok_and(|warnings| warnings.allows()) {
+            tracing::warn!("{text}");
+        }
+    }
+
     async fn converse(&self, stream: TcpStream, id: ConnectionId) -> io::Result<Infallible> {
-        let mut link = Link::new(stream, S::REQUEST_BYTES_MAX)?;
+        let mut link = Link::accept(stream, &self.perimeter.tls, S::REQUEST_BYTES_MAX)?;
         loop {
             let length = timeout(self.idle, link.next_length()).await??;
             let (request_room, patience) = match length {
@@ -172,7 +200,15 @@ impl<S: Service> Server<S> {
     }
 
     async fn reply(&self, request: &Frame<'_>, id: ConnectionId) -> Vec<u8> {
-        let outcome = self.service.answer(request, id).await.and_then(|answer| match answer.body.len() {
+        let outcome =
+            match if S::PUBLIC.contains(&request.code) { Ok(()) } else { self.perimeter.admit(request) } {
+                Ok(()) => self.service.answer(request, id).await,
+                Err(remedy) => {
+                    self.warn(format_args!("{} refused request {} for want of a key", S::NAME, request.code));
+                    Err(Refusal::new(response::NO_PERMISSION, remedy))
+                }
+            };
+        let outcome = outcome.and_then(|answer| match answer.body.len() {
             ..=BODY_BYTES_MAX => Ok(answer),
             _ => Err(Refusal::error("the answer is longer than the 16 MiB that a client accepts")),
         });

@@ -92,6 +92,8 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         notify_rebalance: false,
         heartbeat_timeout: minute,
         request_mode: Default::default(),
+        security: Default::default(),
+        sensitive: Default::default(),
         standby: Default::default(),
     }
 }

@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::load::{BODY_BYTES_MIN, DrainPlan, Kind, SendPlan, Target};
-use crate::{cluster, compare, grpc, kinds, store};
+use crate::{cluster, compare, grpc, kinds, security, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -41,6 +41,8 @@ pub enum Command {
     Grpc(grpc::Options),
     /// Measure a group of three replicas, its sends and its failovers, beside Apache RocketMQ's
     Cluster(cluster::Options),
+    /// Measure what TLS, access control and the audit trail cost
+    Security(security::Options),
 }
 
 #[derive(Args)]
@@ -64,13 +66,7 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub fn target(&self) -> Target {
-        Target {
-            address: self.address,
-            topic: self.topic.clone(),
-            topics: None,
-            queues: self.queues,
-            pid: self.broker_pid,
-        }
+        Target::new(self.address, &self.topic, self.queues, self.broker_pid)
     }
 }
 

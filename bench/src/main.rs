@@ -12,6 +12,7 @@ mod load;
 mod machine;
 mod progress;
 mod report;
+mod security;
 mod store;
 
 use std::process::ExitCode;
@@ -68,6 +69,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("grpc")?;
             grpc::run(options)?.publish(&folder)
+        }
+        Command::Security(options) => {
+            interrupt::install()?;
+            let folder = folder("security")?;
+            security::run(options)?.publish(&folder)
         }
         Command::Cluster(options) => {
             interrupt::install()?;

@@ -4,7 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rmq_client::{Connection, parse_addresses};
+use rmq_client::{Access, Connection, parse_addresses};
 use rmq_wire::body::{PERM_WRITE, TopicRouteData};
 
 const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
@@ -15,6 +15,7 @@ const QUEUES_PER_BROKER_MAX: u32 = 1 << 16;
 pub struct Cluster {
     name_server_address: String,
     name_server: Connection,
+    pub access: Access,
     brokers: HashMap<String, Connection>,
 }
 
@@ -27,16 +28,21 @@ pub struct Queue {
 
 impl Cluster {
     /// Uses the first name server in the list that accepts a connection.
-    pub fn connect(list: &str) -> Result<Self> {
+    pub fn connect(list: &str, access: Access) -> Result<Self> {
         let mut addresses = parse_addresses(list).context("bad name server address in -n or NAMESRV_ADDR")?;
         if addresses.is_empty() {
             addresses.push(DEFAULT_NAME_SERVER.to_owned());
         }
         let mut causes = Vec::new();
         for address in addresses {
-            match Connection::connect(&address, TIMEOUT) {
+            match Connection::connect_with(&address, TIMEOUT, &access) {
                 Ok(name_server) => {
-                    return Ok(Self { name_server_address: address, name_server, brokers: HashMap::new() });
+                    return Ok(Self {
+                        name_server_address: address,
+                        name_server,
+                        access,
+                        brokers: HashMap::new(),
+                    });
                 }
                 Err(cause) => causes.push(cause.to_string()),
             }
@@ -48,9 +54,12 @@ impl Cluster {
     }
 
     pub fn ask<T>(&mut self, call: impl FnOnce(&mut Connection) -> rmq_client::Result<T>) -> Result<T> {
+        if self.name_server.is_closed() {
+            self.name_server = Connection::connect_with(&self.name_server_address, TIMEOUT, &self.access)?;
+        }
         call(&mut self.name_server).with_context(|| {
             format!(
-                "asking {} failed (-n takes a name server's port, not a broker's)",
+                "asking {} failed (-n takes a name server's port, not a broker's; one that enforces TLS needs --tls)",
                 self.name_server_address
             )
         })
@@ -64,13 +73,13 @@ impl Cluster {
     pub fn broker(&mut self, address: &str) -> Result<&mut Connection> {
         Ok(match self.brokers.entry(address.to_owned()) {
             Entry::Occupied(known) if !known.get().is_closed() => known.into_mut(),
-            entry => entry.insert_entry(connect_to_broker(address)?).into_mut(),
+            entry => entry.insert_entry(connect_to_broker(address, &self.access)?).into_mut(),
         })
     }
 }
 
-pub fn connect_to_broker(address: &str) -> Result<Connection> {
-    Connection::connect(address, TIMEOUT).context(
+pub fn connect_to_broker(address: &str, access: &Access) -> Result<Connection> {
+    Connection::connect_with(address, TIMEOUT, access).context(
         "the broker is not at the address that it advertises; check that it runs, and its brokerIP1 and advertisedPort",
     )
 }

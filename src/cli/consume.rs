@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use rmq_client::{Pull, PullStatus, Pulled};
+use rmq_client::{Access, Pull, PullStatus, Pulled};
 use rmq_wire::body::{PERM_READ, TopicRouteData};
 use rmq_wire::message::{Message, property};
 
@@ -19,7 +19,7 @@ use super::parse_topic;
 use super::terminal::print;
 
 /// The group under which RocketMQ's own tools read. Its offsets are never committed.
-const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 const LONG_POLL: Duration = Duration::from_secs(15);
 const ROUTE_POLL: Duration = Duration::from_millis(200);
 
@@ -146,9 +146,9 @@ impl Consume {
         }
         let (sender, arrivals) = mpsc::sync_channel(0);
         for (address, queues) in by_broker {
-            let (this, sender) = (self.clone(), sender.clone());
+            let (this, sender, access) = (self.clone(), sender.clone(), cluster.access.clone());
             thread::spawn(move || {
-                let Err(cause) = this.poll(&address, &queues, &sender);
+                let Err(cause) = this.poll(&address, &access, &queues, &sender);
                 let _ = sender.send(Err(cause.context(format!("cannot pull from {address}"))));
             });
         }
@@ -167,10 +167,11 @@ impl Consume {
     fn poll(
         &self,
         address: &str,
+        access: &Access,
         queues: &[(usize, Queue, u64)],
         arrivals: &SyncSender<Result<(usize, Pulled)>>,
     ) -> Result<Infallible> {
-        let mut broker = cluster::connect_to_broker(address)?;
+        let mut broker = cluster::connect_to_broker(address, access)?;
         broker.set_timeout(LONG_POLL + TIMEOUT);
         let long_poll = |queue, offset| Pull { wait: LONG_POLL, ..self.pull(queue, offset) }.request();
         let mut polls = HashMap::new();

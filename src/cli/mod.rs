@@ -1,15 +1,21 @@
 //! The command line: the broker's flags, subcommands that talk to a running cluster, and those for a stopped store.
 
+mod audit;
+mod cert;
 mod cluster;
 mod consume;
 mod container;
 mod controller;
 mod format;
 mod local_cluster;
+mod login;
+mod masters;
 mod namesrv;
 mod proxy;
+mod quota;
 mod send;
 mod store;
+mod subjects;
 mod terminal;
 mod topic;
 
@@ -21,6 +27,8 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::config::Sources;
 use cluster::Cluster;
+use login::Login;
+use masters::Masters;
 pub use terminal::{OutputClosed, print, printable};
 
 const EXAMPLES: &str = "\
@@ -104,6 +112,8 @@ pub enum Command {
     Container(container::Container),
     /// Run a stateless proxy in front of the name servers' brokers, ours or Apache RocketMQ's
     Proxy(proxy::Proxy),
+    /// Make a CA and certificates, to try TLS
+    Cert(cert::Cert),
     /// Check, read or repair the files of a stopped broker
     #[command(subcommand)]
     Store(store::Store),
@@ -118,6 +128,7 @@ impl Command {
             Self::Cluster(cluster) => cluster.run(flags),
             Self::Container(container) => container.run(flags, namesrv),
             Self::Proxy(proxy) => proxy.run(flags, namesrv),
+            Self::Cert(cert) => flags.refuse_with_command().and_then(|()| cert.run()),
             Self::Store(store) => store.run(flags),
         }
     }
@@ -126,21 +137,64 @@ impl Command {
 #[derive(Subcommand)]
 pub enum ClientCommand {
     /// Create or list topics
-    #[command(subcommand)]
-    Topic(topic::Topic),
+    Topic {
+        #[command(subcommand)]
+        command: topic::Topic,
+        #[command(flatten)]
+        login: Login,
+    },
     /// Send messages, given as arguments or as lines on standard input
-    Send(send::Send),
+    Send(WithLogin<send::Send>),
     /// Print a topic's messages
-    Consume(consume::Consume),
+    Consume(WithLogin<consume::Consume>),
+    /// Manage users
+    User(OnMasters<subjects::User>),
+    /// Manage the rules of users and roles
+    Acl(OnMasters<subjects::Acl>),
+    /// Manage limits on users, topics and groups
+    Quota(OnMasters<quota::Quota>),
+    /// Print or follow the audit trail
+    Audit(WithLogin<audit::Audit>),
+}
+
+#[derive(Args)]
+pub struct WithLogin<T: Args> {
+    #[command(flatten)]
+    command: T,
+    #[command(flatten)]
+    login: Login,
+}
+
+#[derive(Args)]
+pub struct OnMasters<T: Subcommand> {
+    #[command(subcommand)]
+    command: T,
+    /// Needed only if the name server knows several clusters
+    #[arg(long, global = true)]
+    cluster: Option<String>,
+    #[command(flatten)]
+    login: Login,
+}
+
+impl<T: Subcommand> OnMasters<T> {
+    fn run(self, name_servers: &str, run: fn(T, Masters) -> Result<()>) -> Result<()> {
+        let mut cluster = Cluster::connect(name_servers, self.login.access()?)?;
+        run(self.command, Masters::find(&mut cluster, self.cluster.as_deref())?)
+    }
 }
 
 impl ClientCommand {
     fn run(self, namesrv: Option<String>) -> Result<()> {
-        let mut cluster = Cluster::connect(&namesrv.or_else(namesrv_from_environment).unwrap_or_default())?;
+        let name_servers = &namesrv.or_else(namesrv_from_environment).unwrap_or_default();
+        let connect = |login: Login| Cluster::connect(name_servers, login.access()?);
         match self {
-            Self::Topic(topic) => topic.run(&mut cluster),
-            Self::Send(send) => send.run(&mut cluster),
-            Self::Consume(consume) => consume.run(&mut cluster),
+            Self::Topic { command, login } => command.run(&mut connect(login)?),
+            Self::Send(WithLogin { command, login }) => command.run(&mut connect(login)?),
+            Self::Consume(WithLogin { command, login }) => command.run(&mut connect(login)?),
+            Self::Audit(WithLogin { command, login }) => command.run(&mut connect(login)?),
+            Self::User(user) => user.run(name_servers, subjects::User::run),
+            Self::Acl(acl) => acl.run(name_servers, subjects::Acl::run),
+            Self::Quota(quota) => quota.run(name_servers, quota::Quota::run),
         }
     }
 }

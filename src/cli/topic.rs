@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use rmq_client::Connection;
 use rmq_engine::catalog::{RESERVE_TIME, Retention};
@@ -10,8 +10,9 @@ use rmq_wire::body::{ClusterInfo, TopicConfig, TopicRouteData};
 use rmq_wire::name;
 
 use super::cluster::{Cluster, TIMEOUT};
-use super::parse_topic;
+use super::masters::choose_cluster;
 use super::terminal::print_line;
+use super::{parse_assignment, parse_topic};
 
 /// mqadmin's default.
 const DEFAULT_QUEUES: u32 = 8;
@@ -29,6 +30,9 @@ pub enum Topic {
         /// How long its messages are kept: hours, or a number with ms, s, m, h or d [default: as the broker's]
         #[arg(long, value_name = "TIME", value_parser = parse_reserve_time)]
         reserve_time: Option<String>,
+        /// Such as message.type=FIFO or sensitivity=restricted; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+        attribute: Vec<(String, String)>,
         /// Needed only if the name server knows several clusters
         #[arg(long)]
         cluster: Option<String>,
@@ -53,9 +57,9 @@ impl Topic {
     pub fn run(self, cluster: &mut Cluster) -> Result<()> {
         let info = cluster.ask(Connection::cluster_info)?;
         match self {
-            Self::Create { topic, queues, reserve_time, cluster: name } => {
+            Self::Create { topic, queues, reserve_time, attribute, cluster: name } => {
                 let masters = masters(&info, choose_cluster(&info, name.as_deref())?)?;
-                create(cluster, &masters, &topic, queues, reserve_time.as_deref())
+                create(cluster, &masters, &topic, queues, reserve_time.as_deref(), &attribute)
             }
             Self::Delete { topic, cluster: name } => {
                 let name = choose_cluster(&info, name.as_deref())?;
@@ -77,16 +81,6 @@ fn parse_reserve_time(text: &str) -> Result<String, &'static str> {
     Retention::parse(text).map(|_| text.to_owned()).ok_or(advice)
 }
 
-fn choose_cluster<'a>(info: &'a ClusterInfo, wanted: Option<&'a str>) -> Result<&'a str> {
-    let known: Vec<_> = info.cluster_addr_table.keys().map(String::as_str).collect();
-    Ok(match (wanted, &known[..]) {
-        (_, []) => bail!("the name server knows no broker; start one with `rmq-shard -n HOST:PORT`"),
-        (Some(name), _) if known.contains(&name) => name,
-        (None, [only]) => only,
-        _ => bail!("choose a cluster with --cluster; the name server knows {}", known.join(", ")),
-    })
-}
-
 /// Each master's name and address.
 fn masters<'a>(info: &'a ClusterInfo, name: &str) -> Result<Vec<(&'a str, &'a str)>> {
     let brokers = info.broker_addr_table.values().filter(|broker| broker.cluster == name);
@@ -103,6 +97,7 @@ fn create(
     topic: &str,
     queues: Option<u32>,
     reserve_time: Option<&str>,
+    attributes: &[(String, String)],
 ) -> Result<()> {
     let before = cluster.route(topic)?;
     for &(broker, address) in masters {
@@ -120,12 +115,20 @@ fn create(
                     "{fact} and {RESERVE_TIME}={found}; change it with mqadmin updateTopic -a +{RESERVE_TIME}={asked}"
                 );
             }
+            for (key, asked) in attributes {
+                let config = cluster.broker(address)?.topic_config(topic)?.unwrap_or_default();
+                ensure!(
+                    config.attributes.get(key).is_some_and(|found| found.eq_ignore_ascii_case(asked)),
+                    "{fact} and another {key}; change it with mqadmin updateTopic -a +{key}={asked}"
+                );
+            }
             print_line(&fact)?;
             continue;
         }
         let queues = queues.unwrap_or(DEFAULT_QUEUES);
         let mut config = TopicConfig::new(topic, queues);
         config.attributes.extend(reserve_time.map(|time| (RESERVE_TIME.to_owned(), time.to_owned())));
+        config.attributes.extend(attributes.iter().cloned());
         let created = cluster.broker(address)?.create_topic(&config);
         created.with_context(|| format!("{broker} did not create {topic}"))?;
         let start = Instant::now();
@@ -154,7 +157,11 @@ fn delete(cluster: &mut Cluster, cluster_name: &str, masters: &[(&str, &str)], t
             None => format!("{topic} does not exist on {broker}"),
         })?;
     }
-    cluster.ask(|name_server| name_server.delete_route(topic, cluster_name))
+    cluster.ask(|name_server| match name_server.delete_route(topic, cluster_name) {
+        // The brokers withdraw the route themselves, a moment later.
+        Err(error) if error.code() == Some(rmq_wire::code::response::NO_PERMISSION) => Ok(()),
+        outcome => outcome,
+    })
 }
 
 /// A broker that has deleted the topic may stay in its route, with no queues.

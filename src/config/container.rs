@@ -91,6 +91,7 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
     }
 
     let mut defaults = Vec::from_iter(flat.others.extract_if(.., |entry| keys::find(&entry.key).is_some()));
+    defaults.append(&mut flat.perimeter_entries);
     for (key, value) in [("memoryBudget", share.to_string()), ("bindAddress", flat.text("bindAddress"))] {
         defaults.push(Entry { origin: Origin::Named("the container"), key: key.into(), value });
     }

@@ -84,6 +84,7 @@ fn build(flat: &mut Flat) -> Result<Config, Problem> {
     // Members on one machine may share the path, as upstream's do.
     let folder = store.join(format!("raft-{}", me.replace('/', "_")));
     let server = ServerSettings {
+        perimeter: flat.perimeter.clone(),
         unclean_election: flat.bool("enableElectUncleanMaster"),
         notifies_brokers: flat.bool("notifyBrokerRoleChanged"),
         ..ServerSettings::new(flat.text(group_key), me, peers, folder)

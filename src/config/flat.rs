@@ -5,11 +5,12 @@ use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
 
+use rmq_guard::Perimeter;
 use rmq_wire::code::response::NO_PERMISSION;
 
 use super::settings::{Entry, Origin, Settings};
 use super::value::{Kind, Value};
-use super::{ConfigError, Loaded, Sources, network, properties, sources};
+use super::{ConfigError, Loaded, Sources, network, perimeter, properties, sources};
 use crate::service::Refusal;
 
 const NAMED_KEYS_MAX: usize = 30;
@@ -64,6 +65,9 @@ pub struct Flat {
     pub(super) settings: Settings,
     /// The entries that the table lacks.
     pub(super) others: Vec<Entry>,
+    /// Those of its keys that every kind of node has.
+    pub(super) perimeter_entries: Vec<Entry>,
+    pub perimeter: Perimeter,
 }
 
 impl Deref for Flat {
@@ -82,7 +86,13 @@ impl Flat {
             Ok(entries(&sources::read(path, kind)?, origin))
         };
         let all = sources.entries_with(from_file, &["bindAddress"]).map_err(|it| ConfigError(vec![it]))?;
-        let mut flat = Self { own, settings: Settings::default(), others: Vec::new() };
+        let (perimeter_entries, all): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|entry| perimeter::is_key(&entry.key));
+        let mut shared = Settings::new(&perimeter_entries);
+        let perimeter = perimeter::resolve(&mut shared, true);
+        let mut flat =
+            Self { own, settings: Settings::default(), others: Vec::new(), perimeter_entries, perimeter };
+        (flat.settings.problems, flat.settings.warnings) = (shared.problems, shared.warnings);
         for key in flat.keys() {
             let last = all.iter().rfind(|entry| entry.key.eq_ignore_ascii_case(key.name));
             if let Some(entry) = last.filter(|entry| !entry.value.is_empty()) {

@@ -1,5 +1,6 @@
 //! The broker's settings: read from broker.conf and the command line, checked, and typed.
 
+mod access;
 pub mod container;
 pub mod controller;
 mod cores;
@@ -7,8 +8,10 @@ pub mod flat;
 mod grpc;
 mod keys;
 mod machine;
+mod monitoring;
 pub mod namesrv;
 mod network;
+mod perimeter;
 mod properties;
 pub mod proxy;
 mod replication;
@@ -17,6 +20,7 @@ mod replication_tests;
 mod report;
 mod resolve;
 mod retention;
+mod sensitive;
 mod settings;
 mod sources;
 mod standby;
@@ -29,8 +33,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use grpc::{Grpc, TlsMode};
+pub use grpc::Grpc;
 use machine::Machine;
+pub use monitoring::{Monitoring, Webhook};
+pub use properties::escape;
 pub use replication::{Election, Mode, Peer, Replication};
 use settings::Settings;
 pub use sources::Sources;
@@ -56,6 +62,9 @@ pub struct Config {
     pub name_server: NameServer,
     /// `None` if `grpcServerPort` is 0.
     pub grpc: Option<Grpc>,
+    pub perimeter: rmq_guard::Perimeter,
+    pub access: rmq_guard::access::Settings,
+    pub monitoring: Monitoring,
 
     pub broker_permission: u32,
     pub auto_create_topics: bool,
@@ -76,6 +85,7 @@ pub struct Config {
     /// `storeMsgTrue=false`.
     pub in_memory: bool,
     pub retention: rmq_broker::RetentionSettings,
+    pub sensitive: rmq_broker::SensitiveSettings,
     pub waits: rmq_broker::WaitSettings,
     /// `mappedFileSizeCommitLog`: at least twice `message_bytes_max`, and not rounded to blocks.
     pub segment_bytes: u64,

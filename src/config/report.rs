@@ -36,7 +36,12 @@ pub fn listing(settings: &Settings, config: &Config) -> String {
             Upstream::NoSuchKey => lines.push(format!("# {}: upstream has no such key", key.name)),
             Upstream::Differs(_) | Upstream::Same => {}
         }
-        lines.push(assignment(key.name));
+        match key.kind {
+            Kind::Opaque if !settings.text(key.name).is_empty() => {
+                lines.push(format!("# {} is set, and is secret", key.name))
+            }
+            _ => lines.push(assignment(key.name)),
+        }
     }
     for (status, title) in
         [(Status::NotBuilt, format!("are {NOT_BUILT}")), (Status::Tuning, format!("have {TUNING}"))]

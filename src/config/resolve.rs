@@ -9,7 +9,7 @@ use rmq_wire::body::MessageRequestMode;
 use super::machine::Machine;
 use super::settings::Settings;
 use super::value::{Kind, MIB, Value};
-use super::{Config, Flush, PullLimit, Sources, cores, network, retention};
+use super::{Config, Flush, Mode, PullLimit, Sources, access, cores, network, perimeter, retention};
 
 /// The result is meaningful only if `settings.problems` is empty afterwards.
 pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) -> Config {
@@ -22,13 +22,19 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let listen = network::listen(settings, sources.file.is_some());
     let (advertised_address, store_host) = network::advertised(settings, listen, machine);
     let name_server = network::name_server(settings, listen, sources.file.is_some());
-    let replication = super::replication::resolve(settings, listen, &name_server);
+    let mut replication = super::replication::resolve(settings, listen, &name_server);
+    let perimeter =
+        perimeter::resolve(settings, access::is_asked_for(settings) || replication.mode != Mode::AsyncMaster);
+    let access = access::resolve(settings, &perimeter, sources.file.as_deref());
+    access::guard_replication(settings, &access, &mut replication);
+    let monitoring = super::monitoring::resolve(settings);
     let standby = super::standby::resolve(settings, &replication.mode, &name_server, machine);
-    let grpc = super::grpc::resolve(settings);
+    let grpc = super::grpc::resolve(settings, &perimeter.tls);
     let store_root = folders(settings, "storePathRootDir", machine).pop().unwrap_or_default();
     let commit_log_roots = folders(settings, "storePathCommitLog", machine);
     let archive = folders(settings, "storePathArchive", machine).pop();
     let retention = retention::resolve(settings, archive);
+    let sensitive = super::sensitive::resolve(settings);
     let waits = super::waits::resolve(settings);
 
     let milliseconds = |name| Duration::from_millis(settings.integer(name));
@@ -47,6 +53,9 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         store_host,
         name_server,
         grpc,
+        perimeter,
+        access,
+        monitoring,
         broker_permission: settings.integer("brokerPermission"),
         auto_create_topics: settings.bool("autoCreateTopicEnable"),
         default_topic_queues: settings.integer("defaultTopicQueueNums"),
@@ -61,6 +70,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         commit_log_roots,
         in_memory: !settings.bool("storeMsgTrue"),
         retention,
+        sensitive,
         waits,
         segment_bytes: settings.integer("mappedFileSizeCommitLog"),
         flush: if settings.text("flushDiskType") == "ASYNC_FLUSH" { Flush::Async } else { Flush::Sync },

@@ -91,20 +91,17 @@ impl Settings {
 
     fn accept(&mut self, spelling: Spelling, Entry { origin, value: text, .. }: &Entry) {
         let Spelling { name, kind, key } = spelling;
-        if text.is_empty()
-            && matches!(
-                key.name,
-                "brokerIP1"
-                    | "brokerIP2"
-                    | "dLegerGroup"
-                    | "storePathCommitLog"
-                    | "storePathArchive"
-                    | "logRetentionBytes"
-                    | "namesrvAddr"
-                    | "tlsCertPath"
-                    | "tlsKeyPath"
-            )
-        {
+        let may_be_empty = matches!(
+            key.name,
+            "brokerIP1"
+                | "brokerIP2"
+                | "dLegerGroup"
+                | "storePathCommitLog"
+                | "storePathArchive"
+                | "logRetentionBytes"
+                | "namesrvAddr"
+        );
+        if text.is_empty() && (may_be_empty || matches!(kind, Kind::File)) {
             return;
         }
         let Some(value) = spelling.parse(text) else {
@@ -112,17 +109,6 @@ impl Settings {
             self.problems.push(format!("{origin}: {name} is {}, but must be {allowed}{hint}", quote(text)));
             return;
         };
-        if let Status::Safety { feature, harmless } = key.status
-            && value.to_string() != harmless
-        {
-            let (setting, remedy) = match kind {
-                Kind::Opaque => (name.to_owned(), "remove the key".to_owned()),
-                _ => (format!("{name}={value}"), format!("set {name}={harmless}")),
-            };
-            self.problems.push(format!(
-                "{origin}: {setting} asks for {feature}, which is not built yet; to run without it, {remedy}"
-            ));
-        }
         self.values.insert(key.name, value);
         self.origins.insert(key.name, origin.clone());
     }

@@ -37,7 +37,10 @@ impl Sources {
                 });
             Ok(entries.collect())
         };
-        self.entries_with(from_file, &["bindAddress", "namesrvBindAddress", "grpcBindAddress"])
+        self.entries_with(
+            from_file,
+            &["bindAddress", "namesrvBindAddress", "grpcBindAddress", "httpBindAddress"],
+        )
     }
 
     /// `listeners` are the keys that `--listen` sets.
@@ -64,6 +67,7 @@ impl Sources {
         if let Some(ip) = self.listen {
             entries.extend(listeners.iter().map(|key| named("--listen", key, &ip.to_string())));
         }
+        super::perimeter::add_tls_file(&mut entries, self.file.is_some())?;
         Ok(entries)
     }
 }
@@ -76,7 +80,7 @@ pub(super) fn read(path: &Path, kind: &str) -> Result<String, String> {
         .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
         .map_err(|error| refuse(&error.to_string()))?;
     if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(refuse(&format!("it is larger than 1 MiB; -c takes {kind}")));
+        return Err(refuse(&format!("it is larger than 1 MiB; it should be {kind}")));
     }
     let text = properties::decode(&bytes);
     if text.contains('\0') {

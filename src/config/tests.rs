@@ -151,10 +151,9 @@ fn every_bad_value_is_named_with_its_line_and_what_is_allowed() {
 }
 
 #[test]
-fn asking_for_safety_that_is_not_built_stops_the_start() {
-    for line in ["aclEnable=TRUE ", "tls.server.keyPath=/k"] {
-        assert_has(&refusal(line), "which is not built yet; to run without it");
-    }
+fn safety_that_cannot_be_given_stops_the_start() {
+    assert_has(&refusal("aclEnable=TRUE "), "needs its accounts");
+    assert_has(&refusal("tls.server.keyPath=/k"), "needs its certificate");
     assert_eq!(loaded("aclEnable=false\nbrokerRole=ASYNC_MASTER\ntotalReplicas=1").warnings, [""; 0]);
     assert!(with_file("aclEnable=true", set("aclEnable", "false")).is_ok());
 }
@@ -162,12 +161,12 @@ fn asking_for_safety_that_is_not_built_stops_the_start() {
 #[test]
 fn keys_that_do_nothing_are_listed_once() {
     let Loaded { warnings, notes, .. } = loaded(
-        "flushDiskTpye=a\nflushDiskTpye=b\nmetricsPromExporterPort=48\nmaxTopicLength=04\nsendMessageThreadPoolNums=8",
+        "flushDiskTpye=a\nflushDiskTpye=b\nenableLmq=true\nmaxTopicLength=04\nsendMessageThreadPoolNums=8",
     );
     assert_eq!(warnings.len(), 2);
     assert_eq!(warnings[0].matches("flushDiskTpye").count(), 1);
     assert_has(&warnings[0], "broker.conf:1; nearest: flushDiskType");
-    assert_has(&warnings[1], "not built yet: metricsPromExporterPort, maxTopicLength");
+    assert_has(&warnings[1], "not built yet: enableLmq, maxTopicLength");
     assert_has(&notes[0], "sendMessageThreadPoolNums");
 }
 

@@ -14,6 +14,7 @@ use crate::service::{Answer, ConnectionId, Outcome, Refusal, Service};
 impl Service for Container {
     const NAME: &str = "the container";
     const REQUEST_BYTES_MAX: usize = 64 << 10;
+    const PUBLIC: &[i32] = &[];
 
     async fn answer(&self, frame: &Frame<'_>, _: ConnectionId) -> Outcome {
         let done = match frame.code {

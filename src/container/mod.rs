@@ -37,6 +37,7 @@ async fn contain(config: Config, listed: Vec<Broker>) -> Result<()> {
     let files = listeners::raise_file_limit().saturating_sub(2 * CONNECTIONS_MAX as u64);
     let brokers = Brokers::new(config.brokers_max, config.memory_budget_bytes, files);
     brokers.check_all_fit(&listed)?;
+    let perimeter = config.settings.perimeter.clone();
     let container = Arc::new(Container { config: Mutex::new(config), brokers });
 
     // All at once, so that a disk that hangs holds up no other.
@@ -54,7 +55,7 @@ async fn contain(config: Config, listed: Vec<Broker>) -> Result<()> {
     let outcome = tokio::select! {
         () = stop => Ok(()),
         failure = announce => failure,
-        never = service::serve(listener, container.clone(), limits) => match never {},
+        never = service::serve(listener, container.clone(), perimeter, limits) => match never {},
     };
     let stopped = container.brokers.remove_all().await;
     outcome.and(stopped)?;

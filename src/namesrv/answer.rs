@@ -20,6 +20,7 @@ const UNIT_SUBSCRIPTION: i32 = 2;
 impl Service for NameServer {
     const NAME: &str = "the name server";
     const REQUEST_BYTES_MAX: usize = FRAME_BYTES_MAX;
+    const PUBLIC: &[i32] = super::ROUTE_REQUESTS;
 
     async fn answer(&self, frame: &Frame<'_>, from: ConnectionId) -> Outcome {
         match frame.code {

@@ -10,6 +10,7 @@ mod table;
 
 pub use embedded::serve;
 use rmq_wire::body;
+use rmq_wire::code::request;
 use rmq_wire::code::response::TOPIC_NOT_EXIST;
 use rmq_wire::frame::Frame;
 use serde::Serialize;
@@ -18,6 +19,15 @@ pub use standalone::run;
 pub use standalone::start_for_test;
 
 use crate::service::{Answer, Refusal};
+
+/// A name server has no users, and clients must find the brokers that do.
+const ROUTE_REQUESTS: &[i32] = &[
+    request::GET_ROUTEINFO_BY_TOPIC,
+    request::GET_BROKER_CLUSTER_INFO,
+    request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
+    request::GET_TOPICS_BY_CLUSTER,
+    request::GET_SYSTEM_TOPIC_LIST_FROM_NS,
+];
 
 /// RocketMQ 4.9.4's ordinal. Older clients are sent integer keys without quotes, as upstream sends them.
 const STANDARD_JSON_SINCE: i32 = 401;

@@ -41,8 +41,8 @@ impl NameServer {
             warnings: Mutex::default(),
             table: Mutex::default(),
             rules: watch::Sender::new(Rules::new(&settings)),
+            notifier: Notifier::new(settings.perimeter.clone()),
             settings: Mutex::new(settings),
-            notifier: Notifier::default(),
         }))
     }
 
@@ -104,6 +104,7 @@ async fn serve(config: Config) -> Result<()> {
         None => None,
     };
     let connections = files.saturating_sub(FILES_KEPT).max(16) as usize;
+    let perimeter = config.settings.perimeter.clone();
     let server = NameServer::open(&config.keys_path, config.settings)?;
     let listener = listeners::bind(config.listen, "listenPort")?;
     if config.listen.ip().is_loopback() {
@@ -117,7 +118,7 @@ async fn serve(config: Config) -> Result<()> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        never = service::serve(listener, server.clone(), Limits { connections, idle: config.idle_timeout }) => match never {},
+        never = service::serve(listener, server.clone(), perimeter, Limits { connections, idle: config.idle_timeout }) => match never {},
         Some(failure) = async { Some(controller.as_mut()?.await) } => return failure,
         never = server.expire_silent_brokers() => match never {},
     }
@@ -160,6 +161,11 @@ pub async fn start_for_test() -> String {
         NameServer::open(&tempfile::tempdir().unwrap().path().join("keys"), config.settings).unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    tokio::spawn(service::serve(listener, server, Limits { connections: 64, idle: config.idle_timeout }));
+    tokio::spawn(service::serve(
+        listener,
+        server,
+        Default::default(),
+        Limits { connections: 64, idle: config.idle_timeout },
+    ));
     address
 }

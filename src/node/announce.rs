@@ -21,11 +21,12 @@ pub fn ready(config: &Config, broker: &Broker, listeners: &ClientPorts) {
         ),
     }
     copies(config);
+    security(config);
     if config.listen.ip().is_loopback() {
         tracing::info!("only this machine can connect; to let others in, start with --listen 0.0.0.0");
     }
-    if let (Some(grpc), Some((_, certificate))) = (&config.grpc, &listeners.grpc) {
-        tracing::info!("gRPC on {}, {certificate}", grpc.listen);
+    if let (Some(grpc), Some((_, tls))) = (&config.grpc, &listeners.grpc) {
+        tracing::info!("gRPC on {}, {tls}", grpc.listen);
         if grpc.listen.ip().is_loopback() && !config.listen.ip().is_loopback() {
             tracing::info!("only this machine can use gRPC; to let others in, set grpcBindAddress=0.0.0.0");
         }
@@ -43,6 +44,18 @@ pub fn ready(config: &Config, broker: &Broker, listeners: &ClientPorts) {
         config.cores,
         if config.in_memory { "memory".into() } else { config.store_root.to_string_lossy() },
     );
+}
+
+fn security(config: &Config) {
+    let checks = match (config.access.authenticates, config.access.authorizes) {
+        (true, true) => "each request needs a user and a permission",
+        (true, false) => "each request needs a user, who may then do anything but manage users",
+        _ => "whoever can connect may do anything; see docs/security.md",
+    };
+    tracing::info!("Remoting {}; {checks}", config.perimeter.tls);
+    if config.access.authenticates && config.access.node.is_none() {
+        tracing::info!("no slave or proxy can use this broker without innerClientAuthenticationCredentials");
+    }
 }
 
 fn retention(config: &Config) {

@@ -17,6 +17,7 @@ use tracing::{Instrument, Span};
 use super::{Node, announce, settings};
 use crate::config::{Config, Mode, NameServer};
 use crate::listeners::{self, ClientPorts};
+use crate::monitor::Monitor;
 use crate::namesrv;
 use crate::registration::{Group, Registration, answer_route_queries};
 use crate::routes::{Identity, Routes};
@@ -54,7 +55,7 @@ impl Life {
         identity: Identity,
         news: Option<String>,
     ) -> Result<Self, StartError> {
-        let settings = settings::for_broker(&node.config);
+        let settings = settings::for_broker(&node.config, node.monitor.trail());
         let broker = Arc::new(off_this_thread(move || Broker::launch(settings, role)).await?);
         if let Some(started) = node.host.started.take() {
             let _ = started.send(());
@@ -65,7 +66,7 @@ impl Life {
 
     /// Opens the broker and then serves. It is called once, and cancelled when the role changes.
     pub async fn run(&self, node: &mut Node) -> Ending {
-        let Node { config, host, listeners, has_served, closed_since } = node;
+        let Node { config, host, listeners, monitor, has_served, closed_since } = node;
         let serve = async {
             // A lone broker's recovery does end, and its clients have nowhere else to go.
             let is_alone = config.replication.mode == Mode::AsyncMaster;
@@ -81,7 +82,7 @@ impl Life {
             }
             *closed_since = None;
             let is_first = !std::mem::replace(has_served, true);
-            Ok(self.serve(config, &mut listeners.clients, host.file_limit, is_first).await)
+            Ok(self.serve(config, monitor, &mut listeners.clients, host.file_limit, is_first).await)
         };
         let followers = listeners::accept_followers(listeners.followers.as_ref(), &self.broker);
         tokio::select! {
@@ -96,6 +97,7 @@ impl Life {
     async fn serve(
         &self,
         config: &Config,
+        monitor: &Monitor,
         ports: &mut ClientPorts,
         file_limit: u64,
         is_first: bool,
@@ -127,12 +129,13 @@ impl Life {
         let name_server = ports.name_server.take();
         let name_server = async {
             let Some(listener) = name_server else { return pending().await };
-            namesrv::serve(listener, routes, name_server_connections_max).await
+            namesrv::serve(listener, routes, config.perimeter.clone(), name_server_connections_max).await
         };
         let group = self.group.borrow().clone();
         tokio::select! {
             never = ports.accept(gateway, connections_max) => never,
             never = name_server => never,
+            never = monitor.attend(broker) => never,
             never = relay_members(broker, group) => never,
             never = relay_changes(broker, topics_changed) => never,
         }

@@ -12,6 +12,7 @@ mod settings;
 
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::config::{Config, Mode};
 use crate::listeners::Listeners;
+use crate::monitor::Monitor;
 pub use member_file::distrust;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,6 +39,7 @@ struct Node {
     config: Config,
     host: Host,
     listeners: Listeners,
+    monitor: Rc<Monitor>,
     has_served: bool,
     /// Since when clients have had no gateway.
     closed_since: Option<Instant>,
@@ -47,9 +50,19 @@ type Stop<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 
 /// Ends after `stop`, or when the broker cannot go on. It must be polled to its end.
 pub async fn run(config: Config, host: Host, stop: impl Future<Output = ()>) -> Result<()> {
-    let (listeners, mode, stop) = (Listeners::bind(&config)?, config.replication.mode.clone(), pin!(stop));
-    let node = Node { config, host, listeners, has_served: false, closed_since: None };
-    match mode {
+    let (mut listeners, monitor) = (Listeners::bind(&config)?, Monitor::new(&config)?);
+    let http = listeners.http.take();
+    let node =
+        Node { config, host, listeners, monitor: monitor.clone(), has_served: false, closed_since: None };
+    let stop = pin!(stop);
+    tokio::select! {
+        outcome = take_role(node, stop) => outcome,
+        never = monitor.run(http) => match never {},
+    }
+}
+
+async fn take_role(node: Node, stop: Stop<'_>) -> Result<()> {
+    match node.config.replication.mode.clone() {
         Mode::AsyncMaster => fixed::lead(node, rmq_broker::CommitRule::Alone, stop).await,
         Mode::SyncMaster { copies } => {
             fixed::lead(node, rmq_broker::CommitRule::Fixed { copies }, stop).await

@@ -1,6 +1,7 @@
 //! The configuration, as the broker and the gateway take it.
 
 use rmq_broker::{Flush, Limit};
+use rmq_guard::audit::Trail;
 
 use crate::config::{self, Config};
 
@@ -9,7 +10,7 @@ pub fn for_gateway(config: &Config) -> rmq_gateway::Settings {
     rmq_gateway::Settings { idle_timeout: config.connection_idle_timeout, short_polling }
 }
 
-pub fn for_broker(config: &Config) -> rmq_broker::Settings {
+pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Settings {
     let limit = |limit: config::PullLimit| Limit { count: limit.count as usize, bytes: limit.bytes };
     rmq_broker::Settings {
         cores: config.cores.clone(),
@@ -30,6 +31,13 @@ pub fn for_broker(config: &Config) -> rmq_broker::Settings {
         commit_log_roots: config.commit_log_roots.clone(),
         in_memory: config.in_memory,
         retention: config.retention.clone(),
+        security: rmq_broker::SecuritySettings {
+            perimeter: config.perimeter.clone(),
+            access: config.access.clone(),
+            trail: trail.cloned(),
+            audit_time: config.monitoring.audit_time,
+        },
+        sensitive: config.sensitive.clone(),
         waits: config.waits.clone(),
         standby: config.standby.clone(),
         segment_bytes: config.segment_bytes,

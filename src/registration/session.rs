@@ -48,14 +48,11 @@ pub struct Master {
 
 impl Session {
     pub async fn open(address: &str, identity: Identity) -> Result<Self> {
-        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.context("no answer")??;
-        Ok(Self {
-            link: Link::new(stream, FRAME_BYTES_MAX)?,
-            identity,
-            last_opaque: 0,
-            server_version: None,
-            master: None,
-        })
+        let dial = async {
+            Link::dial(TcpStream::connect(address).await?, &identity.perimeter.tls, FRAME_BYTES_MAX).await
+        };
+        let link = timeout(CONNECT_TIMEOUT, dial).await.context("no answer")??;
+        Ok(Self { link, identity, last_opaque: 0, server_version: None, master: None })
     }
 
     pub async fn closed(&mut self) -> io::Error {
@@ -180,6 +177,7 @@ impl Session {
     async fn call_all(&mut self, requests: Vec<Request>) -> Result<Vec<Reply>> {
         let (first, mut replies) = (self.last_opaque.wrapping_add(1), vec![None; requests.len()]);
         for request in requests {
+            let request = self.identity.perimeter.node.iter().fold(request, Request::signed);
             self.last_opaque = self.last_opaque.wrapping_add(1);
             request.write(FrameWriter::request(
                 &mut self.link.output,

@@ -17,7 +17,12 @@ async fn listener() -> (TcpListener, String) {
 }
 
 async fn accept(listener: &TcpListener) -> Link {
-    Link::new(timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0, FRAME_BYTES_MAX).unwrap()
+    Link::accept(
+        timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0,
+        &Default::default(),
+        FRAME_BYTES_MAX,
+    )
+    .unwrap()
 }
 
 async fn answer(link: &mut Link, code: i32) -> Frame<'static> {

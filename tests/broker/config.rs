@@ -59,17 +59,16 @@ fn a_file_that_cannot_be_a_broker_conf_is_refused() {
 }
 
 #[test]
-fn asking_for_safety_that_is_not_built_stops_the_start() {
-    for (line, feature) in [
-        ("aclEnable=true ", "access control"),
-        ("authenticationEnabled=True", "access control"),
-        ("authorizationEnabled=true", "access control"),
-        ("sslEnabled=true", "TLS"),
-        ("tls.server.mode=enforcing", "TLS"),
+fn safety_that_cannot_be_given_stops_the_start() {
+    for (line, remedy) in [
+        ("aclEnable=true ", "correct that or plainAclFile"),
+        ("tls.server.keyPath=/k", "set tls.server.certPath too"),
+        ("sslEnabled=True\ntls.server.mode=disabled", "remove one of them"),
+        ("initAuthenticationUser=x\nauthenticationEnabled=True", "must be {\"username\""),
     ] {
         let message = with_file(Broker::new(1), line).refused_start();
         assert_has(&message, "broker.conf:1: ");
-        assert_has(&message, &format!("asks for {feature}, which is not built yet"));
+        assert_has(&message, remedy);
     }
 }
 

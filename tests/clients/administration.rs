@@ -1,11 +1,11 @@
 //! Tests in several acts: a client plays each, and the broker is restarted or changed in between.
 
-use rmq_client::{Connection, Request};
+use rmq_client::Request;
 use rmq_wire::body::{SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig};
 use rmq_wire::code::request::{GET_ALL_SUBSCRIPTIONGROUP_CONFIG, GET_MIN_OFFSET, QUERY_MESSAGE};
 
 use crate::support::broker::Broker;
-use crate::support::{PATIENCE, wait_until};
+use crate::support::{security, wait_until};
 
 /// The topic that the acts share.
 const TOPIC: &str = "lasting-topic";
@@ -13,10 +13,6 @@ const FIRST_ACT: &str = "three_messages_are_consumed_and_five_are_not";
 
 /// Has a client play an act.
 type Play<'a> = &'a dyn Fn(&str, &Broker);
-
-fn connect(broker: &Broker) -> Connection {
-    Connection::connect(&broker.address().to_string(), PATIENCE).unwrap()
-}
 
 fn play_then_restart(play: Play, broker: &mut Broker, acts: &[&str]) {
     acts.iter().for_each(|act| play(act, broker));
@@ -50,7 +46,7 @@ fn traces_are_stored_and_found_by_key(play: Play, shards: usize) {
     play("a_message_is_sent_and_consumed_with_tracing", &broker);
     let query = Request::new(QUERY_MESSAGE).field("topic", "RMQ_SYS_TRACE_TOPIC").field("key", "traced-key");
     let query = query.field("maxNum", 64).field("beginTimestamp", 0).field("endTimestamp", i64::MAX);
-    let found = String::from_utf8_lossy(&connect(&broker).call_ok(&query).unwrap().body).into_owned();
+    let found = String::from_utf8_lossy(&broker.connect().call_ok(&query).unwrap().body).into_owned();
     for step in ["Pub\u{1}", "SubBefore\u{1}", "SubAfter\u{1}"] {
         assert!(found.contains(step), "no {step:?} in {found:?}");
     }
@@ -61,11 +57,11 @@ fn a_consumer_whose_offset_has_expired_goes_on_from_what_is_left(play: Play, sha
     play(FIRST_ACT, &broker);
     let keep_for = |time: &str| {
         let attributes = [("reserve.time".into(), time.into())].into();
-        connect(&broker).create_topic(&TopicConfig { attributes, ..TopicConfig::new(TOPIC, 1) }).unwrap();
+        broker.connect().create_topic(&TopicConfig { attributes, ..TopicConfig::new(TOPIC, 1) }).unwrap();
     };
     keep_for("2s");
     let (mut admin, first) =
-        (connect(&broker), Request::new(GET_MIN_OFFSET).field("topic", TOPIC).field("queueId", 0));
+        (broker.connect(), Request::new(GET_MIN_OFFSET).field("topic", TOPIC).field("queueId", 0));
     wait_until("the messages to expire", || admin.call_ok(&first).unwrap().number("offset") == Ok(8));
     // Clients wait up to 10 s before they go on, and what is left must outlast that.
     keep_for("1h");
@@ -80,7 +76,7 @@ fn conflicts_in_a_group_are_logged(play: Play, shards: usize) {
             wait_until("the warnings", || {
                 ["twins", "instanceName", "rivals", "a group of its own"].into_iter().all(warned_of)
             });
-            connect(&broker).create_topic(&TopicConfig::new("warned", 1)).unwrap();
+            broker.connect().create_topic(&TopicConfig::new("warned", 1)).unwrap();
         });
         play("three_groups_run_until_the_topic_warned_exists", &broker);
     });
@@ -91,14 +87,14 @@ fn conflicts_in_a_group_are_logged(play: Play, shards: usize) {
 fn thousands_of_topics_and_groups_are_listed(play: Play, shards: usize) {
     const WRITERS: usize = 16;
     let broker = Broker::new(shards).started();
-    let name_server = Connection::connect(&broker.name_server_address().to_string(), PATIENCE);
-    let topics = name_server.unwrap().topic_list().unwrap().len();
+    let mut name_server = security::connect(broker.name_server_address(), &security::operator());
+    let topics = name_server.topic_list().unwrap().len();
     let groups: SubscriptionGroupWrapper =
-        connect(&broker).call_json(&Request::new(GET_ALL_SUBSCRIPTIONGROUP_CONFIG)).unwrap();
+        broker.connect().call_json(&Request::new(GET_ALL_SUBSCRIPTIONGROUP_CONFIG)).unwrap();
     let groups = groups.subscription_group_table.len();
     std::thread::scope(|scope| {
         for writer in 0..WRITERS {
-            let mut admin = connect(&broker);
+            let mut admin = broker.connect();
             scope.spawn(move || {
                 for number in (topics + writer..4001).step_by(WRITERS) {
                     admin.create_topic(&TopicConfig::new(format!("t{number}"), 1)).unwrap();
@@ -130,7 +126,7 @@ macro_rules! tests {
         $(fn $test(shards: usize) {
             super::$test(&|act, broker| $client.play(act, broker.name_server_address(), broker.address()), shards);
         })+
-        crate::on_one_and_two_shards!($($test),+);
+        crate::plain_and_secured!($client; $($test),+);
     };
 }
 
@@ -150,4 +146,11 @@ tests!(go_2: crate::go::Go);
 
 mod spring {
     tests!(@each crate::java::SPRING; traces_are_stored_and_found_by_key);
+}
+
+#[test]
+fn java_5_administers_users_and_rules() {
+    security::turn_on();
+    let broker = Broker::new(2).started();
+    crate::java::V5.play("users_and_rules_are_administered", broker.name_server_address(), broker.address());
 }

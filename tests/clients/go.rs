@@ -5,10 +5,16 @@ use std::process::Command;
 
 use crate::programs::{build_once, output, servers, source};
 use crate::support::process::run;
+use crate::support::security;
 
 pub struct Go;
 
 impl Go {
+    /// It has no TLS.
+    pub fn secure(&self) {
+        security::turn_on_but_allow_cleartext();
+    }
+
     pub fn play(&self, scenario: &str, name_server: SocketAddr, broker: SocketAddr) {
         let program = output("go-scenarios");
         build_once(
@@ -21,6 +27,7 @@ impl Go {
         let finished = run(Command::new(program)
             .arg(scenario)
             .args(servers(name_server, broker))
+            .envs(security::environment())
             .env("HOME", home.path())
             .env("ROCKETMQ_GO_LOG_LEVEL", "warn"));
         assert!(finished.status.success(), "{}{}", finished.stdout, finished.stderr);

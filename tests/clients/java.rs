@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::programs::{build_once, output, servers, source};
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, security};
 
 pub const VERSION_5: &str = "5.5.0";
 const VERSION_4: &str = "4.9.8";
@@ -34,7 +34,8 @@ pub struct Java {
     version: &'static str,
     profile: Option<&'static str>,
     options: &'static [&'static str],
-    jvm: OnceLock<Jvm>,
+    /// Spring has a second for secured servers, as it takes that from its environment.
+    jvms: [OnceLock<Jvm>; 2],
 }
 
 /// A running `scenarios.Main`. It ends with this process, which holds its stdin.
@@ -49,7 +50,7 @@ type Waiting = Option<HashMap<String, Sender<String>>>;
 
 impl Java {
     const fn new(name: &'static str, version: &'static str, options: &'static [&'static str]) -> Self {
-        Self { name, version, profile: None, options, jvm: OnceLock::new() }
+        Self { name, version, profile: None, options, jvms: [const { OnceLock::new() }; 2] }
     }
 
     const fn with_profile(mut self, profile: &'static str) -> Self {
@@ -57,8 +58,14 @@ impl Java {
         self
     }
 
+    pub fn secure(&self) {
+        security::turn_on();
+    }
+
     pub fn play(&self, scenario: &str, name_server: SocketAddr, broker: SocketAddr) {
-        let jvm = self.jvm.get_or_init(|| self.start());
+        let is_apart = self.profile.is_some() && security::is_on();
+        let jvm = self.jvms[usize::from(is_apart)].get_or_init(|| self.start(is_apart));
+        let keys = if security::is_on() { security::keys().join(" ") } else { String::new() };
         let logs = jvm.home.display();
         let id = format!("{scenario}@{broker}");
         let (sender, verdict) = mpsc::channel();
@@ -66,7 +73,7 @@ impl Java {
             waiting.insert(id.clone(), sender);
         }
         let [name_server, broker] = servers(name_server, broker);
-        let sent = writeln!(jvm.requests.lock().unwrap(), "{id} {scenario} {name_server} {broker}");
+        let sent = writeln!(jvm.requests.lock().unwrap(), "{id} {scenario} {name_server} {broker} {keys}");
         sent.unwrap_or_else(|error| panic!("the JVM has ended ({error}); see {logs}"));
         let verdict = verdict
             .recv_timeout(3 * PATIENCE)
@@ -74,12 +81,13 @@ impl Java {
         assert!(verdict == "ok", "{}\nThe client's logs are in {logs}", verdict.replace("\\n", "\n"));
     }
 
-    fn start(&self) -> Jvm {
-        let home = output(&format!("{}-home", self.name));
+    fn start(&self, is_secured: bool) -> Jvm {
+        let home = output(&format!("{}{}-home", self.name, if is_secured { "-secured" } else { "" }));
         let _ = fs::remove_dir_all(&home);
         fs::create_dir_all(&home).unwrap();
         let mut child = java(self.version, self.profile, &home)
             .args(self.options)
+            .envs(is_secured.then_some(("SECURED", "true")))
             // No periodic rebalance, which would hide a notice that the broker failed to send.
             .arg("-Drocketmq.client.rebalance.waitInterval=3600000")
             .args(["-Drocketmq.client.rebalance.minInterval=100", "scenarios.Main"])
@@ -115,7 +123,10 @@ pub fn java(version: &str, profile: Option<&str>, home: &Path) -> Command {
             .current_dir(source("java"))
             .args(["--batch-mode", "--quiet", "compiler:compile", "dependency:build-classpath"])
             .args([format!("-Drocketmq.version={version}"), format!("-Doutput={}", built.display())])
-            .args((version != VERSION_5).then_some("-Dleft.out=%regex[.*(Pop[A-Za-z]*|Controllers).java]"))
+            .args(
+                (version != VERSION_5)
+                    .then_some("-Dleft.out=%regex[.*(Pop[A-Za-z]*|Controllers|Users).java]"),
+            )
             .args(profile.map(|profile| format!("-P{profile}")))
             .env("MAVEN_OPTS", format!("{} {QUICK_START}", std::env::var("MAVEN_OPTS").unwrap_or_default())),
     );

@@ -54,7 +54,7 @@ macro_rules! scenarios {
             let broker = crate::Broker::new(shards).started();
             $client.play(stringify!($scenario), broker.name_server_address(), broker.address());
         })+
-        crate::on_one_and_two_shards!($($scenario),+);
+        crate::plain_and_secured!($client; $($scenario),+);
     };
 }
 

@@ -18,7 +18,7 @@ macro_rules! scenarios {
             $(fn $scenario(shards: usize) {
                 super::play(&$client, stringify!($scenario), &super::Broker::new(shards).started());
             })+
-            crate::on_one_and_two_shards!($($scenario),+);
+            crate::plain_and_secured!($client; $($scenario),+);
         }
     };
 }

@@ -29,7 +29,7 @@ macro_rules! tests {
             let broker = super::impatient_broker(shards);
             $client.play(stringify!($scenario), broker.name_server_address(), broker.address());
         })+
-        crate::on_one_and_two_shards!($($scenario),+);
+        crate::plain_and_secured!($client; $($scenario),+);
     };
 }
 

@@ -105,7 +105,7 @@ fn a_broker_that_clashes_or_does_not_fit_is_refused_with_the_reason() {
         (&format!("listenPort={}", a.broker()), "already in use"),
         ("storePathRootDir=a", "is using the store"),
         ("memoryBudget=193MiB", "192 MiB of the container's memoryBudget are left"),
-        ("flushDiskType=SOON", "b.conf:5"),
+        ("flushDiskType=SOON", "b.conf:6"),
     ] {
         container.write_broker("b", &b, settings);
         assert_refused(container.add("b.conf"), expected);

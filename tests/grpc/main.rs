@@ -9,12 +9,14 @@ mod support;
 mod builds;
 
 mod calls;
+#[macro_use]
 mod clients;
 mod failover;
 mod frames;
 mod listener;
 mod programs;
 mod proxy;
+mod secured;
 mod slave;
 mod stage;
 mod transport;

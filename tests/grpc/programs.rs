@@ -7,6 +7,7 @@ use std::process::Command;
 
 use crate::builds::{build_once, output};
 use crate::support::process::run;
+use crate::support::security;
 
 const QUICK_START: &str = "-XX:TieredStopAtLevel=1";
 
@@ -27,7 +28,7 @@ impl Program {
     pub fn play(self, scenario: &str, endpoint: SocketAddr, args: &[&str]) -> String {
         let home = tempfile::tempdir().unwrap();
         let mut command = self.command(home.path());
-        command.args([scenario, &endpoint.to_string()]).args(args);
+        command.args([scenario, &endpoint.to_string()]).args(args).envs(security::environment());
         let finished = run(command.env("HOME", home.path()).current_dir(home.path()));
         assert!(finished.status.success(), "{}\n{}{}", finished.status, finished.stdout, finished.stderr);
         finished.stdout

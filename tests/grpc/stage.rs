@@ -6,7 +6,6 @@ use rmq_client::{Connection, NewMessage, Pull};
 use rmq_wire::body::{CustomizedRetryPolicy, SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::message::{Message, property, sys_flag};
 
-use crate::support::PATIENCE;
 use crate::support::broker::Broker;
 
 pub const QUEUES: u32 = 4;
@@ -35,7 +34,7 @@ impl Stage {
     }
 
     pub fn remoting(&self) -> Connection {
-        Connection::connect(&self.broker.address().to_string(), PATIENCE).unwrap()
+        self.broker.connect()
     }
 
     /// Shows every message of the topic, as a Remoting consumer gets it.

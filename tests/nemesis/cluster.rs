@@ -146,6 +146,7 @@ fn broker_config(shape: Shape, index: usize) -> String {
     };
     format!(
         "brokerName=broker-a\nbrokerIP1={}\nlistenPort={BROKER_PORT}\ngrpcServerPort=0\nnamesrvAddr={}\n\
+         metricsPromExporterPort=0\n\
          storePathRootDir=~/store\nmappedFileSizeCommitLog=1MiB\nmemoryBudget=64MiB\nslaveReadEnable=true\n\
          {election}\n",
         BROKERS[index].ip(),

@@ -7,13 +7,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
+use rmq_client::{Access, Connection};
 use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use tempfile::TempDir;
 
 use super::ports::Ports;
 use super::process::{Process, rmq_shard, run_refused, status_field};
-use super::wait_until;
+use super::{security, wait_until};
 
 pub const BROKER_NAME: &str = "broker-a";
 pub const CLUSTER_NAME: &str = "DefaultCluster";
@@ -36,6 +37,7 @@ pub struct Broker {
     args: Vec<OsString>,
     /// A command that ends by executing the broker.
     launcher: Vec<String>,
+    operator: Access,
     ports: Ports,
     folder: TempDir,
 }
@@ -52,18 +54,26 @@ impl Broker {
             ("namesrvListenPort", ports.name_server().to_string()),
             ("grpcServerPort", ports.grpc().to_string()),
             ("haListenPort", ports.replication().to_string()),
+            ("metricsPromExporterPort", ports.http().to_string()),
             ("brokerIP1", Ipv4Addr::LOCALHOST.to_string()),
             ("brokerName", BROKER_NAME.to_owned()),
             ("brokerClusterName", CLUSTER_NAME.to_owned()),
         ];
+        let secured =
+            security::settings_with(&["authenticationEnabled", "authorizationEnabled", "auditEnable"]);
         Self {
             process: None,
             is_frozen: false,
             earlier_logs: String::new(),
             cores: cores_for(shards),
-            settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            settings: settings
+                .into_iter()
+                .chain(secured)
+                .map(|(key, value)| (key.to_owned(), value))
+                .collect(),
             args: Vec::new(),
             launcher: Vec::new(),
+            operator: security::operator(),
             ports,
             folder,
         }
@@ -101,8 +111,12 @@ impl Broker {
         self.cores = cores_for(count);
     }
 
+    /// A secured one gets the application's user.
     pub fn started(mut self) -> Self {
         self.start();
+        if self.operator.credentials.is_some() {
+            security::create_application(&mut self.connect());
+        }
         self
     }
 
@@ -237,6 +251,11 @@ impl Broker {
         (Ipv4Addr::LOCALHOST, self.ports.broker()).into()
     }
 
+    /// As the operator, if it is secured.
+    pub fn connect(&self) -> Connection {
+        security::connect(self.address(), &self.operator)
+    }
+
     pub fn vip_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.vip()).into()
     }
@@ -251,6 +270,10 @@ impl Broker {
 
     pub fn replication_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.replication()).into()
+    }
+
+    pub fn http_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.http()).into()
     }
 
     pub fn raft_address(&self) -> SocketAddr {

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
-use rmq_client::{Connection, Request};
+use rmq_client::{Access, Connection, Request};
 use serde_json::Value;
 
 use super::broker::{BROKER_NAME, Broker};
 use super::name_server::NameServer;
-use super::{wait_for, wait_until};
+use super::{security, wait_for, wait_until};
 
 const ELECT_MASTER: i32 = 1002;
 const GET_SYNC_STATE_DATA: i32 = 1006;
@@ -32,6 +32,7 @@ pub struct Group {
     pub names: NameServer,
     /// Empty with fixed roles.
     controllers: Vec<SocketAddr>,
+    operator: Access,
 }
 
 impl Group {
@@ -70,7 +71,12 @@ impl Group {
         // Small, as several of these run at once.
         let member =
             |_| names.broker(shards).set("memoryBudget", "128MiB").set("mappedFileSizeCommitLog", "8MiB");
-        Self { members: (0..count).map(member).collect(), names, controllers: Vec::new() }
+        Self {
+            members: (0..count).map(member).collect(),
+            names,
+            controllers: Vec::new(),
+            operator: security::operator(),
+        }
     }
 
     /// On every member, from its next start.
@@ -164,7 +170,10 @@ impl Group {
             self.members.iter().any(|it| it.raft_address() == *address && !it.is_running())
         };
         self.controllers.iter().filter(|address| !is_down(address)).find_map(|address| {
-            Connection::connect(&address.to_string(), CONTROLLER_PATIENCE).ok()?.call_json(request).ok()
+            Connection::connect_with(&address.to_string(), CONTROLLER_PATIENCE, &self.operator)
+                .ok()?
+                .call_json(request)
+                .ok()
         })
     }
 }

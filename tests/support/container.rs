@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::broker::{CLUSTER_NAME, cores_for};
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::{PATIENCE, wait_until};
+use super::{PATIENCE, security, wait_until};
 
 pub struct Container {
     process: Option<Process>,
@@ -35,7 +35,8 @@ impl Container {
         let args = vec!["--cores".into(), cores_for(1)[0].to_string(), "--listen".into(), ip.to_string()];
         let ports = Ports::reserve();
         let port = ports.broker();
-        Self { process: None, args, ip, ports, folder: folder.unwrap() }
+        let container = Self { process: None, args, ip, ports, folder: folder.unwrap() };
+        (security::node_settings().iter().fold(container, |it, (key, value)| it.set(key, value)))
             .set("listenPort", port)
             .set("memoryBudget", "384MiB")
             .set("mappedFileSizeCommitLog", "1MiB")
@@ -53,7 +54,7 @@ impl Container {
     /// Writes `brokers/NAME.conf`, for a broker whose store is `NAME`. Spaces separate `settings`.
     pub fn write_broker(&self, name: &str, ports: &Ports, settings: &str) {
         let own = format!(
-            "brokerName={name} listenPort={} grpcServerPort=0 storePathRootDir={name}",
+            "brokerName={name} listenPort={} grpcServerPort=0 metricsPromExporterPort=0 storePathRootDir={name}",
             ports.broker()
         );
         fs::create_dir_all(self.folder().join("brokers")).unwrap();

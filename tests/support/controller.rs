@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::broker::READY_LINE;
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::{wait_for, wait_until};
+use super::{security, wait_for, wait_until};
 
 const GET_METADATA_INFO: i32 = 1005;
 const GET_SYNC_STATE_DATA: i32 = 1006;
@@ -46,6 +46,8 @@ impl Controllers {
             format!("controllerDLegerSelfId=n{index}"),
             format!("controllerStorePath={}", self.store.path().display()),
         ];
+        let secured = security::node_settings().into_iter().map(|(key, value)| format!("{key}={value}"));
+        let settings = Vec::from_iter(settings.into_iter().chain(secured));
         let arguments = settings.iter().flat_map(|setting| ["--set", setting]);
         let process =
             self.processes[index].insert(Process::spawn(rmq_shard().arg("controller").args(arguments)));
@@ -85,7 +87,11 @@ impl Controllers {
     }
 
     pub fn call(&self, index: usize, request: &Request) -> Reply {
-        Connection::connect(&self.addresses[index].to_string(), CALL_PATIENCE).unwrap().call(request).unwrap()
+        let address = self.addresses[index].to_string();
+        Connection::connect_with(&address, CALL_PATIENCE, &security::operator())
+            .unwrap()
+            .call(request)
+            .unwrap()
     }
 
     /// Waits until a member says that it leads.

@@ -19,7 +19,8 @@ pub fn files_ending(folder: &Path, suffix: &str) -> Vec<PathBuf> {
 
 /// Whether any file under `folder` holds `text`.
 pub fn any_file_holds(folder: &Path, text: &str) -> bool {
-    let search = Command::new("grep").args(["-rqsaF", text]).arg(folder).env("LC_ALL", "C").status().unwrap();
+    let search =
+        Command::new("grep").args(["-rqsaFe", text]).arg(folder).env("LC_ALL", "C").status().unwrap();
     // A file that goes during the search may have been renamed, so that error counts as a find.
     search.code() != Some(1)
 }

@@ -12,6 +12,7 @@ pub mod name_server;
 pub mod ports;
 pub mod process;
 pub mod proxy;
+pub mod security;
 pub mod volume;
 
 use std::time::{Duration, Instant};
@@ -47,6 +48,17 @@ macro_rules! on_one_and_two_shards {
         }
         mod two_shards {
             $(#[test] fn $test() { super::$test(2) })+
+        }
+    };
+}
+
+/// The same, and `secured::name`, which has two shards and first calls `$client.secure()`.
+#[macro_export]
+macro_rules! plain_and_secured {
+    ($client:expr; $($test:ident),+) => {
+        $crate::on_one_and_two_shards!($($test),+);
+        mod secured {
+            $(#[test] fn $test() { $client.secure(); super::$test(2) })+
         }
     };
 }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 
-use rmq_client::Connection;
+use rmq_client::{Access, Connection};
 use rmq_wire::body::BrokerData;
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::broker::{Broker, READY_LINE};
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::{PATIENCE, wait_for, wait_until};
+use super::{security, wait_for, wait_until};
 
 /// ```ignore
 /// let names = NameServer::new().set("supportActingMaster", true).started();
@@ -23,6 +23,7 @@ use super::{PATIENCE, wait_for, wait_until};
 pub struct NameServer {
     process: Option<Process>,
     args: Vec<String>,
+    operator: Access,
     ports: Ports,
     home: TempDir,
 }
@@ -32,7 +33,10 @@ impl NameServer {
     pub fn new() -> Self {
         let (ports, home) = (Ports::reserve(), tempfile::tempdir().unwrap());
         let port = ports.name_server();
-        Self { process: None, args: Vec::new(), ports, home }.set("listenPort", port)
+        let server = Self { process: None, args: Vec::new(), operator: security::operator(), ports, home };
+        security::node_settings()
+            .iter()
+            .fold(server.set("listenPort", port), |it, (key, value)| it.set(key, value))
     }
 
     pub fn set(mut self, key: &str, value: impl Display) -> Self {
@@ -97,7 +101,7 @@ impl NameServer {
     }
 
     pub fn connect(&self) -> Connection {
-        Connection::connect(&self.address().to_string(), PATIENCE).unwrap()
+        security::connect(self.address(), &self.operator)
     }
 
     /// A broker that registers here, not yet started.

@@ -64,6 +64,10 @@ impl Ports {
         self.first + 5
     }
 
+    pub fn http(&self) -> u16 {
+        self.first + 6
+    }
+
     pub fn first(&self) -> u16 {
         self.first
     }

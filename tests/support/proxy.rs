@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::broker::{READY_LINE, cores_for};
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::wait_until;
+use super::{security, wait_until};
 
 pub struct Proxy {
     process: Option<Process>,
@@ -22,7 +22,11 @@ impl Proxy {
         let args = vec!["-n".into(), name_servers.to_string(), "--cores".into(), cores];
         let ports = Ports::reserve();
         let (grpc, remoting) = (ports.grpc(), ports.broker());
-        Self { process: None, args, ports }.set("grpcServerPort", grpc).set("remotingListenPort", remoting)
+        let proxy = Self { process: None, args, ports }
+            .set("grpcServerPort", grpc)
+            .set("remotingListenPort", remoting);
+        let secured = security::settings_with(&["authenticationEnabled", "authorizationEnabled"]);
+        secured.iter().fold(proxy, |proxy, (key, value)| proxy.set(key, value))
     }
 
     pub fn set(mut self, key: &str, value: impl std::fmt::Display) -> Self {

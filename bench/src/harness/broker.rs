@@ -16,6 +16,7 @@ use super::rig::{Ours, Rig};
 use super::workload::{QUEUES, TOPIC};
 use crate::load::Target;
 use crate::load::admin::Admin;
+use crate::load::shield::Security;
 use crate::machine;
 
 /// How long after its first answer a broker counts as idle.
@@ -84,19 +85,18 @@ pub struct StoreFile {
 impl Broker {
     /// On an empty store.
     pub fn launch(rig: &Rig, recipe: &Recipe) -> Result<Self> {
+        Self::launch_with(rig, recipe, Security::default())
+    }
+
+    /// For a recipe whose broker needs `security` of its clients.
+    pub fn launch_with(rig: &Rig, recipe: &Recipe, security: Security) -> Result<Self> {
         let (home, port) = (Scratch::create(&rig.data)?, free_port()?);
         let mut server = recipe.spawn(home.path(), port)?;
-        let first_answer = server.await_answer(loopback(port))?;
+        let first_answer = server.await_ok(|| Admin::open(loopback(port), &security)?.ping())?;
         if matches!(recipe.program, Program::Peer(peer, _) if peer.has_proxy()) {
             server.await_listener(loopback(grpc_port(port)))?;
         }
-        let target = Target {
-            address: loopback(port),
-            topic: TOPIC.into(),
-            topics: None,
-            queues: QUEUES,
-            pid: Some(server.pid()),
-        };
+        let target = Target { security, ..Target::new(loopback(port), TOPIC, QUEUES, Some(server.pid())) };
         Ok(Self { server, home, target, first_answer })
     }
 
@@ -160,6 +160,7 @@ pub(super) fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, co
         format!("listenPort={port}"),
         format!("namesrvListenPort={}", port + 2),
         format!("grpcServerPort={}", grpc_port(port)),
+        "metricsPromExporterPort=0".into(),
         format!("flushDiskType={flush}"),
     ];
     let mut command = Command::new(&ours.binary);

@@ -121,6 +121,18 @@ impl<'a, Load: Contest> Duels<'a, Load> {
         })
     }
 
+    /// The peer's side alone, if there is a peer, which is stopped afterwards.
+    pub fn measure_peer(mut self, load: Load) -> Result<Findings> {
+        let Some(peer) = self.peer else { return Ok(Findings::default()) };
+        let (theirs, warm_up) = self.theirs(peer, load)?;
+        Ok(Findings {
+            measurements: vec![theirs],
+            setup: warm_up.iter().flat_map(WarmUp::describe).collect(),
+            details: json!({ "warm_up": warm_up }),
+            ..Findings::default()
+        })
+    }
+
     /// `run` takes a run's seconds.
     fn repeat(
         &self,

@@ -216,7 +216,7 @@ impl<'a> Group<'a> {
 
     pub fn target(&self, member: usize) -> Target {
         let address = loopback(self.addresses.listen_ports[member]);
-        Target { address, topic: TOPIC.into(), topics: None, queues: QUEUES, pid: None }
+        Target::new(address, TOPIC, QUEUES, None)
     }
 
     pub fn admin(&self, member: usize) -> Result<Admin> {

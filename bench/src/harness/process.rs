@@ -129,7 +129,12 @@ impl Server {
         address: SocketAddr,
         ask: impl Fn(&mut Admin) -> Result<()>,
     ) -> Result<Duration> {
-        while let Err(error) = Admin::connect(address).and_then(|mut admin| ask(&mut admin)) {
+        self.await_ok(|| ask(&mut Admin::connect(address)?))
+    }
+
+    /// The same for a question that makes its own connection.
+    pub fn await_ok(&mut self, ask: impl Fn() -> Result<()>) -> Result<Duration> {
+        while let Err(error) = ask() {
             interrupt::check()?;
             self.ensure_running()?;
             ensure!(self.spawned.elapsed() < LAUNCH_MAX, "{error:#}: {}", self.last_words());

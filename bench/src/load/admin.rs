@@ -1,17 +1,19 @@
 //! Blocking calls that set a run up.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Range;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 
 use super::body::Bodies;
-use super::net::{SILENCE_MAX, connect};
+use super::net::connect;
 use super::reply::{OFFSET, Reply, frame_bytes};
 use super::request::{GROUP, SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
+use super::shield::{Keys, Security, Shield};
 use super::{Kind, Target};
 use crate::interrupt;
 
@@ -24,19 +26,29 @@ const GET_ROUTE: i32 = 105;
 const CREATE_GROUP: i32 = 200;
 const GET_TOPIC_CONFIG: i32 = 351;
 const GET_SYNC_STATE: i32 = 1006;
+const CREATE_USER: i32 = 3001;
+const CREATE_ACL: i32 = 3006;
 const NOT_SUPPORTED: i32 = 3;
 const TOPIC_NOT_EXIST: i32 = 17;
 
 pub struct Admin {
     stream: TcpStream,
+    shield: Shield,
     frame: Vec<u8>,
 }
 
 impl Admin {
     pub fn connect(address: SocketAddr) -> Result<Self> {
-        let stream = connect(address)?;
-        stream.set_read_timeout(Some(SILENCE_MAX))?;
-        Ok(Self { stream, frame: Vec::new() })
+        Self::open(address, &Security::default())
+    }
+
+    pub fn of(target: &Target) -> Result<Self> {
+        Self::open(target.address, &target.security)
+    }
+
+    pub fn open(address: SocketAddr, security: &Security) -> Result<Self> {
+        let (stream, shield) = connect(address, security)?;
+        Ok(Self { stream, shield, frame: Vec::new() })
     }
 
     /// Succeeds on any reply, whatever its code.
@@ -159,9 +171,37 @@ impl Admin {
         Ok(state["replicasInfoTable"][broker_name]["inSyncReplicas"].as_array().map_or(0, Vec::len))
     }
 
+    /// Creates an ordinary user, who may send to the target's topic and read it as the generator's group.
+    pub fn admit(&mut self, keys: &Keys, target: &Target) -> Result<()> {
+        let Keys { access, secret } = keys;
+        let user = json!({ "username": access, "password": secret, "userType": "Normal" });
+        let entries = [format!("Topic:{}", target.topic), format!("Group:{GROUP}")].map(|resource| {
+            json!({ "resource": resource, "actions": ["Pub", "Sub", "Get"], "sourceIps": ["127.0.0.0/8"], "decision": "Allow" })
+        });
+        let subject = format!("User:{access}");
+        let acl = json!({ "subject": subject, "policies": [{ "policyType": "Custom", "entries": entries }] });
+        for (code, name, value, body) in
+            [(CREATE_USER, "username", access, user), (CREATE_ACL, "subject", &subject, acl)]
+        {
+            let reply =
+                self.call_with(code, format_args!(r#""{name}":"{value}""#), format_args!("{body}"))?;
+            ensure!(reply.code == 0, "the broker refused to set up the user {access}: {}", reply.refusal());
+        }
+        Ok(())
+    }
+
     fn call_with_body(&mut self, code: i32, body: std::fmt::Arguments) -> Result<Reply<'_>> {
+        self.call_with(code, format_args!(""), body)
+    }
+
+    fn call_with(
+        &mut self,
+        code: i32,
+        fields: std::fmt::Arguments,
+        body: std::fmt::Arguments,
+    ) -> Result<Reply<'_>> {
         self.frame.clear();
-        write_request(&mut self.frame, code, 0, format_args!(""));
+        write_request(&mut self.frame, code, 0, fields);
         self.frame.write_fmt(body)?;
         let length = self.frame.len() as u32 - 4;
         self.frame[..4].copy_from_slice(&length.to_be_bytes());
@@ -177,11 +217,21 @@ impl Admin {
     /// Sends the request in `frame`, and reads the reply over it.
     fn exchange(&mut self, code: i32) -> Result<Reply<'_>> {
         let no_answer = || format!("no answer to request {code}; is this a broker's Remoting port?");
-        self.stream.write_all(&self.frame).with_context(no_answer)?;
+        let mut wire = Vec::new();
+        self.shield.seal(&self.frame, &mut wire)?;
+        self.stream.write_all(&wire).with_context(no_answer)?;
+        let mut read_exact = |mut buffer: &mut [u8]| {
+            while !buffer.is_empty() {
+                let count = self.shield.read(&mut self.stream, buffer)?;
+                ensure!(count > 0, "the connection was closed");
+                buffer = &mut buffer[count..];
+            }
+            Ok(())
+        };
         let mut prefix = [0; 4];
-        self.stream.read_exact(&mut prefix).with_context(no_answer)?;
+        read_exact(&mut prefix).with_context(no_answer)?;
         self.frame.resize(frame_bytes(prefix)? - 4, 0);
-        self.stream.read_exact(&mut self.frame).with_context(no_answer)?;
+        read_exact(&mut self.frame).with_context(no_answer)?;
         Reply::parse(&self.frame)?.with_context(no_answer)
     }
 }

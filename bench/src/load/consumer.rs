@@ -109,7 +109,7 @@ pub struct Consumer {
 impl Consumer {
     pub fn connect(target: &Target, reading: Reading, poller: &Poller, first_token: usize) -> Result<Self> {
         let tokens = first_token..first_token + reading.connections.min(target.all_queues());
-        let open = |token| Connection::open(target.address, poller, token, INPUT_BYTES);
+        let open = |token| Connection::to(target, poller, token, INPUT_BYTES);
         let cursor = |range: Range<u64>| {
             let passes_left = if range.is_empty() { 0 } else { reading.passes };
             Cursor { next: range.start, range, passes_left, pulled_ns: 0 }

@@ -27,7 +27,7 @@ pub fn drain(target: &Target, plan: &DrainPlan, label: &str) -> Result<Run> {
 
 /// Ends early once `stop` is set.
 pub fn drain_until(target: &Target, plan: &DrainPlan, label: &str, stop: &AtomicBool) -> Result<Run> {
-    let mut ranges = Admin::connect(target.address)?.stored_ranges(target)?;
+    let mut ranges = Admin::of(target)?.stored_ranges(target)?;
     let per_queue = plan.last.map_or(u64::MAX, |last| last.div_ceil(target.all_queues() as u64));
     for range in &mut ranges {
         range.start = range.start.max(range.end.saturating_sub(per_queue));

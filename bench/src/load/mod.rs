@@ -20,6 +20,7 @@ mod request;
 mod run;
 mod schedule;
 mod send;
+pub mod shield;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -47,12 +48,19 @@ pub struct Target {
     /// The broker's process, if it is on this machine and its CPU time is wanted.
     #[serde(skip)]
     pub pid: Option<u32>,
+    #[serde(skip)]
+    pub security: shield::Security,
 }
 
 /// Of the number that ends a topic's name.
 const TOPIC_DIGITS: usize = 5;
 
 impl Target {
+    /// One topic, without security.
+    pub fn new(address: SocketAddr, topic: &str, queues: usize, pid: Option<u32>) -> Self {
+        Self { address, topic: topic.into(), topics: None, queues, pid, security: Default::default() }
+    }
+
     /// The queues of all topics are numbered together, and neighbours lie in different topics.
     pub fn all_queues(&self) -> usize {
         self.topic_count() * self.queues

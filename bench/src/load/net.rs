@@ -1,6 +1,6 @@
 //! Non-blocking connections, and the sleep that waits for them.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::num::NonZeroU64;
 use std::os::fd::OwnedFd;
@@ -11,7 +11,9 @@ use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
+use super::Target;
 use super::reply::{Reply, frame_bytes};
+use super::shield::{Security, Shield};
 use crate::interrupt;
 
 /// How long a broker may leave every request unanswered.
@@ -21,11 +23,14 @@ pub const SILENCE_MAX: Duration = Duration::from_secs(30);
 pub const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 21 });
 const SLEEP_MAX_NS: u64 = 100_000_000;
 
-pub fn connect(address: SocketAddr) -> Result<TcpStream> {
-    let stream = TcpStream::connect_timeout(&address, Duration::from_secs(10))
+/// The socket blocks.
+pub fn connect(address: SocketAddr, security: &Security) -> Result<(TcpStream, Shield)> {
+    let mut stream = TcpStream::connect_timeout(&address, Duration::from_secs(10))
         .with_context(|| format!("cannot connect to a broker at {address}"))?;
     stream.set_nodelay(true)?;
-    Ok(stream)
+    stream.set_read_timeout(Some(SILENCE_MAX))?;
+    let shield = Shield::raise(security, &mut stream)?;
+    Ok((stream, shield))
 }
 
 /// Nanoseconds since the timed part began.
@@ -104,6 +109,10 @@ pub struct Connection {
     token: EventData,
     /// Requests are encoded straight into this, and leave in one write.
     pub output: Vec<u8>,
+    shield: Shield,
+    /// So much of `output` is as it goes over the wire.
+    sealed: usize,
+    unsealed: Vec<u8>,
     written: usize,
     awaits_room: bool,
     input: Vec<u8>,
@@ -112,18 +121,48 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: SocketAddr, poller: &Poller, token: usize, input_bytes: usize) -> Result<Self> {
-        let stream = connect(address)?;
+        Self::watch(connect(address, &Security::default())?, poller, token, input_bytes)
+    }
+
+    /// For Remoting, with the target's security.
+    pub fn to(target: &Target, poller: &Poller, token: usize, input_bytes: usize) -> Result<Self> {
+        Self::watch(connect(target.address, &target.security)?, poller, token, input_bytes)
+    }
+
+    fn watch(
+        (stream, shield): (TcpStream, Shield),
+        poller: &Poller,
+        token: usize,
+        input_bytes: usize,
+    ) -> Result<Self> {
         stream.set_nonblocking(true)?;
         let token = EventData::new_u64(token as u64);
         epoll::add(&poller.epoll, &stream, token, EventFlags::IN)?;
-        let input = vec![0; input_bytes];
-        Ok(Self { stream, token, output: Vec::new(), written: 0, awaits_room: false, input, filled: 0 })
+        let (input, output, unsealed) = (vec![0; input_bytes], Vec::new(), Vec::new());
+        Ok(Self {
+            stream,
+            token,
+            output,
+            shield,
+            sealed: 0,
+            unsealed,
+            written: 0,
+            awaits_room: false,
+            input,
+            filled: 0,
+        })
     }
 
     /// Writes what the socket takes. If some is left, the poller reports when there is room.
     pub fn flush(&mut self, poller: &Poller) -> Result<()> {
         if self.output.is_empty() {
             return Ok(());
+        }
+        if !self.shield.is_bare() {
+            self.unsealed.clear();
+            self.unsealed.extend_from_slice(&self.output[self.sealed..]);
+            self.output.truncate(self.sealed);
+            self.shield.seal(&self.unsealed, &mut self.output)?;
         }
         match self.stream.write(&self.output[self.written..]) {
             Ok(count) => self.written += count,
@@ -134,6 +173,7 @@ impl Connection {
             self.output.drain(..self.written);
             self.written = 0;
         }
+        self.sealed = self.output.len();
         if self.awaits_room == self.output.is_empty() {
             self.awaits_room = !self.awaits_room;
             let flags = if self.awaits_room { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
@@ -144,9 +184,14 @@ impl Connection {
 
     /// Reads once, and hands each whole reply to `handle` with the time at which it was read.
     pub fn receive(&mut self, clock: Clock, mut handle: impl FnMut(Reply, u64) -> Result<()>) -> Result<()> {
-        self.receive_frames(clock, frame_bytes, |frame, now_ns| {
-            Reply::parse(&frame[4..])?.map_or(Ok(()), |reply| handle(reply, now_ns))
-        })
+        loop {
+            self.receive_frames(clock, frame_bytes, |frame, now_ns| {
+                Reply::parse(&frame[4..])?.map_or(Ok(()), |reply| handle(reply, now_ns))
+            })?;
+            if !self.shield.holds_back() {
+                return Ok(());
+            }
+        }
     }
 
     /// The same for any protocol in which a frame's first four bytes give its size.
@@ -156,7 +201,7 @@ impl Connection {
         frame_bytes: impl Fn([u8; 4]) -> Result<usize>,
         mut handle: impl FnMut(&[u8], u64) -> Result<()>,
     ) -> Result<()> {
-        match self.stream.read(&mut self.input[self.filled..]) {
+        match self.shield.read(&mut self.stream, &mut self.input[self.filled..]) {
             Ok(0) => bail!("the broker closed the connection"),
             Ok(count) => self.filled += count,
             Err(error) if is_transient(&error) => return Ok(()),

@@ -80,7 +80,7 @@ pub fn pop(target: &Target, plan: &PopPlan, label: &str) -> Result<Run> {
 
 /// The acks have had their effect if the group's offsets reach the ends of the queues.
 pub(super) fn await_offsets(target: &Target) -> Result<()> {
-    let (mut admin, started) = (Admin::connect(target.address)?, Instant::now());
+    let (mut admin, started) = (Admin::of(target)?, Instant::now());
     for queue in 0..target.queues {
         let end = admin.max_offset(target, queue)?;
         while let offset = admin.group_offset(target, queue)?
@@ -119,7 +119,7 @@ struct Member {
 
 impl Member {
     fn connect(target: &Target, poller: &Poller, token: usize) -> Result<Self> {
-        let connection = Connection::open(target.address, poller, token, INPUT_BYTES)?;
+        let connection = Connection::to(target, poller, token, INPUT_BYTES)?;
         Ok(Self { connection, acks: Vec::new(), acks_sent: 0, acks_answered: 0, asked_ns: None })
     }
 

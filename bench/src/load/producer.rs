@@ -121,7 +121,7 @@ impl Producer {
     ) -> Result<Self> {
         assert!(plan.in_flight <= 1 << SLOT_BITS);
         let input_bytes = (plan.in_flight * 512).clamp(4096, 1 << 20);
-        let open = |token| Connection::open(target.address, poller, token, input_bytes);
+        let open = |token| Connection::to(target, poller, token, input_bytes);
         let window = |_| Window { slots: vec![None; plan.in_flight], free: (0..plan.in_flight).collect() };
         Ok(Self {
             connections: (0..plan.connections).map(open).collect::<Result<_>>()?,

@@ -105,7 +105,7 @@ fn send_counting(
     takes_census: bool,
 ) -> Result<Sent> {
     let bodies = Bodies { seed: fastrand::u64(..), size: plan.body_bytes };
-    let mut admin = Admin::connect(target.address)?;
+    let mut admin = Admin::of(target)?;
     admin.ensure_topics(target)?;
     let poller = Poller::new()?;
     let follower = plan.end_to_end.then(|| Follower::connect(&mut admin, target, plan, bodies, &poller));

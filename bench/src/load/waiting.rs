@@ -32,7 +32,7 @@ impl Waiting {
     /// Returns once every queue has grown by what it accepted, or has stopped short of that for
     /// `PATIENCE`. The read-back then tells what is missing.
     pub fn await_readable(&self, target: &Target) -> Result<()> {
-        let (mut admin, mut last_growth) = (Admin::connect(target.address)?, Instant::now());
+        let (mut admin, mut last_growth) = (Admin::of(target)?, Instant::now());
         for (queue, (&start, accepted)) in self.starts.iter().zip(self.census.accepted()).enumerate() {
             let mut reached = start;
             while reached < start + accepted {
@@ -54,7 +54,7 @@ impl Waiting {
 
     /// Reads all that the queues have gained, and adds the findings to `run`.
     pub fn read_back(mut self, target: &Target, run: Run) -> Result<Run> {
-        let stored = Admin::connect(target.address)?.stored_ranges(target)?;
+        let stored = Admin::of(target)?.stored_ranges(target)?;
         let ranges = self.starts.iter().zip(stored).map(|(&start, stored)| start..stored.end).collect();
         let mut stored_early = 0;
         read_ranges(target, ranges, |_, record| {

@@ -13,7 +13,7 @@ use rmq_wire::name;
 use crate::api::find_topic;
 use crate::broker::Shared;
 use crate::core::HOME;
-
+use crate::sensitive::check_rules;
 use crate::{BrokerError, Core, host};
 
 #[derive(Default)]
@@ -79,7 +79,8 @@ impl Core {
 
     /// Creates or updates a topic. Its attributes are edits, as `+key` or `-key`.
     pub async fn put_topic(self: &Rc<Self>, config: TopicConfig) -> Result<(), BrokerError> {
-        self.change_catalog(|catalog| catalog.put_topic(config)).await.map(drop)
+        let has_key = self.settings().sensitive.hash_key.is_some();
+        self.change_catalog(move |catalog| check_rules(catalog.put_topic(config)?, has_key)).await.map(drop)
     }
 
     pub async fn put_group(self: &Rc<Self>, config: SubscriptionGroupConfig) -> Result<(), BrokerError> {

@@ -21,6 +21,7 @@ use crate::members::MembersWriter;
 use crate::producers::ProducersWriter;
 use crate::replies::Handover;
 use crate::runtime::router::{Job, Router};
+use crate::sensitive::CoreMasking;
 use crate::shard::Shard;
 use crate::standby::CoreStandby;
 use crate::{Settings, TransactionCheck};
@@ -44,6 +45,7 @@ pub struct Core {
     pub(crate) shared: Arc<Shared>,
     pub(crate) router: Router,
     pub(crate) composer: Composer,
+    pub(crate) masking: CoreMasking,
     pub(crate) filters: FilterCache,
     pub(crate) pop: CorePop,
     pub(crate) standby: CoreStandby,
@@ -63,6 +65,7 @@ impl Core {
     pub(crate) fn new(shared: Arc<Shared>, port: Port<Job>) -> Rc<Self> {
         Rc::new(Self {
             composer: Composer::new(&shared.settings),
+            masking: CoreMasking::default(),
             filters: FilterCache::default(),
             shared,
             router: Router::new(port),

@@ -27,6 +27,10 @@ pub enum BrokerError {
     Forbidden(String),
     #[error("{0}")]
     IllegalMessage(String),
+    #[error("the message cannot be masked as the topic {topic} requires, and is not stored: {cause}")]
+    Unmaskable { topic: String, cause: rmq_guard::mask::MaskError },
+    #[error("a retry of a sensitive message is kept only by the broker that has the message; send it there")]
+    SensitiveElsewhere,
     #[error(transparent)]
     Delay(#[from] rmq_engine::waits::delay::DelayError),
     /// A verdict or a recall has nothing left to act on.

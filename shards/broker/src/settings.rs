@@ -51,6 +51,8 @@ pub struct Settings {
     pub in_memory: bool,
     pub retention: RetentionSettings,
     pub waits: WaitSettings,
+    pub security: crate::SecuritySettings,
+    pub sensitive: crate::SensitiveSettings,
     pub standby: crate::StandbySettings,
     /// At least 1 MiB, and twice `message_bytes_max`.
     pub segment_bytes: u64,

@@ -1,7 +1,7 @@
 //! One shard: a store, and the engine's state that lives in its log. Everything here runs on the owning core.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ impl Machine for ShardMachine {
 pub(crate) struct Shard {
     pub store: Rc<Store<host::Disk, ShardMachine>>,
     pub shared: Arc<Shared>,
+    pub core: Weak<Core>,
     pub log: LogId,
     pub disk: host::Disk,
     pub tally: Tally,
@@ -62,10 +63,11 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub fn new(core: &Core, store: Rc<Store<host::Disk, ShardMachine>>, disk: host::Disk) -> Rc<Self> {
+    pub fn new(core: &Rc<Core>, store: Rc<Store<host::Disk, ShardMachine>>, disk: host::Disk) -> Rc<Self> {
         Rc::new(Self {
             tally: Tally::new(store.clone()),
             shared: core.shared.clone(),
+            core: Rc::downgrade(core),
             log: store.log_id(),
             store,
             disk,
@@ -251,6 +253,7 @@ pub(crate) fn rule_of(catalog: &Catalog, topic: u32) -> Rule {
     match catalog.retention_of(topic) {
         Retention::Default => Rule::Default,
         Retention::Own(time) => Rule::Own(time),
+        Retention::Sensitive(time) => Rule::Sensitive(time),
         Retention::Deleted => Rule::Deleted,
     }
 }

@@ -1,11 +1,18 @@
 //! One socket, with replies matched to their requests.
 
 use std::collections::{HashSet, VecDeque};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fmt;
+use std::io::{self, ErrorKind};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
+use futures_lite::future::block_on;
+use futures_lite::io::AssertAsync;
+use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use rmq_guard::access::Credentials;
+use rmq_guard::tls::{Secured, Tls};
 use rmq_wire::frame::{self, Encoding, FRAME_BYTES_MAX, Frame, FrameWriter};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{Error, Request, Result};
 
@@ -19,9 +26,32 @@ pub type Reply = Frame<'static>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket(pub i32);
 
+/// What a server may ask of its clients. The default is cleartext, and no user.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub tls: Tls,
+    pub credentials: Option<Credentials>,
+}
+
+/// Its socket blocks, so its futures are ready at once.
+struct Stream(Secured<AssertAsync<TcpStream>>);
+
+impl Stream {
+    fn socket(&self) -> &TcpStream {
+        self.0.socket().get_ref()
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.socket().fmt(formatter)
+    }
+}
+
 #[derive(Debug)]
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
+    credentials: Option<Credentials>,
     encoding: Encoding,
     timeout: Duration,
     last_opaque: i32,
@@ -36,10 +66,15 @@ pub struct Connection {
 impl Connection {
     /// Connects to `host:port`. `timeout` also bounds each later write and each wait for a reply.
     pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
+        Self::connect_with(address, timeout, &Access::default())
+    }
+
+    pub fn connect_with(address: &str, timeout: Duration, access: &Access) -> Result<Self> {
         let stream =
-            open(address, timeout).map_err(|cause| Error::Connect { address: address.to_owned(), cause })?;
+            open(address, timeout).and_then(|socket| block_on(access.tls.dial(AssertAsync::new(socket))));
         Ok(Self {
-            stream,
+            stream: Stream(stream.map_err(|cause| Error::Connect { address: address.to_owned(), cause })?),
+            credentials: access.credentials.clone(),
             encoding: Encoding::Json,
             timeout,
             last_opaque: 0,
@@ -108,9 +143,9 @@ impl Connection {
 
     /// Whether the server has closed the connection, as it does with an idle one. This does not wait.
     pub fn is_closed(&self) -> bool {
-        let peeked = self.stream.set_nonblocking(true).and_then(|()| self.stream.peek(&mut [0]));
-        let open = peeked.map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |count| count > 0);
-        self.stream.set_nonblocking(false).is_err() || !open
+        // A peek would take TLS's farewell for data.
+        let mut watched = [PollFd::new(self.stream.socket(), PollFlags::RDHUP)];
+        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|count| count > 0)
     }
 
     fn receive_within(&mut self, ticket: Ticket, wait: Duration) -> Result<Reply> {
@@ -125,10 +160,17 @@ impl Connection {
         self.last_opaque = self.last_opaque.wrapping_add(1);
         let mut bytes = Vec::with_capacity(512 + request.body.len());
         let open = if one_way { FrameWriter::one_way } else { FrameWriter::request };
-        request.write(open(&mut bytes, self.encoding, request.code, self.last_opaque));
-        if let Err(error) = self.stream.write_all(&bytes) {
+        let signed = self.credentials.as_ref().map(|credentials| request.clone().signed(credentials));
+        signed.as_ref().unwrap_or(request).write(open(
+            &mut bytes,
+            self.encoding,
+            request.code,
+            self.last_opaque,
+        ));
+        let stream = &mut self.stream.0;
+        if let Err(error) = block_on(stream.write_all(&bytes)).and_then(|()| block_on(stream.flush())) {
             // Part of a frame may have left, so nothing more can follow it.
-            let _ = self.stream.shutdown(Shutdown::Write);
+            let _ = self.stream.socket().shutdown(Shutdown::Write);
             return Err(Error::Io(error));
         }
         Ok(Ticket(self.last_opaque))
@@ -173,9 +215,9 @@ impl Connection {
 
     fn fill(&mut self, wait: Duration) -> Result<()> {
         self.input.drain(..std::mem::take(&mut self.input_start));
-        self.stream.set_read_timeout(Some(wait)).map_err(Error::Io)?;
+        self.stream.socket().set_read_timeout(Some(wait)).map_err(Error::Io)?;
         let mut chunk = [0; READ_BYTES];
-        match self.stream.read(&mut chunk) {
+        match block_on(self.stream.0.read(&mut chunk)) {
             Ok(0) => return Err(Error::Closed),
             Ok(count) => self.input.extend_from_slice(&chunk[..count]),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -193,6 +235,7 @@ fn open(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     }
     let stream = stream?;
     stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(timeout))?;
     stream.set_write_timeout(Some(timeout))?;
     Ok(stream)
 }

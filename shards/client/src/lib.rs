@@ -22,7 +22,7 @@ mod request;
 mod tests;
 
 pub use address::{AddressError, is_host_name, parse_addresses};
-pub use connection::{Connection, Reply, Ticket};
+pub use connection::{Access, Connection, Reply, Ticket};
 pub use consume::{Pull, PullStatus, Pulled};
 pub use error::{Error, Result, successful};
 pub use produce::{AUTO_CREATE_QUEUES, NewMessage, Sent};

@@ -1,5 +1,6 @@
+use rmq_guard::access::Credentials;
 use rmq_wire::body;
-use rmq_wire::frame::{FRAME_BYTES_MAX, FrameWriter, HEADER_BYTES_MAX};
+use rmq_wire::frame::{ACCESS_KEY, FRAME_BYTES_MAX, FrameWriter, HEADER_BYTES_MAX, SIGNATURE};
 use serde::Serialize;
 
 use crate::{Error, Result};
@@ -30,6 +31,13 @@ impl Request {
 
     pub fn json(self, value: &impl Serialize) -> Self {
         self.body(body::encode(value))
+    }
+
+    /// It must come last, since the signature covers all the rest.
+    pub fn signed(self, credentials: &Credentials) -> Self {
+        let signature =
+            credentials.sign(self.fields.iter().map(|(name, value)| (*name, &**value)), &self.body);
+        self.field(ACCESS_KEY, &credentials.access_key).field(SIGNATURE, signature)
     }
 
     /// Adds the fields and the body to a frame that was opened with this request's code.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rmq_engine::election::{Assignment, Decision, Report};
 use rmq_engine::member::Member;
+use rmq_guard::Perimeter;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -54,7 +55,7 @@ struct Proposer {
 
 impl Agent {
     /// `addresses` are the `host:port` of all controllers.
-    pub fn start(addresses: Vec<String>, reports: watch::Receiver<Report>) -> Self {
+    pub fn start(addresses: Vec<String>, perimeter: &Perimeter, reports: watch::Receiver<Report>) -> Self {
         let shared = Arc::new(Shared {
             reports,
             amendments: watch::Sender::default(),
@@ -66,11 +67,13 @@ impl Agent {
             reporters.spawn(report_to(
                 shared.clone(),
                 index,
-                Caller::new(address.clone(), None, REPORT_PATIENCE),
+                Caller::new(address.clone(), None, perimeter.clone(), REPORT_PATIENCE),
             ));
         }
-        let callers =
-            addresses.into_iter().map(|address| Caller::new(address, None, PROPOSAL_PATIENCE)).collect();
+        let callers = addresses
+            .into_iter()
+            .map(|address| Caller::new(address, None, perimeter.clone(), PROPOSAL_PATIENCE))
+            .collect();
         Self { shared, proposer: Mutex::new(Proposer { callers, decided: (0, 0) }), _reporters: reporters }
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use rmq_guard::Perimeter;
 use rmq_wire::code::response::{REQUEST_CODE_NOT_SUPPORTED, SUCCESS};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
@@ -19,6 +20,7 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Caller {
     address: String,
     callee: Option<Identity>,
+    perimeter: Perimeter,
     /// A connection that leaves calls unanswered for this long is replaced.
     patience: Duration,
     link: Option<Link>,
@@ -34,10 +36,11 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(address: String, callee: Option<Identity>, patience: Duration) -> Self {
+    pub fn new(address: String, callee: Option<Identity>, perimeter: Perimeter, patience: Duration) -> Self {
         Self {
             address,
             callee,
+            perimeter,
             patience,
             link: None,
             stalled: None,
@@ -66,7 +69,11 @@ impl Caller {
             Some(link) => link,
             vacant => {
                 if self.connecting.is_empty() {
-                    self.connecting.spawn(connect(self.address.clone(), self.callee.clone()));
+                    self.connecting.spawn(connect(
+                        self.address.clone(),
+                        self.callee.clone(),
+                        self.perimeter.clone(),
+                    ));
                 }
                 let link = self.connecting.join_next().await.ok_or(io::ErrorKind::NotConnected)???;
                 self.unanswered_since = None;
@@ -104,7 +111,7 @@ impl Caller {
 }
 
 /// Looks the name up each time, since it may have come into being or moved.
-async fn connect(address: String, callee: Option<Identity>) -> io::Result<Link> {
+async fn connect(address: String, callee: Option<Identity>, perimeter: Perimeter) -> io::Result<Link> {
     let mut stream = Err(io::Error::new(io::ErrorKind::NotFound, "its name has no address"));
     for candidate in timeout(LOOKUP_TIMEOUT, lookup_host(&address)).await?? {
         stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(candidate))
@@ -114,18 +121,16 @@ async fn connect(address: String, callee: Option<Identity>) -> io::Result<Link> 
             break;
         }
     }
-    let mut link = Link::new(stream?, FRAME_BYTES_MAX)?;
-    protocol::write_request(&mut link.output, 0, &Request::Hello(callee));
     let greeting = async {
+        let mut link = Link::dial(stream?, &perimeter.tls, FRAME_BYTES_MAX).await?;
+        link.prove(&perimeter).await?;
+        protocol::write_request(&mut link.output, 0, &Request::Hello(callee));
         link.flush().await?;
-        decode(&link.read().await?)
+        decode(&link.read().await?).map(|_| link)
     };
     let silence =
         "it does not answer; if it is a Java controller or DLedger broker, replace it with rmq-shard";
-    timeout(HELLO_TIMEOUT, greeting)
-        .await
-        .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, silence))??;
-    Ok(link)
+    timeout(HELLO_TIMEOUT, greeting).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, silence))?
 }
 
 fn decode(frame: &rmq_wire::frame::Frame) -> io::Result<Reply> {

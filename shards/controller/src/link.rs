@@ -1,10 +1,16 @@
 //! A Remoting connection on tokio.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
+use std::task::{Poll, ready};
 
+use futures_lite::{AsyncRead, AsyncWriteExt};
+use rmq_guard::tls::{Secured, Tls};
+use rmq_guard::{NODE_MAGIC, Perimeter};
 use rmq_wire::frame::{self, Frame};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
 const READ_BYTES: usize = 512;
 /// So that little of the next frame is buffered with a large one.
@@ -14,7 +20,7 @@ const KEPT_BYTES: usize = 4 << 10;
 
 /// Every call may be cancelled and made again without losing a byte.
 pub struct Link {
-    stream: TcpStream,
+    stream: Secured<Compat<TcpStream>>,
     pub frame_bytes_max: usize,
     input: Vec<u8>,
     /// Append frames here, then call [`flush`](Self::flush).
@@ -23,9 +29,34 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(stream: TcpStream, frame_bytes_max: usize) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self { stream, frame_bytes_max, input: Vec::new(), output: Vec::new(), written: 0 })
+    pub fn accept(socket: TcpStream, tls: &Tls, frame_bytes_max: usize) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        Ok(Self::over(tls.accept(socket.compat()), frame_bytes_max))
+    }
+
+    pub async fn dial(socket: TcpStream, tls: &Tls, frame_bytes_max: usize) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        Ok(Self::over(tls.dial(socket.compat()).await?, frame_bytes_max))
+    }
+
+    fn over(stream: Secured<Compat<TcpStream>>, frame_bytes_max: usize) -> Self {
+        Self { stream, frame_bytes_max, input: Vec::new(), output: Vec::new(), written: 0 }
+    }
+
+    /// Before the first frame. It cannot be made again once it is cancelled.
+    pub(crate) async fn prove(&mut self, perimeter: &Perimeter) -> io::Result<()> {
+        perimeter.prove(&mut self.stream).await
+    }
+
+    /// The other side of that. Says whether the caller counts as a node, as all do while nodes have no secret.
+    pub(crate) async fn challenge(&mut self, perimeter: &Perimeter) -> io::Result<bool> {
+        while self.input.len() < NODE_MAGIC.len() && NODE_MAGIC.starts_with(&self.input) {
+            self.fill().await?;
+        }
+        if !self.input.starts_with(&NODE_MAGIC) {
+            return Ok(perimeter.node.is_none());
+        }
+        perimeter.challenge(&std::mem::take(&mut self.input), &mut self.stream).await.map(|()| true)
     }
 
     pub async fn read(&mut self) -> io::Result<Frame<'static>> {
@@ -50,9 +81,13 @@ impl Link {
     }
 
     async fn fill(&mut self) -> io::Result<()> {
-        self.input.reserve(READ_BYTES);
-        let bytes_max = self.input.len().clamp(READ_BYTES, READ_BYTES_MAX) as u64;
-        if (&mut self.stream).take(bytes_max).read_buf(&mut self.input).await? == 0 {
+        let read = poll_fn(|context| {
+            let buffer = &mut [0; READ_BYTES_MAX][..self.input.len().clamp(READ_BYTES, READ_BYTES_MAX)];
+            let count = ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+            self.input.extend_from_slice(&buffer[..count]);
+            Poll::Ready(io::Result::Ok(count))
+        });
+        if read.await? == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed"));
         }
         Ok(())
@@ -63,6 +98,6 @@ impl Link {
             self.written += self.stream.write(&self.output[self.written..]).await?;
         }
         (self.output, self.written) = (Vec::new(), 0);
-        Ok(())
+        self.stream.flush().await
     }
 }

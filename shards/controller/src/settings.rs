@@ -2,6 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 use rmq_engine::election::{MEMBERS_MAX, TEXT_BYTES_MAX};
+use rmq_guard::Perimeter;
 
 #[derive(Clone, Debug)]
 pub struct ServerSettings {
@@ -11,6 +12,7 @@ pub struct ServerSettings {
     /// Each member's name and `host:port`, this one's too. The names are fixed for the life of `folder`.
     pub peers: Vec<(String, String)>,
     pub folder: PathBuf,
+    pub perimeter: Perimeter,
     /// `enableElectUncleanMaster`.
     pub unclean_election: bool,
     /// `notifyBrokerRoleChanged`. Without it, brokers learn of an election at their next heartbeat.
@@ -59,6 +61,7 @@ impl ServerSettings {
             me: me.into(),
             peers,
             folder: folder.into(),
+            perimeter: Perimeter::default(),
             unclean_election: false,
             notifies_brokers: true,
             connections_max: 128,

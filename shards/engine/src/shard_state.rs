@@ -72,6 +72,10 @@ impl ShardState {
         self.offsets.get(&key).copied()
     }
 
+    pub fn offsets(&self) -> impl Iterator<Item = (GroupQueue, u64)> {
+        self.offsets.iter().map(|(&key, &offset)| (key, offset))
+    }
+
     /// `None` if the offset stands there already, as it does for most pulls of an idle queue.
     pub fn move_offset(
         &self,

@@ -10,14 +10,16 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use futures_lite::{AsyncRead, FutureExt, StreamExt};
+use futures_lite::{AsyncRead, AsyncWrite, FutureExt, StreamExt};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use glommio::net::TcpStream;
+use rmq_guard::tls::Secured;
 
 use crate::memory::{Account, Signal};
 use crate::outbox::Outbox;
 use crate::site::{READ_BUFFER_BYTES, Site};
+use crate::warden::Passport;
 
 /// How long a connection that is ending may take to accept its last replies.
 const LINGER: Duration = Duration::from_secs(3);
@@ -54,13 +56,17 @@ impl Stall {
 pub(crate) struct Connection {
     pub site: Rc<Site>,
     pub peer: SocketAddr,
+    pub passport: Passport,
+    /// How long the socket is not to be read, for a quota's sake.
+    pub pause: Cell<Duration>,
     pub requests: Rc<Account>,
     pub replies: Rc<Account>,
     pub parked: Rc<Account>,
     pub receiving: Stall,
     sending: Stall,
     /// `None` once aborted.
-    socket: RefCell<Option<TcpStream>>,
+    socket: RefCell<Option<Secured<TcpStream>>>,
+    has_heard: Cell<bool>,
     outbox: RefCell<Outbox>,
     last_active: Cell<Instant>,
     bytes_since_wait: Cell<usize>,
@@ -94,16 +100,21 @@ impl Connection {
     pub fn new(site: &Rc<Site>, socket: std::net::TcpStream) -> io::Result<Rc<Self>> {
         socket.set_nodelay(true)?;
         let peer = socket.peer_addr()?;
-        let replies = Account::new(&site.replies);
+        let (peer, replies) =
+            (SocketAddr::new(peer.ip().to_canonical(), peer.port()), Account::new(&site.replies));
+        // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
+        let socket = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
         Ok(Rc::new(Self {
             site: site.clone(),
-            peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+            peer,
+            passport: Passport::new(peer),
+            pause: Cell::default(),
             requests: Account::new(&site.requests),
             parked: Account::new(&site.parked),
             receiving: Stall::default(),
             sending: Stall::default(),
-            // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
-            socket: RefCell::new(Some(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })),
+            socket: RefCell::new(Some(site.core.settings().security.perimeter.tls.accept(socket))),
+            has_heard: Cell::new(false),
             outbox: RefCell::new(Outbox::new(replies.charge(0))),
             replies,
             last_active: Cell::new(Instant::now()),
@@ -154,8 +165,11 @@ impl Connection {
     /// Closing a socket that has unread bytes resets it, and takes the last replies with it.
     /// So say goodbye first, and read until the client falls silent.
     async fn shut_down(&self) {
-        poll_fn(|context| match &*self.socket.borrow() {
-            Some(socket) => socket.poll_shutdown(context, Shutdown::Write).map(drop),
+        poll_fn(|context| match &mut *self.socket.borrow_mut() {
+            Some(socket) => {
+                let _ = ready!(socket.poll_goodbye(context));
+                socket.socket().poll_shutdown(context, Shutdown::Write).map(drop)
+            }
             None => Poll::Ready(()),
         })
         .await;
@@ -181,12 +195,29 @@ impl Connection {
                 Some(socket) => ready!(Pin::new(socket).poll_read(context, &mut buffer[..limit])),
                 None => Ok(0),
             };
-            let count = read.unwrap_or(0);
+            let count = read.unwrap_or_else(|error| self.note_fault(&error));
+            if count > 0 && !self.has_heard.replace(true) {
+                self.passport
+                    .gate
+                    .certify(self.socket.borrow().as_ref().and_then(Secured::certified_name).as_deref());
+            }
             self.bytes_since_wait.set(bytes_since_wait + count);
             self.last_active.set(Instant::now());
             Poll::Ready((count > 0).then(|| take(&buffer[..count])))
         })
         .await
+    }
+
+    /// Gives the count of a read at the end.
+    #[cold]
+    fn note_fault(&self, error: &io::Error) -> usize {
+        if error.kind() == io::ErrorKind::InvalidData && !self.is_finishing() {
+            self.site.warden.scribe.note_failed_handshake(self.peer);
+            if self.site.warnings.allows() {
+                tracing::warn!("closing the connection from {}: {error}", self.peer);
+            }
+        }
+        0
     }
 
     /// For this connection's own task, which writes before it next waits.
@@ -270,6 +301,15 @@ impl Connection {
                     return Poll::Pending;
                 }
             }
+        }
+        let flushed = self.socket.borrow_mut().as_mut().map(|socket| Pin::new(socket).poll_flush(context));
+        match flushed {
+            Some(Poll::Pending) => {
+                self.sending.begin();
+                return Poll::Pending;
+            }
+            Some(Poll::Ready(Err(_))) => self.abort(),
+            _ => {}
         }
         self.sending.end();
         Poll::Ready(())

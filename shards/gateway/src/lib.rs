@@ -8,6 +8,7 @@ mod outbox;
 pub mod proxy;
 mod remoting;
 mod site;
+mod warden;
 
 use std::net::TcpStream;
 use std::pin::Pin;
@@ -15,9 +16,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_lite::FutureExt;
 use futures_util::future::OptionFuture;
 use rmq_broker::Broker;
+use rmq_guard::tls::Tls;
 use site::Site;
+
+/// How long a stop waits for the audit trail.
+const LAST_RECORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -62,8 +68,10 @@ impl Gateway {
             let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
             let stopped = Box::pin(broker.run_on(index, move |core| async move {
                 let site = Site::new(core, settings);
+                let warden = site.warden.clone();
                 let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, absentees, grpc_accepted));
                 futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
+                warden.scribe.finish().or(rmq_clock::sleep(LAST_RECORDS_TIMEOUT)).await;
             }));
             CoreHandle { sockets, grpc_sockets, connection_count: Arc::default(), stopped }
         };
@@ -82,9 +90,9 @@ impl Gateway {
     }
 
     /// The same for a gRPC connection.
-    pub fn adopt_grpc(&self, socket: TcpStream, security: grpc::Security) {
+    pub fn adopt_grpc(&self, socket: TcpStream, tls: Tls) {
         let (core, seat) = self.seat();
-        let _ = core.grpc_sockets.try_send(grpc::Accepted { socket, security, seat });
+        let _ = core.grpc_sockets.try_send(grpc::Accepted { socket, tls, seat });
     }
 
     fn seat(&self) -> (&CoreHandle, Seat) {

@@ -15,6 +15,7 @@ use crate::connection::Connection;
 use crate::grpc::flow::Pools;
 use crate::memory::{Pool, Signal};
 use crate::proxy::Commons;
+use crate::warden::Warden;
 use crate::{Seat, Settings, remoting};
 
 pub(crate) const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -25,7 +26,10 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Site {
     pub core: Rc<Core>,
     pub settings: Settings,
+    pub warden: Rc<Warden>,
     pub send_replier: SendReplier,
+    /// For topics whose keys and tags a client must not trace.
+    pub untraced_replier: SendReplier,
     /// Every connection reads into this, so an idle one needs no buffer.
     pub read_buffer: RefCell<Box<[u8]>>,
     /// Requests that are arriving or being served. They are apart from replies, so that neither can block the other for ever.
@@ -58,11 +62,15 @@ impl Drop for Listed {
 impl Site {
     pub fn new(core: Rc<Core>, settings: Settings) -> Rc<Self> {
         let pools = Pools::sharing(core.settings().network_bytes_per_core());
-        let follower = core.is_follower().then(|| Commons::new(pools.clone()));
+        let follower = core
+            .is_follower()
+            .then(|| Commons::new(pools.clone(), core.settings().security.perimeter.clone()));
         let Pools { requests, replies, parked } = pools;
         let broker = core.settings();
         Rc::new(Self {
             send_replier: SendReplier::new(broker.store_host, &broker.region_id, broker.trace_on),
+            untraced_replier: SendReplier::new(broker.store_host, &broker.region_id, false),
+            warden: Warden::new(&core, follower.as_ref()),
             core,
             settings,
             read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
@@ -86,7 +94,7 @@ impl Site {
                 rmq_clock::spawn(self.clone().converse(socket, seat));
             }
         };
-        let watch = self.watch_retention().or(self.snapshots.expire());
+        let watch = self.watch_retention().or(self.snapshots.expire()).or(self.warden.watch());
         let stand_by = async {
             match &self.follower {
                 Some(commons) => remoting::stand_by(&self.core, commons).await,

@@ -16,6 +16,7 @@ pub use follow::{Ending, Following, Meeting, Opened};
 use futures_lite::{AsyncRead, AsyncWrite};
 pub use lead::Leading;
 pub use link::{Link, LinkError};
+use rmq_guard::Perimeter;
 pub use roster::Roster;
 pub use tally::{Standing, Tally};
 
@@ -27,5 +28,6 @@ pub trait Host: 'static {
     fn now() -> Instant;
     async fn sleep(duration: Duration);
     async fn yield_now();
-    async fn dial(address: SocketAddr) -> io::Result<Self::Stream>;
+    /// It gives up after a few seconds.
+    async fn dial(address: SocketAddr, perimeter: &Perimeter) -> io::Result<Self::Stream>;
 }

@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
+use rmq_guard::{NODE_MAGIC, Perimeter};
 use rmq_store::replication::{CopyError, ShipError};
 use rmq_store::{LogId, StoreError};
 use serde::Serialize;
@@ -54,6 +55,10 @@ pub enum LinkError {
         oldest = VERSIONS.0, newest = VERSIONS.1
     )]
     Version(u8, u8),
+    #[error(
+        "it has innerClientAuthenticationCredentials, and this broker has none; give every node the same"
+    )]
+    NoSecret,
     #[error("the other side sent a frame that is too large, malformed or out of turn")]
     Malformed,
     #[error("the master refuses: {0:?}")]
@@ -71,6 +76,18 @@ pub enum LinkError {
     Copy(#[from] CopyError),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl LinkError {
+    /// Whether a caller was turned away for what it is.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Io(error) => {
+                matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData)
+            }
+            _ => matches!(self, Self::Stranger | Self::NoSecret | Self::Version(..)),
+        }
+    }
 }
 
 pub struct Link<H: Host> {
@@ -91,9 +108,12 @@ impl<H: Host> Link<H> {
         Self { reader, writer }
     }
 
-    pub(crate) async fn dial(address: SocketAddr, log: LogId) -> Result<Self, LinkError> {
-        // A lost SYN is sent again only after a second, and then after more.
-        let stream = within::<H, _>(SILENCE_MAX / 3, async { Ok(H::dial(address).await?) }).await?;
+    pub(crate) async fn dial(
+        address: SocketAddr,
+        perimeter: &Perimeter,
+        log: LogId,
+    ) -> Result<Self, LinkError> {
+        let stream = H::dial(address, perimeter).await?;
         let link = Self::with_limits(stream, PAYLOAD_BYTES_MAX, 512 << 10);
         write_all::<H>(&link.writer.stream, &greeting(log)).await?;
         read_greeting::<H>(&link.reader.stream).await?;
@@ -101,7 +121,7 @@ impl<H: Host> Link<H> {
     }
 
     /// Exchanges greetings with a caller, and gives the log that it wants. It reads no byte more, so the socket may move on to that log's core.
-    pub async fn answer(stream: H::Stream) -> Result<LogId, LinkError> {
+    pub async fn answer(stream: &mut H::Stream) -> Result<LogId, LinkError> {
         let stream = RefCell::new(stream);
         let greeted = read_greeting::<H>(&stream).await;
         if matches!(greeted, Ok(_) | Err(LinkError::Version(..))) {
@@ -118,12 +138,13 @@ fn greeting(log: LogId) -> [u8; GREETING_BYTES] {
     bytes
 }
 
-async fn read_greeting<H: Host>(stream: &RefCell<H::Stream>) -> Result<LogId, LinkError> {
+async fn read_greeting<H: Host>(stream: &RefCell<impl AsyncRead + Unpin>) -> Result<LogId, LinkError> {
     let (mut bytes, mut count) = ([0; GREETING_BYTES], 0);
     while count < GREETING_BYTES {
         count += read::<H>(stream, &mut bytes[count..], SILENCE_MAX).await?;
         if bytes[..count].iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
-            return Err(LinkError::Stranger);
+            let is_proof = bytes[..count].iter().zip(NODE_MAGIC).all(|(&byte, magic)| byte == magic);
+            return Err(if is_proof { LinkError::NoSecret } else { LinkError::Stranger });
         }
     }
     let [oldest, newest, log] = [0, 1, 2].map(|index| bytes[MAGIC.len() + index]);
@@ -215,7 +236,7 @@ impl<H: Host> Writer<H> {
 }
 
 async fn read<H: Host>(
-    stream: &RefCell<H::Stream>,
+    stream: &RefCell<impl AsyncRead + Unpin>,
     buffer: &mut [u8],
     silence: Duration,
 ) -> Result<usize, LinkError> {
@@ -226,7 +247,10 @@ async fn read<H: Host>(
     }
 }
 
-async fn write_all<H: Host>(stream: &RefCell<H::Stream>, mut bytes: &[u8]) -> Result<(), LinkError> {
+async fn write_all<H: Host>(
+    stream: &RefCell<impl AsyncWrite + Unpin>,
+    mut bytes: &[u8],
+) -> Result<(), LinkError> {
     while !bytes.is_empty() {
         let write = poll_fn(|context| Pin::new(&mut *stream.borrow_mut()).poll_write(context, bytes));
         match within::<H, _>(PATIENCE, async { Ok(write.await?) }).await? {
@@ -234,7 +258,8 @@ async fn write_all<H: Host>(stream: &RefCell<H::Stream>, mut bytes: &[u8]) -> Re
             count => bytes = &bytes[count..],
         }
     }
-    Ok(())
+    let flush = poll_fn(|context| Pin::new(&mut *stream.borrow_mut()).poll_flush(context));
+    within::<H, _>(PATIENCE, async { Ok(flush.await?) }).await
 }
 
 pub(crate) async fn within<H: Host, T>(

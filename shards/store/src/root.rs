@@ -97,6 +97,10 @@ impl Root {
         if create {
             make_folder(&path)?;
         }
+        if log == LogId::CATALOG {
+            // It holds users' passwords. This fails only where the folder is missing, or is another user's to see to.
+            let _ = std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        }
         if path.is_dir() { Ok(path) } else { Err(StoreError::Missing { path }) }
     }
 }

@@ -70,10 +70,29 @@ pub mod request {
     pub const NOTIFY_MIN_BROKER_ID_CHANGE: i32 = 905;
     pub const GET_BROKER_HA_STATUS: i32 = 907;
     pub const GET_BROKER_EPOCH_CACHE: i32 = 1007;
+    pub const AUTH_CREATE_USER: i32 = 3001;
+    pub const AUTH_UPDATE_USER: i32 = 3002;
+    pub const AUTH_DELETE_USER: i32 = 3003;
+    pub const AUTH_GET_USER: i32 = 3004;
+    pub const AUTH_LIST_USER: i32 = 3005;
+    pub const AUTH_CREATE_ACL: i32 = 3006;
+    pub const AUTH_UPDATE_ACL: i32 = 3007;
+    pub const AUTH_DELETE_ACL: i32 = 3008;
+    pub const AUTH_GET_ACL: i32 = 3009;
+    pub const AUTH_LIST_ACL: i32 = 3010;
     /// rmq-shard's own: the connection is a follower's, for one of its clients.
     pub const RELAYED_CLIENT: i32 = 7101;
     /// rmq-shard's own: a follower gives its master what consumers have done on it.
     pub const HAND_BACK: i32 = 7102;
+    /// rmq-shard's own: a node says whose requests it passes on over this connection.
+    pub const STAND_FOR: i32 = 7103;
+    /// rmq-shard's own: a proxy asks who a caller is, and whether it has a permission.
+    pub const CHECK_CALLER: i32 = 7104;
+    /// rmq-shard's own: a follower gives its master records for the audit trail.
+    pub const APPEND_AUDIT: i32 = 7110;
+    /// rmq-shard's own: sets or lifts limits of one user, topic or group.
+    pub const UPDATE_QUOTA: i32 = 7201;
+    pub const LIST_QUOTAS: i32 = 7202;
     pub const POP_MESSAGE: i32 = 200_050;
     pub const ACK_MESSAGE: i32 = 200_051;
     pub const PEEK_MESSAGE: i32 = 200_052;

@@ -8,6 +8,9 @@ pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 /// Where half messages go when their checks have run out.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
+/// The audit trail, with one queue on each broker.
+pub const AUDIT_TOPIC: &str = "rmq_sys_audit";
+
 /// The groups that tools consume as, which exist even where groups are not created on first use.
 pub const BUILT_IN_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 

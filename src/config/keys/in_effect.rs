@@ -1,7 +1,9 @@
 //! The keys that change what the broker does, in the order in which `-p` prints them.
 
 use super::{Key, Status, Upstream};
-use crate::config::value::Kind::{self, Addresses, Bool, Bytes, Folder, Host, Integer, Ip, Name, OneOf};
+use crate::config::value::Kind::{
+    self, Addresses, Bool, Bytes, Folder, Host, Integer, Ip, Name, OneOf, Opaque,
+};
 use crate::config::value::{GIB, KIB, MIB};
 
 use crate::config::waits::DELAY_LEVELS;
@@ -10,6 +12,9 @@ const JAVA_INT_MAX: i64 = i32::MAX as i64;
 const POSITIVE: Kind = Integer(1, JAVA_INT_MAX);
 /// `config::retention` brings the value into range, as upstream does.
 const ANY: Kind = Integer(i64::MIN, i64::MAX);
+/// 0 turns its alert off.
+const LIMIT: Kind = Integer(0, i64::MAX);
+const TLS_MODE: Kind = OneOf(&["disabled", "permissive", "enforcing"]);
 const HOUR_MS: i64 = 3_600_000;
 const PORT: Kind = Integer(1, 65535);
 /// The VIP port lies two below.
@@ -64,12 +69,60 @@ pub const KEYS: &[Key] = &[
     // gRPC
     fixed("grpcServerPort", Integer(0, 65535), "8081"),
     fixed("grpcBindAddress", Ip, "127.0.0.1").ours(),
-    fixed("grpcTlsMode", OneOf(&["disabled", "permissive", "enforcing"]), "permissive").ours(),
+    derived("grpcTlsMode", TLS_MODE).ours(),
     derived("tlsCertPath", Kind::File),
     derived("tlsKeyPath", Kind::File),
     fixed("enableTopicMessageTypeCheck", Bool, "true"),
     fixed("minInvisibleTimeMillsForRecv", Integer(0, 12 * HOUR_MS), "10000"),
     fixed("defaultInvisibleTimeMills", Integer(1000, 12 * HOUR_MS), "60000"),
+    // TLS
+    fixed("tls.server.mode", TLS_MODE, "permissive"),
+    fixed("sslEnabled", Bool, "false").ours(),
+    derived("tls.config.file", Kind::File),
+    derived("tls.test.mode.enable", Bool),
+    derived("tls.server.certPath", Kind::File),
+    derived("tls.server.keyPath", Kind::File),
+    derived("tls.server.keyPassword", Opaque),
+    fixed("tls.server.need.client.auth", OneOf(&["none", "optional", "require"]), "none"),
+    derived("tls.server.authClient", Bool).upstream("false"),
+    derived("tls.server.trustCertPath", Kind::File),
+    derived("tls.enable", Bool).upstream("false"),
+    fixed("useTLS", Bool, "false"),
+    derived("tls.client.certPath", Kind::File),
+    derived("tls.client.keyPath", Kind::File),
+    derived("tls.client.keyPassword", Opaque),
+    derived("tls.client.authServer", Bool).upstream("false"),
+    derived("tls.client.trustCertPath", Kind::File),
+    derived("tls.protocols", Kind::Words),
+    derived("tls.ciphers", Kind::Words),
+    // Access control
+    fixed("authenticationEnabled", Bool, "false"),
+    fixed("authorizationEnabled", Bool, "false"),
+    derived("initAuthenticationUser", Opaque),
+    derived("innerClientAuthenticationCredentials", Opaque),
+    derived("authenticationWhitelist", Kind::Words),
+    derived("authorizationWhitelist", Kind::Words),
+    fixed("aclEnable", Bool, "false"),
+    derived("plainAclFile", Kind::File).ours(),
+    fixed("migrateAuthFromV1Enabled", Bool, "false"),
+    // Audit, alerts and HTTP
+    fixed("auditEnable", Bool, "false").ours(),
+    fixed("auditReserveTime", Kind::Words, "90d").ours(),
+    fixed("alertEnable", Bool, "true").ours(),
+    fixed("alertWindowSeconds", Integer(1, 86_400), "60").ours(),
+    fixed("alertExportMessages", LIMIT, "1000000").ours(),
+    fixed("alertExportBytes", Bytes(0, i64::MAX), "1GiB").ours(),
+    fixed("alertDenials", LIMIT, "20").ours(),
+    fixed("alertTrafficFactor", LIMIT, "10").ours(),
+    fixed("alertTrafficRateMin", LIMIT, "1000").ours(),
+    fixed("alertDeletions", LIMIT, "10").ours(),
+    fixed("alertLagMessages", LIMIT, "100000").ours(),
+    fixed("alertDiskPercent", Integer(0, 100), "85").ours(),
+    fixed("alertCertificateDays", Integer(0, 3650), "30").ours(),
+    derived("alertWebhookUrl", Opaque).ours(),
+    derived("alertWebhookTrustCertPath", Kind::File).ours(),
+    fixed("metricsPromExporterPort", Integer(0, 65535), "5557"),
+    fixed("httpBindAddress", Ip, "127.0.0.1").ours(),
     // Topics and groups
     fixed("brokerPermission", Integer(0, 7), "6"),
     fixed("autoCreateTopicEnable", Bool, "true"),
@@ -99,6 +152,8 @@ pub const KEYS: &[Key] = &[
     fixed("cleanResourceInterval", ANY, "10000"),
     derived("logFlushInterval", ANY).ours(),
     fixed("messageEraseDelay", Integer(0, i64::MAX), "300000").ours(),
+    fixed("sensitivityRetention", Kind::Words, rmq_engine::catalog::Sensitivities::DEFAULT).ours(),
+    derived("maskHashKeyFile", Kind::File).ours(),
     derived("storePathArchive", Folder).ours(),
     derived("logRetentionBytes", Bytes(MIB, i64::MAX)).ours(),
     fixed("diskMaxUsedSpaceRatio", ANY, "75"),

@@ -26,8 +26,6 @@ pub enum Status {
     Tuning,
     /// Belongs to a feature that is not built yet.
     NotBuilt,
-    /// Any value but `harmless` asks for a protection that is not built yet, and stops the start.
-    Safety { feature: &'static str, harmless: &'static str },
 }
 
 /// Upstream's default for a key that is in effect here.
@@ -105,10 +103,17 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_key_that_acts() {
-        let manual = include_str!("../../../docs/configuration.md");
+        let manual = [
+            include_str!("../../../docs/configuration.md"),
+            include_str!("../../../docs/tls.md"),
+            include_str!("../../../docs/access.md"),
+            include_str!("../../../docs/audit.md"),
+            include_str!("../../../docs/alerts.md"),
+        ]
+        .concat();
         for Spelling { name, key, .. } in spellings() {
-            if matches!(key.status, Status::InEffect { .. } | Status::Safety { .. }) {
-                assert!(manual.contains(&format!("`{name}`")), "docs/configuration.md lacks {name}");
+            if matches!(key.status, Status::InEffect { .. }) {
+                assert!(manual.contains(&format!("`{name}`")), "the manual lacks {name}");
             }
         }
     }

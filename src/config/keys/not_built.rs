@@ -8,109 +8,65 @@ pub fn keys() -> impl Iterator<Item = Key> {
     let by_type =
         by_type.into_iter().flat_map(|(names, kind)| names.split_whitespace().map(move |name| (name, kind)));
     let accepted = TYPED.iter().copied().chain(by_type);
-    SAFETY.iter().copied().chain(accepted.map(|(name, kind)| Key { name, kind, status: Status::NotBuilt }))
+    accepted.map(|(name, kind)| Key { name, kind, status: Status::NotBuilt })
 }
 
-const fn safety(name: &'static str, kind: Kind, feature: &'static str, harmless: &'static str) -> Key {
-    Key { name, kind, status: Status::Safety { feature, harmless } }
-}
-
-const ACL: &str = "access control";
-const TLS: &str = "TLS";
-
-const SAFETY: &[Key] = &[
-    safety("aclEnable", Bool, ACL, "false"),
-    safety("authenticationEnabled", Bool, ACL, "false"),
-    safety("authorizationEnabled", Bool, ACL, "false"),
-    safety("sslEnabled", Bool, TLS, "false"),
-    safety("useTLS", Bool, TLS, "false"),
-    safety("tls.enable", Bool, TLS, "false"),
-    safety("tls.config.file", Opaque, TLS, ""),
-    safety("tls.server.mode", OneOf(&["disabled", "permissive", "enforcing"]), TLS, "disabled"),
-    safety("tls.server.need.client.auth", OneOf(&["none", "optional", "require"]), TLS, "none"),
-    safety("tls.server.authClient", Bool, TLS, "false"),
-    safety("tls.server.certPath", Opaque, TLS, ""),
-    safety("tls.server.keyPath", Opaque, TLS, ""),
-    safety("tls.server.trustCertPath", Opaque, TLS, ""),
-    safety("tls.client.authServer", Bool, TLS, "false"),
-    safety("tls.client.certPath", Opaque, TLS, ""),
-    safety("tls.client.keyPath", Opaque, TLS, ""),
-    safety("tls.client.trustCertPath", Opaque, TLS, ""),
-];
-
-const TYPED: &[(&str, Kind)] = &[
-    ("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"])),
-    ("metricsPromExporterPort", Integer(0, 65535)),
-];
+const TYPED: &[(&str, Kind)] = &[("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"]))];
 
 const SWITCHES: &str = "
-    allowRecallWhenBrokerNotWriteable autoDeleteUnusedStats
-    autoMessageVersionOnTopicLen clearRetryTopicWhenDeleteTopic coldCtrStrategyEnable
-    coldDataFlowControlEnable coldDataScanEnable compatibleWithOldNameSrv disableConsumeIfConsumerReadSlowly
-    duplicationEnable enableBatchPush enableBroadcastOffsetStore
-    enableCleanExpiredOffset enableCompaction enableConnectionMetrics enableControllerInNamesrv
-    enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq enableLmqStats
-    enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch enableNetWorkFlowControl
-    enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag enablePopBatchAck
-    enablePopMessageThreshold enablePopMetrics enableRegisterProducer
+    allowRecallWhenBrokerNotWriteable autoDeleteUnusedStats autoMessageVersionOnTopicLen
+    clearRetryTopicWhenDeleteTopic coldCtrStrategyEnable coldDataFlowControlEnable coldDataScanEnable
+    compatibleWithOldNameSrv disableConsumeIfConsumerReadSlowly duplicationEnable enableBatchPush
+    enableBroadcastOffsetStore enableCleanExpiredOffset enableCompaction enableConnectionMetrics
+    enableControllerInNamesrv enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq
+    enableLmqStats enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch
+    enableNetWorkFlowControl enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag
+    enablePopBatchAck enablePopMessageThreshold enablePopMetrics enableRegisterProducer
     enableRemotingMetrics enableRequestMetrics enableRetryTopicV2 enableScheduleAsyncDeliver
-    enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck
-    enableSplitMetadata enableStatsMetrics enableTransactionMetrics estimateAccumulation
-    fetchControllerAddrByDnsLookup fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup
-    filterSupportRetry haFlowControlEnable initPopOffsetByCheckMsgInMem isBrokerContainer isInBrokerContainer
-    litePullMessageEnable lockInStrictMode messageIndexEnable metricsInDelta migrateAuthFromV1Enabled
-    offsetCheckInSlave popResponseReturnActualRetryTopic readAheadCacheEnable readUnCommitted
-    realTimeNotifyConsumerChange recordGetMessageResult rejectPullConsumerEnable
-    retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable
-    skipWhenCKRePutReachMaxTimes supportActingMaster syncFromLastFile
-    syncMasterFlushOffsetWhenStartup tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable
-    tieredStoreGroupCommit timerEnableCheckMetrics timerEnableRetryUntilSuccess timerInterceptDelayLevel
-    timerSkipUnknownError timerStopDequeue timerStopEnqueue timerWheelEnable tls.test.mode.enable
-    usePIDColdCtrStrategy useServerSideResetOffset useStaticSubscription validateSystemTopicWhenUpdateTopic";
+    enableScheduleMessageStats enableShutdownGracefully enableSkipLongAwaitingAck enableSplitMetadata
+    enableStatsMetrics enableTransactionMetrics estimateAccumulation fetchControllerAddrByDnsLookup
+    fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup filterSupportRetry haFlowControlEnable
+    initPopOffsetByCheckMsgInMem isBrokerContainer isInBrokerContainer litePullMessageEnable
+    lockInStrictMode messageIndexEnable metricsInDelta offsetCheckInSlave popResponseReturnActualRetryTopic
+    readAheadCacheEnable readUnCommitted realTimeNotifyConsumerChange recordGetMessageResult
+    rejectPullConsumerEnable retrieveMessageFromPopRetryTopicV1 serverLoadBalancerEnable
+    skipWhenCKRePutReachMaxTimes supportActingMaster syncFromLastFile syncMasterFlushOffsetWhenStartup
+    tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable tieredStoreGroupCommit timerEnableCheckMetrics
+    timerEnableRetryUntilSuccess timerInterceptDelayLevel timerSkipUnknownError timerStopDequeue
+    timerStopEnqueue timerWheelEnable usePIDColdCtrStrategy useServerSideResetOffset useStaticSubscription
+    validateSystemTopicWhenUpdateTopic";
 
 const NUMBERS: &str = "
-    aclCacheExpiredSecond aclCacheMaxNum aclCacheRefreshSecond broadcastOffsetExpireMaxSecond
-    broadcastOffsetExpireSecond
-    cgColdReadThreshold cleanOfflineBrokerInterval commitLogRollingInterval
-    commitLogRollingMinimumSize compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
-    consumerFallbehindThreshold defaultQueryMaxNum
-    deleteFileBatchMax disappearTimeAfterStart fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout
-    globalColdReadThreshold
-    loadBalancePollNameServerInterval maxBatchDeleteFilesNum
-    maxChecksumRange maxFilterMessageSize maxHaTransferByteInSecond maxLmqConsumeQueueNum maxMsgsNumBatch
-    maxOffsetMapSize maxPopPollingSize maxStatsIdleTimeInMinutes maxTopicLength
-    metricGrpcExporterIntervalInMills metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
-    metricsOtelCardinalityLimit popFromRetryProbability popInflightMessageThreshold
-    popLongPollingForceNotifyInterval popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize
-    popReviveMaxAttemptTimes popReviveMaxReturnSizePerRead pullBatchMaxMessageCount
-    readAheadCacheExpireDuration readAheadMessageCountThreshold readAheadMessageSizeThreshold
-    replicasPerDiskPartition reviveAckWaitMs reviveInterval reviveMaxSlow reviveQueueNum reviveScanTime
-    sampleCountThreshold sampleSteps scheduleAsyncDeliverMaxPendingLimit
-    scheduleAsyncDeliverMaxResendNum2Blocked shutdownWaitTimeSeconds
-    splitMetadataSize startAcceptSendRequestTimeStamp statefulAuthenticationCacheExpiredSecond
-    statefulAuthenticationCacheMaxNum statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum
-    subscriptionExpiredTimeout
-    tieredStoreCommitLogMaxSize tieredStoreConsumeQueueMaxSize
-    tieredStoreDeleteFileInterval tieredStoreFileReservedTime tieredStoreGroupCommitCount
-    tieredStoreGroupCommitSize tieredStoreGroupCommitTimeout tieredStoreIndexFileMaxHashSlotNum
-    tieredStoreIndexFileMaxIndexNum tieredStoreMaxGroupCommitCount tieredStoreMaxPendingLimit
-    timerColdDataCheckIntervalMs timerCongestNumEachSlot timerFlushIntervalMs
+    broadcastOffsetExpireMaxSecond broadcastOffsetExpireSecond cgColdReadThreshold
+    cleanOfflineBrokerInterval commitLogRollingInterval commitLogRollingMinimumSize
+    compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
+    consumerFallbehindThreshold defaultQueryMaxNum deleteFileBatchMax disappearTimeAfterStart
+    fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout globalColdReadThreshold
+    loadBalancePollNameServerInterval maxBatchDeleteFilesNum maxChecksumRange maxFilterMessageSize
+    maxHaTransferByteInSecond maxLmqConsumeQueueNum maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize
+    maxStatsIdleTimeInMinutes maxTopicLength metricGrpcExporterIntervalInMills
+    metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills metricsOtelCardinalityLimit
+    popFromRetryProbability popInflightMessageThreshold popLongPollingForceNotifyInterval
+    popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize popReviveMaxAttemptTimes
+    popReviveMaxReturnSizePerRead pullBatchMaxMessageCount readAheadCacheExpireDuration
+    readAheadMessageCountThreshold readAheadMessageSizeThreshold replicasPerDiskPartition reviveAckWaitMs
+    reviveInterval reviveMaxSlow reviveQueueNum reviveScanTime sampleCountThreshold sampleSteps
+    scheduleAsyncDeliverMaxPendingLimit scheduleAsyncDeliverMaxResendNum2Blocked shutdownWaitTimeSeconds
+    splitMetadataSize startAcceptSendRequestTimeStamp subscriptionExpiredTimeout tieredStoreCommitLogMaxSize
+    tieredStoreConsumeQueueMaxSize tieredStoreDeleteFileInterval tieredStoreFileReservedTime
+    tieredStoreGroupCommitCount tieredStoreGroupCommitSize tieredStoreGroupCommitTimeout
+    tieredStoreIndexFileMaxHashSlotNum tieredStoreIndexFileMaxIndexNum tieredStoreMaxGroupCommitCount
+    tieredStoreMaxPendingLimit timerColdDataCheckIntervalMs timerCongestNumEachSlot timerFlushIntervalMs
     timerMetricSmallThreshold timerPrecisionMs timerProgressLogIntervalMs timerRollWindowSlot
-    transactionMetricFlushInterval transactionOpBatchInterval
-    transactionOpMsgMaxSize updateNameServerAddrPeriod userCacheExpiredSecond
-    userCacheMaxNum userCacheRefreshSecond";
+    transactionMetricFlushInterval transactionOpBatchInterval transactionOpMsgMaxSize
+    updateNameServerAddrPeriod";
 
 /// Some of these hold credentials.
 const TEXTS: &str = "
-    authConfigPath authenticationMetadataProvider authenticationProvider authenticationStrategy
-    authenticationWhitelist authorizationMetadataProvider authorizationProvider authorizationStrategy
-    authorizationWhitelist brokerConfigPaths clusterName combineAssignOffsetCQType configBlackList
-    configName controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId
-    controllerStorePath initAuthenticationUser
-    innerClientAuthenticationCredentials logicalDiskSpaceCleanForciblyThreshold
+    brokerConfigPaths clusterName combineAssignOffsetCQType configBlackList configName controllerDLegerGroup
+    controllerDLegerPeers controllerDLegerSelfId controllerStorePath logicalDiskSpaceCleanForciblyThreshold
     messageStorePlugIn metricsGrpcExporterHeader metricsGrpcExporterTarget metricsLabel
     metricsPromExporterHost objectStoreAccessKey objectStoreBucket objectStoreEndpoint objectStoreSecretKey
     readAheadCacheSizeThresholdRate readOnlyCommitLogStorePaths socksProxyConfig
-    tieredBackendServiceProvider
-    tieredMetadataServiceProvider tieredStorageLevel tieredStoreFilePath timerCheckMetricsWhen tls.ciphers
-    tls.client.keyPassword tls.protocols tls.server.keyPassword";
+    tieredBackendServiceProvider tieredMetadataServiceProvider tieredStorageLevel tieredStoreFilePath
+    timerCheckMetricsWhen";

@@ -4,7 +4,11 @@ use super::{Key, Status};
 use crate::config::value::Kind;
 
 pub fn keys() -> impl Iterator<Item = Key> {
-    NAMES.split_whitespace().map(|name| Key { name, kind: Kind::Opaque, status: Status::Tuning })
+    NAMES.split_whitespace().chain(ACCESS_NAMES.split_whitespace()).map(|name| Key {
+        name,
+        kind: Kind::Opaque,
+        status: Status::Tuning,
+    })
 }
 
 const NAMES: &str = "
@@ -68,3 +72,11 @@ const NAMES: &str = "
     waitTimeMillsInPullQueue waitTimeMillsInSendQueue waitTimeMillsInTransactionQueue
     wakeCommitWhenPutMessage wakeFlushWhenPutMessage warmMapedFileEnable writeBufferHighWaterMark
     writeBufferLowWaterMark writeWithoutMmap";
+
+/// Upstream's caches of users and rules, and the Java classes that keep and check them.
+const ACCESS_NAMES: &str = "
+    aclCacheExpiredSecond aclCacheMaxNum aclCacheRefreshSecond authConfigPath authenticationMetadataProvider
+    authenticationProvider authenticationStrategy authorizationMetadataProvider authorizationProvider
+    authorizationStrategy statefulAuthenticationCacheExpiredSecond statefulAuthenticationCacheMaxNum
+    statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum userCacheExpiredSecond
+    userCacheMaxNum userCacheRefreshSecond";

@@ -31,7 +31,7 @@ pub const OWN: &[(&str, Kind, Option<&str>)] = &[
     ("grpcClientIdleTimeMills", Integer(0, i32::MAX as i64), None),
 ];
 
-/// Each asks for access control, and stops the start unless it is false.
+/// Each asks for access control. All but the first ask for permissions too.
 pub const ACCESS_CONTROL: [&str; 5] = [
     "authenticationEnabled",
     "authorizationEnabled",

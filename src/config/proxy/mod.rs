@@ -7,12 +7,13 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use rmq_gateway::proxy::RelaySettings;
+use rmq_gateway::proxy::{Checks, RelaySettings};
+use rmq_guard::Perimeter;
 
 use super::machine::Machine;
 use super::settings::{Entry, Settings};
 use super::value::{Kind, MIB, Value, parse_ip};
-use super::{ConfigError, Grpc, Loaded, Sources, cores, network, sources};
+use super::{ConfigError, Grpc, Loaded, Sources, cores, network, perimeter, sources};
 
 const NAMED_KEYS_MAX: usize = 200;
 const NAME_CHARACTERS_MAX: usize = 60;
@@ -27,6 +28,8 @@ pub struct Config {
     /// `None` if `remotingListenPort` is 0.
     pub relay_listen: Option<SocketAddr>,
     pub relay: RelaySettings,
+    pub perimeter: Perimeter,
+    pub checks: Option<Checks>,
 }
 
 pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
@@ -38,7 +41,7 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
     let (shared, others): (Vec<_>, Vec<_>) = entries
         .map_err(refuse)?
         .into_iter()
-        .partition(|entry| keys::SHARED.iter().any(|name| is(entry, name)));
+        .partition(|entry| perimeter::is_key(&entry.key) || keys::SHARED.iter().any(|name| is(entry, name)));
     let mut settings = Settings::new(&shared);
     let (tuning, unused) = accept_own(&mut settings, &others);
 
@@ -47,7 +50,8 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
         Vec::new()
     });
     derive(&mut settings, &machine, sources.file.is_some());
-    let grpc = super::grpc::resolve(&mut settings);
+    let (perimeter, checks) = access_control(&mut settings);
+    let grpc = super::grpc::resolve(&mut settings, &perimeter.tls);
     if grpc.is_none() {
         settings.refuse("grpcServerPort", "is 0, but the proxy always serves gRPC; give it a port");
     }
@@ -69,6 +73,8 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
         grpc,
         relay_listen: (relay_listen.port() != 0).then_some(relay_listen),
         relay,
+        perimeter,
+        checks,
     };
 
     let listing = listing(&settings);
@@ -114,14 +120,6 @@ fn derive(settings: &mut Settings, machine: &Machine, has_file: bool) {
     settings
         .default_to("memoryBudget", Value::Integer((machine.memory_bytes / 4).cast_signed().max(64 * MIB)));
 
-    for name in keys::ACCESS_CONTROL {
-        if settings.get(name) == Some(&Value::Bool(true)) {
-            settings.refuse(
-                name,
-                "asks for access control, which is not built yet; to run without it, set it to false",
-            );
-        }
-    }
     if settings.text("proxyMode") == "LOCAL" {
         let remedy = "run `rmq-shard -c broker.conf`, which serves gRPC itself, or set it to CLUSTER";
         settings
@@ -139,7 +137,7 @@ fn derive(settings: &mut Settings, machine: &Machine, has_file: bool) {
                 .warnings
                 .push("tlsCertPath and tlsKeyPath are not in effect while tlsTestModeEnable is true".into());
         }
-        Some(Value::Bool(false)) if !has_paths => {
+        Some(Value::Bool(false)) if !has_paths && settings.get("tls.server.certPath").is_none() => {
             settings.refuse(
                 "tlsTestModeEnable",
                 "is false, which needs a certificate; set tlsCertPath and tlsKeyPath",
@@ -147,6 +145,27 @@ fn derive(settings: &mut Settings, machine: &Machine, has_file: bool) {
         }
         _ => {}
     }
+}
+
+/// The nodes' secret lets its holder do anything, so a proxy that checks nobody does not take it.
+fn access_control(settings: &mut Settings) -> (Perimeter, Option<Checks>) {
+    let is_on = |name: &&str| settings.get(name) == Some(&Value::Bool(true));
+    let asker = keys::ACCESS_CONTROL.into_iter().find(is_on);
+    let checks = match keys::ACCESS_CONTROL[1..].iter().any(is_on) {
+        true => Some(Checks::Permissions),
+        false => asker.map(|_| Checks::Users),
+    };
+    let perimeter = perimeter::resolve(settings, checks.is_some());
+    if let (Some(key), None) = (asker, &perimeter.node) {
+        settings.refuse(
+            key,
+            format_args!("needs the brokers' {}, to ask them about callers; set it", perimeter::NODE_KEY),
+        );
+    }
+    (
+        Perimeter { node: perimeter.node.filter(|_| checks.is_some()), operator: None, tls: perimeter.tls },
+        checks,
+    )
 }
 
 /// Upstream takes a host. A port may follow it here, for a proxy behind a port mapping.
@@ -184,7 +203,8 @@ fn named(title: &str, entries: &[&Entry]) -> Option<String> {
 
 /// The effective settings, as an rmq-proxy.json.
 fn listing(settings: &Settings) -> String {
-    let names = keys::SHARED.into_iter().chain(keys::OWN.iter().map(|&(name, ..)| name));
+    let names =
+        keys::SHARED.into_iter().chain(keys::OWN.iter().map(|&(name, ..)| name)).chain(keys::ACCESS_CONTROL);
     let members = names.filter_map(|name| match settings.get(name)? {
         Value::Text(text) => Some(format!("  \"{name}\": {}", serde_json::Value::from(text.as_str()))),
         value => Some(format!("  \"{name}\": {value}")),

@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rmq_guard::Perimeter;
 use rmq_wire::body::{self, BrokerData, ClusterInfo, TopicList, TopicRouteData};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::Frame;
@@ -20,9 +21,16 @@ const CONNECTIONS_MAX: usize = 8192;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves until it is dropped, which closes the connections too.
-pub async fn serve(listener: TcpListener, routes: Arc<dyn Routes>, connections_max: usize) -> Infallible {
+pub async fn serve(
+    listener: TcpListener,
+    routes: Arc<dyn Routes>,
+    perimeter: Perimeter,
+    connections_max: usize,
+) -> Infallible {
     let limits = Limits { connections: connections_max.min(CONNECTIONS_MAX), idle: IDLE_TIMEOUT };
-    service::serve(listener, Arc::new(Embedded(routes)), limits).await
+    // No request changes anything here, so none needs a key.
+    let perimeter = Perimeter { tls: perimeter.tls, ..Perimeter::default() };
+    service::serve(listener, Arc::new(Embedded(routes)), perimeter, limits).await
 }
 
 struct Embedded(Arc<dyn Routes>);
@@ -31,6 +39,7 @@ impl Service for Embedded {
     const NAME: &str = "the name server";
     /// A request here is a few header fields.
     const REQUEST_BYTES_MAX: usize = 8 << 10;
+    const PUBLIC: &[i32] = super::ROUTE_REQUESTS;
 
     async fn answer(&self, request: &Frame<'_>, _: ConnectionId) -> Outcome {
         answer(request, &*self.0)

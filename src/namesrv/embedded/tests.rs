@@ -10,7 +10,7 @@ use crate::routes::fake::FakeRoutes;
 async fn start(routes: Arc<FakeRoutes>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    tokio::spawn(serve(listener, routes, 64));
+    tokio::spawn(serve(listener, routes, Default::default(), 64));
     address
 }
 

@@ -118,9 +118,13 @@ impl Candidate {
         let server = match election.peer.clone().zip(node.listeners.raft.take()) {
             Some((peer, listener)) => {
                 let folder = node.config.store_root.join(RAFT_FOLDER);
+                let settings = ServerSettings::new(peer.group, peer.name, peer.all, folder);
                 Some(
-                    Server::start(ServerSettings::new(peer.group, peer.name, peer.all, folder), listener)
-                        .await?,
+                    Server::start(
+                        ServerSettings { perimeter: node.config.perimeter.clone(), ..settings },
+                        listener,
+                    )
+                    .await?,
                 )
             }
             None => None,
@@ -131,7 +135,7 @@ impl Candidate {
             term_seen: file.term(),
             ..report(&node.config, &election)
         });
-        let agent = Agent::start(election.controllers, reports.subscribe());
+        let agent = Agent::start(election.controllers, &node.config.perimeter, reports.subscribe());
         Ok(Self {
             file,
             reports,

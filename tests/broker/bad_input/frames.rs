@@ -35,7 +35,7 @@ fn a_frame_that_cannot_be_valid_closes_the_connection_at_once(shards: usize) {
         ("a length just over 16 MiB", vec![1, 0, 0, 1, 0, 0, 0, 2]),
         ("a header longer than its frame", vec![0, 0, 0, 10, 0, 0, 0, 11]),
         ("an HTTP request", b"GET / HTTP/1.1\r\n\r\n".to_vec()),
-        ("a TLS hello", vec![0x16, 3, 1, 2, 0, 1, 0, 1, 0xFC]),
+        ("an empty TLS hello", vec![0x16, 3, 1, 0, 4, 1, 0, 0, 0]),
         ("an unknown encoding", frame(7, b"{}")),
         ("an empty header", frame(0, b"")),
         ("a header that is not JSON", frame(0, b"hello")),

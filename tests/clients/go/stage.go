@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/admin"
@@ -16,7 +18,14 @@ import (
 var (
 	ctx       = context.Background()
 	nameCount int64
+	// Both are empty unless the servers are secured.
+	application, operator = keys("APPLICATION_KEYS"), keys("OPERATOR_KEYS")
 )
+
+func keys(variable string) primitive.Credentials {
+	name, password, _ := strings.Cut(os.Getenv(variable), ":")
+	return primitive.Credentials{AccessKey: name, SecretKey: password}
+}
 
 // A stage holds one scenario's topic, group and clients. Each client has connections of its own.
 type stage struct {
@@ -29,7 +38,11 @@ type stage struct {
 
 func newStage(nameServer, broker string) *stage {
 	s := &stage{nameServer: nameServer, broker: broker, topic: unique("topic"), group: unique("group")}
-	s.admin = must(admin.NewAdmin(admin.WithResolver(s.resolver())))
+	s.admin = must(admin.NewAdmin(admin.WithResolver(s.resolver()), admin.WithCredentials(operator)))
+	if !operator.IsEmpty() {
+		// The admin client begins to sign only with this call.
+		must(s.admin.GetAllSubscriptionGroup(ctx, broker, time.Minute))
+	}
 	s.producer = s.startProducer(producer.WithQueueSelector(producer.NewManualQueueSelector()))
 	return s
 }
@@ -49,7 +62,7 @@ func (s *stage) resolver() primitive.NsResolver {
 
 // producerOptions turn retries off, so that no failure is hidden.
 func (s *stage) producerOptions(more ...producer.Option) []producer.Option {
-	return append(more, producer.WithNsResolver(s.resolver()), producer.WithRetry(0),
+	return append(more, producer.WithNsResolver(s.resolver()), producer.WithRetry(0), producer.WithCredentials(application),
 		producer.WithGroupName(unique("producer")), producer.WithInstanceName(unique("instance")))
 }
 
@@ -61,7 +74,7 @@ func (s *stage) startProducer(options ...producer.Option) rocketmq.Producer {
 
 func (s *stage) consumerOptions(more ...consumer.Option) []consumer.Option {
 	return append(more, consumer.WithNsResolver(s.resolver()), consumer.WithGroupName(s.group),
-		consumer.WithInstance(unique("instance")))
+		consumer.WithInstance(unique("instance")), consumer.WithCredentials(application))
 }
 
 // consume starts a push consumer in the scenario's group.

@@ -11,7 +11,7 @@ import (
 // The client cannot look up by key, so this reads the traces' topic until all have arrived.
 func aMessageIsSentAndConsumedWithTracing(s *stage) {
 	s.createTopic(1)
-	tracing := &primitive.TraceConfig{NamesrvAddrs: []string{s.nameServer}}
+	tracing := &primitive.TraceConfig{NamesrvAddrs: []string{s.nameServer}, Credentials: application}
 	inbox := s.consume("*", consumer.WithTrace(tracing))
 	message := s.message("traced", nil).WithKeys([]string{"traced-key"})
 	must(s.startProducer(producer.WithTrace(tracing)).SendSync(ctx, message))

@@ -26,6 +26,23 @@
 
   <profiles>
     <profile>
+      <!-- Later clients have the signing hook in them. -->
+      <id>acl</id>
+      <activation>
+        <property>
+          <name>rocketmq.version</name>
+          <value>4.9.8</value>
+        </property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-acl</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>name-server</id>
       <dependencies>
         <dependency>

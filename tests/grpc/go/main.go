@@ -128,7 +128,9 @@ func push(topic, group string) (seen []string) {
 }
 
 func config(group string) *rmq.Config {
-	return &rmq.Config{Endpoint: os.Args[2], ConsumerGroup: group, Credentials: &credentials.SessionCredentials{}}
+	name, password, _ := strings.Cut(os.Getenv("APPLICATION_KEYS"), ":")
+	keys := &credentials.SessionCredentials{AccessKey: name, AccessSecret: password}
+	return &rmq.Config{Endpoint: os.Args[2], ConsumerGroup: group, Credentials: keys}
 }
 
 func producer(topic string, options ...rmq.ProducerOption) rmq.Producer {

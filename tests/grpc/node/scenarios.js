@@ -9,7 +9,9 @@ import { ConsumeResult, Producer, PushConsumer, SimpleConsumer } from 'rocketmq-
 
 /** @import { MessageView, TransactionChecker } from 'rocketmq-client-nodejs' */
 
-const configuration = { endpoints: process.argv[3], namespace: '' };
+const [accessKey, accessSecret] = (process.env.APPLICATION_KEYS ?? '').split(':');
+const secured = accessKey ? { sessionCredentials: { accessKey, accessSecret }, sslEnabled: true } : {};
+const configuration = { endpoints: process.argv[3], namespace: '', ...secured };
 const [UNKNOWN, COMMIT] = [0, 1];
 
 /** @type {Record<string, () => Promise<void>>} */

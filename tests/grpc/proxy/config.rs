@@ -64,7 +64,7 @@ fn a_file_that_cannot_be_honoured_stops_the_start() {
         ("{\n\"grpcServerPort\": 80810}", ":2: grpcServerPort is \"80810\", but must be"),
         ("{\"grpcServerPort\": 0}", "give it a port"),
         ("{\"namesrvAddr\": [\"a:1\"]}", "separated by ;"),
-        ("{\"authenticationEnabled\": true}", "access control"),
+        ("{\"authenticationEnabled\": true}", "needs the brokers' innerClientAuthenticationCredentials"),
         ("{\"enableACL\": \"yes\"}", "must be true or false"),
         ("{\"remotingAccessAddr\": \"http://a\"}", "host:port"),
         ("{\"proxyMode\": \"local\"}", "serves gRPC itself"),

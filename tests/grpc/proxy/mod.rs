@@ -28,7 +28,7 @@ fn stage() -> Stage {
     stage
 }
 
-fn allow_dead_letters(broker: &mut Connection) {
+pub fn allow_dead_letters(broker: &mut Connection) {
     for name in ["Retrying", "Ordered"] {
         let request = Request::new(request::GET_SUBSCRIPTIONGROUP_CONFIG).field("group", name);
         let group = broker.call_json(&request).unwrap();

@@ -1,9 +1,12 @@
 """The API call by call, through the stubs that ship in the official Python client."""
 
+import hmac
+import os
 import sys
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -12,17 +15,32 @@ from rocketmq.grpc_protocol import service_pb2 as service
 from rocketmq.grpc_protocol.service_pb2_grpc import MessagingServiceStub
 
 HOUR = {"seconds": 3600}
+# NAME:PASSWORD, if the servers are secured.
+KEYS = os.environ.get("APPLICATION_KEYS", "")
 ENDPOINTS = {"scheme": model.DOMAIN_NAME, "addresses": [{"host": "outside.example", "port": 30081}]}
 
 
 class Client:
     """Each has a connection of its own. Fields are given as dictionaries."""
 
-    def __init__(self, endpoint: str = "") -> None:
+    def __init__(self, endpoint: str = "", keys: str = KEYS, certificate: Path | None = None) -> None:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
-        self.channel = grpc.insecure_channel(endpoint or sys.argv[2], options)
+        if KEYS:
+            pair = [certificate.with_suffix(".key").read_bytes(), certificate.read_bytes()] if certificate else []
+            self.channel = grpc.secure_channel(sys.argv[2], grpc.ssl_channel_credentials(None, *pair), options)
+        else:
+            self.channel = grpc.insecure_channel(endpoint or sys.argv[2], options)
         self.stub = MessagingServiceStub(self.channel)
         self.headers = [("x-mq-client-id", uuid.uuid4().hex)]
+        if keys:
+            self.sign(keys)
+
+    def sign(self, keys: str) -> None:
+        """Makes further calls as the user whose NAME:PASSWORD this is."""
+        (user, password), now = keys.split(":"), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        signature = hmac.new(password.encode(), now.encode(), "sha1").hexdigest()
+        proof = f"MQv2-HMAC-SHA1 Credential={user}, SignedHeaders=x-mq-date-time, Signature={signature}"
+        self.headers[1:] = [("x-mq-date-time", now), ("authorization", proof)]
 
     def call(self, method: str, timeout: float = 50, **fields: Any) -> Any:
         request = getattr(service, f"{method}Request")(**fields)

@@ -19,7 +19,8 @@ from rocketmq import (
     TransactionResolution,
 )
 
-CONFIGURATION = ClientConfiguration(sys.argv[2], Credentials())
+NAME, _, PASSWORD = os.environ.get("APPLICATION_KEYS", "").partition(":")
+CONFIGURATION = ClientConfiguration(sys.argv[2], Credentials(NAME, PASSWORD))
 
 
 def messages_arrive_intact() -> None:
@@ -101,7 +102,7 @@ def push(topic: str, group: str, **fields: object) -> list[str]:
             seen.append(got.body.decode())
             return ConsumeResult.FAILURE if got.body == b"poison" else ConsumeResult.SUCCESS
 
-    PushConsumer(CONFIGURATION, group, Listener(), {topic: FilterExpression()}).startup()
+    PushConsumer(CONFIGURATION, group, Listener(), {topic: FilterExpression()}, tls_enable=bool(NAME)).startup()
     sender = producer(topic)
     for body in ["first", "poison", "last"]:
         sender.send(message(topic, body, **fields))
@@ -112,13 +113,13 @@ def push(topic: str, group: str, **fields: object) -> list[str]:
 
 
 def producer(topic: str, checker: TransactionChecker | None = None) -> Producer:
-    started = Producer(CONFIGURATION, [topic], checker)
+    started = Producer(CONFIGURATION, [topic], checker, tls_enable=bool(NAME))
     started.startup()
     return started
 
 
 def consumer(topic: str, group: str = "Simple", tags: str = "*") -> SimpleConsumer:
-    started = SimpleConsumer(CONFIGURATION, group, {topic: FilterExpression(tags)})
+    started = SimpleConsumer(CONFIGURATION, group, {topic: FilterExpression(tags)}, tls_enable=bool(NAME))
     started.startup()
     return started
 

@@ -148,7 +148,7 @@ fn consume(
 /// Apache RocketMQ indexes a message after it acknowledges it. Gives the queues' offsets once they add up to
 /// `count`, or after `PATIENCE`.
 fn await_stored(target: &Target, count: u64) -> Result<Vec<std::ops::Range<u64>>> {
-    let (mut admin, started) = (Admin::connect(target.address)?, Instant::now());
+    let (mut admin, started) = (Admin::of(target)?, Instant::now());
     loop {
         let ranges = admin.stored_ranges(target)?;
         if ranges.iter().map(|range| range.end).sum::<u64>() >= count || started.elapsed() > PATIENCE {

@@ -28,7 +28,7 @@ fn listen(toy: impl FnMut(&Value, &[u8]) -> Option<Answer> + Send + 'static) -> 
             std::thread::spawn(move || serve(&stream?, |header, body| toy.lock().unwrap()(header, body)));
         }
     });
-    Target { address, topic: "T".into(), topics: None, queues: QUEUES, pid: None }
+    Target::new(address, "T", QUEUES, None)
 }
 
 fn serve(stream: &TcpStream, answer: impl Fn(&Value, &[u8]) -> Option<Answer>) -> std::io::Result<()> {

@@ -8,7 +8,7 @@ use crate::load::{Kind, Target};
 #[test]
 fn a_patched_send_reads_like_the_java_clients() {
     let address = ([127, 0, 0, 1], 0).into();
-    let target = Target { address, topic: "order-x".into(), topics: None, queues: 16, pid: None };
+    let target = Target::new(address, "order-x", 16, None);
     let encoder = SendEncoder::new(&target, Bodies { seed: 0xABCD_0000, size: 20 }, 1, Kind::Plain);
     let send = Send {
         topic: 0,
@@ -35,7 +35,7 @@ fn a_patched_send_reads_like_the_java_clients() {
 #[test]
 fn a_commit_reads_like_the_java_clients_and_asks_for_no_reply() {
     let address = ([127, 0, 0, 1], 0).into();
-    let target = Target { address, topic: "T".into(), topics: None, queues: 1, pid: None };
+    let target = Target::new(address, "T", 1, None);
     let encoder = SendEncoder::new(&target, Bodies { seed: 0xABCD_0000, size: 20 }, 1, Kind::Transaction);
     let header = br#"{"code":0,"extFields":{"msgId":"7F00000100002A9F0080000000000100","queueOffset":"7","transactionId":"AB"},"flag":1,"opaque":5}"#;
     let reply = [&[0, 0, 0, header.len() as u8], &header[..]].concat();

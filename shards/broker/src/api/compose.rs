@@ -113,30 +113,36 @@ impl Core {
 }
 
 pub(crate) struct Composer {
-    /// What the broker adds to every message.
-    suffix: String,
-    pub(super) send_bytes_max: usize,
+    pub(super) suffix: String,
+    pub(crate) send_bytes_max: usize,
     pub(super) properties: RefCell<String>,
+}
+
+/// What the broker adds to every message.
+pub(crate) fn suffix(settings: &Settings, trace_on: bool) -> String {
+    let mut suffix = String::new();
+    property::push(&mut suffix, property::MSG_REGION, &settings.region_id);
+    property::push(&mut suffix, property::TRACE_ON, if trace_on { "true" } else { "false" });
+    property::push(&mut suffix, property::CLUSTER, &settings.cluster_name);
+    suffix
 }
 
 impl Composer {
     pub fn new(settings: &Settings) -> Self {
-        let mut suffix = String::new();
-        property::push(&mut suffix, property::MSG_REGION, &settings.region_id);
-        property::push(&mut suffix, property::TRACE_ON, &settings.trace_on.to_string());
-        property::push(&mut suffix, property::CLUSTER, &settings.cluster_name);
+        let suffix = suffix(settings, settings.trace_on);
         Self { suffix, send_bytes_max: settings.send_bytes_max(), properties: RefCell::default() }
     }
 
     #[inline]
     pub(super) fn compose<'a>(
-        &self,
         sent: &'a str,
         add_unique_key: bool,
+        suffix: &str,
         stored: &'a mut String,
     ) -> Result<Composed<'a>, BrokerError> {
         let is_ours = |name| {
-            matches!(name, property::MSG_REGION | property::TRACE_ON | property::CLUSTER | property::POP_CK)
+            use property::*;
+            matches!(name, MSG_REGION | TRACE_ON | CLUSTER | POP_CK | SENSITIVE_HOME)
         };
         let mut terms = Terms::default();
         let (mut as_sent, mut may_wait) = (true, false);
@@ -162,7 +168,7 @@ impl Composer {
         if add_unique_key {
             property::push(stored, property::UNIQ_KEY, &format!("{:032X}", fastrand::u128(..)));
         }
-        stored.push_str(&self.suffix);
+        stored.push_str(suffix);
         check_length(stored, PROPERTIES_BYTES_MAX)?;
         Ok(Composed {
             properties: stored,
@@ -172,7 +178,7 @@ impl Composer {
     }
 }
 
-fn check_length(properties: &str, limit: usize) -> Result<(), BrokerError> {
+pub(crate) fn check_length(properties: &str, limit: usize) -> Result<(), BrokerError> {
     if properties.len() <= limit {
         return Ok(());
     }

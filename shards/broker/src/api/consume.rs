@@ -233,8 +233,8 @@ async fn read(
     if request.offset == max_offset {
         return Ok(empty(PullStatus::NothingNew, max_offset));
     }
-    let read = shard.store.read(request, |tag_hash| filter.matches(tag_hash)).await;
-    let Read { messages, next_offset, bytes_needed } = read.map_err(|error| shard.read_fault(error))?;
+    let Read { messages, next_offset, bytes_needed } =
+        shard.read(request, |tag_hash| filter.matches(tag_hash)).await?;
     let status = match bytes_needed {
         Some(bytes) => PullStatus::NeedsGrant(bytes),
         None if messages.is_empty() => PullStatus::NoMatch,

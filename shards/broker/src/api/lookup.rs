@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 use rmq_store::{Found, KeyQuery, LogId};
-use rmq_wire::message::Stamp;
+use rmq_wire::message::{Stamp, hollow};
 
 use super::find_topic;
 use crate::{BrokerError, Core};
@@ -14,7 +14,12 @@ use crate::{BrokerError, Core};
 impl Core {
     /// The message at the position in an offset id, in RocketMQ's layout.
     pub async fn message_at(self: &Rc<Self>, position: u64) -> Result<Option<Vec<u8>>, BrokerError> {
-        Ok(self.find_message(position).await?.map(|found| found.message))
+        match self.find_message(position).await?.map(|found| found.message) {
+            Some(copy) if hollow::any(&copy) => {
+                Ok(Some(self.fill(&copy).await?).filter(|filled| !filled.is_empty()))
+            }
+            whole => Ok(whole),
+        }
     }
 
     pub(crate) fn shard_of(&self, position: u64) -> Option<LogId> {

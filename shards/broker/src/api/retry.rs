@@ -88,7 +88,7 @@ impl Core {
         if crate::sim::Bug::DropRetry.is_planted() {
             return self.resend(copy, delivery).await.or(Ok(Durability::Committed));
         }
-        self.resend(copy, delivery).await
+        self.resend_copy(copy, (found.queue.topic, &message), delivery).await
     }
 
     /// For a send straight to a group's retry topic: the topic of dead letters, if the message belongs there instead.

@@ -12,7 +12,7 @@ use rmq_wire::body::{PERM_WRITE, TopicFilterType};
 use rmq_wire::message::{Message, property, sys_flag};
 use rmq_wire::name;
 
-use super::compose::{Composed, Hold, check_property};
+use super::compose::{Composed, Composer, Hold, check_property};
 use super::find_topic;
 use crate::shard::now_ms;
 use crate::{BrokerError, Core, Queue};
@@ -61,6 +61,13 @@ pub enum Delivery {
     },
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sender {
+    Client,
+    /// It stores a copy, which may be hollow.
+    Broker,
+}
+
 /// Sends for one shard, each with the caller's token for it.
 pub struct Sends<T> {
     shard: u8,
@@ -107,7 +114,7 @@ impl<T> Outgoing<T> {
 pub struct Stored<T> {
     drafts: Drafts,
     tokens: Vec<T>,
-    outcome: Result<Durability, BrokerError>,
+    pub(crate) outcome: Result<Durability, BrokerError>,
 }
 
 impl<T> Stored<T> {
@@ -139,6 +146,25 @@ impl Core {
         payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
         token: T,
     ) -> Result<(), BrokerError> {
+        self.stage_from(Sender::Client, outgoing, catalog, send, payloads, token)
+    }
+
+    #[inline]
+    pub(crate) fn stage_from<'a, T>(
+        &self,
+        sender: Sender,
+        outgoing: &mut Outgoing<T>,
+        catalog: &Catalog,
+        send: &SendRequest,
+        payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
+        token: T,
+    ) -> Result<(), BrokerError> {
+        let is_hollow = send.sys_flag & sys_flag::HOLLOW != 0;
+        if is_hollow && sender == Sender::Client {
+            return Err(BrokerError::IllegalMessage(
+                "bit 30 of the sysFlag is the broker's own; clear it".into(),
+            ));
+        }
         let topic = self.writable_topic(catalog, send)?;
         let queue_id = match send.queue_id {
             ..0 => fastrand::u32(..topic.config.write_queue_nums.max(1)) as i32,
@@ -148,7 +174,12 @@ impl Core {
             Queue::of(topic, queue_id, topic.config.write_queue_nums.max(topic.config.read_queue_nums))?;
         let sends = outgoing.for_shard(queue.shard, catalog.shard_count());
         sends.drafts.begin_group(queue.key);
-        let drafted = self.draft(&mut sends.drafts, topic, queue.key, send, payloads);
+        let (drafts, place) = (&mut sends.drafts, (topic, queue.key));
+        let drafted = if catalog.has_guarded_topics() && topic.is_guarded() && !is_hollow {
+            self.draft_guarded(drafts, catalog, place, send, payloads)
+        } else {
+            self.draft(drafts, place, send, payloads, &self.composer.suffix)
+        };
         match drafted {
             Ok(()) => sends.tokens.push(token),
             Err(_) => sends.drafts.cancel_group(),
@@ -203,7 +234,8 @@ impl Core {
             delivery,
         };
         let mut outgoing = Outgoing::expecting(0);
-        self.stage(&mut outgoing, &self.catalog(), &send, [Ok(Payload { flag, body, properties })], ())?;
+        let payloads = [Ok(Payload { flag, body, properties })];
+        self.stage_from(Sender::Broker, &mut outgoing, &self.catalog(), &send, payloads, ())?;
         let outcome =
             self.submit(outgoing.into_sends().next().expect("a send that was staged")).await.outcome;
         // The copy has as many replicas as what its caller does next.
@@ -232,13 +264,13 @@ impl Core {
         }
     }
 
-    fn draft<'a>(
+    pub(crate) fn draft<'a>(
         &self,
         drafts: &mut Drafts,
-        topic: &Topic,
-        queue: QueueKey,
+        (topic, queue): (&Topic, QueueKey),
         send: &SendRequest,
         payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
+        suffix: &str,
     ) -> Result<(), BrokerError> {
         let multi_tag = topic.config.topic_filter_type == TopicFilterType::MultiTag;
         let mut scratch = self.composer.properties.borrow_mut();
@@ -247,9 +279,11 @@ impl Core {
             send.sys_flag & sys_flag::TRANSACTION_MASK != 0 || send.delivery != Delivery::AsAsked;
         for payload in payloads {
             let payload = payload?;
-            self.check_body_size(payload.body.len())?;
+            if send.sys_flag & sys_flag::HOLLOW == 0 {
+                self.check_body_size(payload.body.len())?;
+            }
             let Composed { properties, terms, may_wait } =
-                self.composer.compose(payload.properties, send.add_unique_key, &mut scratch)?;
+                Composer::compose(payload.properties, send.add_unique_key, suffix, &mut scratch)?;
             let mut sys_flag = send.sys_flag | if multi_tag { sys_flag::MULTI_TAG } else { 0 };
             if may_wait
                 && sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::TRANSACTION_PREPARED

@@ -194,7 +194,7 @@ impl Shard {
         self.shared.storage.open_archive(archive, self.log).await.map(Some)
     }
 
-    async fn volume(&self) -> Option<Volume> {
+    pub(crate) async fn volume(&self) -> Option<Volume> {
         self.shared.storage.volume(self.log).await
     }
 

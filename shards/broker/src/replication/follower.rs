@@ -20,7 +20,14 @@ use crate::{Core, StartError, host};
 pub(crate) async fn open(home: &Rc<Core>, role: &FollowerRole) -> Result<(), StartError> {
     let (settings, storage, replication) = (home.settings(), &home.shared.storage, &home.shared.replication);
     let FollowerRole { term, me, master, may_repair, is_learner } = *role;
-    let following = Arc::new(Following::new(settings.broker_name.clone(), term, me, is_learner, master));
+    let following = Arc::new(Following::new(
+        settings.broker_name.clone(),
+        term,
+        me,
+        is_learner,
+        master,
+        settings.security.perimeter.clone(),
+    ));
     let report = |progress| {
         replication.progress.get_or_init(|| progress);
         replication.changed.notify(usize::MAX);

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use event_listener::Event;
 use futures_util::future::join_all;
+use rmq_guard::tls::{Cipher, Secured};
 use rmq_replica::{Leading, Link, LinkError};
 use rmq_store::{Epoch, Flush, LogId, Machine, Options, Store, StoreError};
 use rmq_wire::name;
@@ -84,6 +85,8 @@ pub(crate) async fn open(home: &Rc<Core>, role: &MasterRole) -> Result<(), Start
     };
     join_all((0..core_count).map(|core| home.call(core, begin_epoch))).await;
     writer.append(|catalog| Ok(catalog.grow_shards(shard_count as u8)))?;
+    writer.append(|catalog| Ok(catalog.put_sensitivities(settings.sensitive.levels.clone())))?;
+    settings.security.furnish(writer)?;
     for topic in settings.built_in_topics() {
         writer.append(|catalog| catalog.put_built_in(topic))?;
     }
@@ -115,36 +118,42 @@ pub(crate) async fn admit(home: Rc<Core>, socket: host::Socket) {
         if replication.caller_count.fetch_add(1, Ordering::Relaxed) >= CALLERS_MAX {
             return Ok(None);
         }
-        let log = Link::<Net>::answer(host::stream(&socket)?).await?;
+        let mut stream = Net::answer(&home.settings().security.perimeter, host::stream(&socket)?).await?;
+        let log = Link::<Net>::answer(&mut stream).await?;
         let reason = if replication.is_follower() {
             "it is a follower itself; name the group's master in haMasterAddress"
         } else {
             let leading = replication.until(|replication| replication.leading.get()).await;
             if log == LogId::CATALOG || log.0 < leading.shard_count {
-                return Ok(Some(log));
+                return Ok(Some((log, stream.into_cipher())));
             }
             "it has no such shard"
         };
-        Leading::refuse(Link::<Net>::new(host::stream(&socket)?), reason).await.map(|()| None)
+        Leading::refuse(Link::<Net>::new(stream), reason).await.map(|()| None)
     };
     let greeted = greet.await;
     replication.caller_count.fetch_sub(1, Ordering::Relaxed);
     match (greeted, host::peer(&socket)) {
-        (Ok(Some(log)), Ok(peer)) => {
+        (Ok(Some((log, cipher))), Ok(peer)) => {
             let core = if log == LogId::CATALOG { HOME } else { home.core_of(log.0) };
-            home.post(core, move |core| _ = host::spawn(serve(core.clone(), log, socket, peer)));
+            home.post(core, move |core| _ = host::spawn(serve(core.clone(), log, (socket, cipher), peer)));
         }
-        (Err(error @ (LinkError::Stranger | LinkError::Version(..))), Ok(peer))
-            if home.link_notices.allows() =>
-        {
+        (Err(error), Ok(peer)) if error.is_refusal() && home.link_notices.allows() => {
             tracing::warn!("refused {peer} on the replication port: {error}");
         }
         _ => {}
     }
 }
 
-async fn serve(core: Rc<Core>, log: LogId, socket: host::Socket, peer: std::net::SocketAddr) {
-    let Ok(link) = host::stream(&socket).map(Link::<Net>::new) else { return };
+async fn serve(
+    core: Rc<Core>,
+    log: LogId,
+    (socket, cipher): (host::Socket, Cipher),
+    peer: std::net::SocketAddr,
+) {
+    let Ok(link) = host::stream(&socket).map(|stream| Link::<Net>::new(Secured::new(stream, cipher))) else {
+        return;
+    };
     drop(socket);
     let leading = core.shared.replication.leading.get().expect("a master that has opened its logs");
     let served = if log == LogId::CATALOG {

@@ -3,21 +3,21 @@
 pub(crate) mod follower;
 mod in_sync;
 pub(crate) mod master;
+mod net;
 mod role;
 mod upkeep;
 
-use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use event_listener::Event;
 use futures_util::future::join_all;
+pub(crate) use net::Net;
 use rmq_engine::member::{Member, Progress};
-use rmq_replica::{Host, Leading, Standing, Tally};
+use rmq_replica::{Leading, Standing, Tally};
 use rmq_store::{LogId, Position};
 pub use role::{CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role};
 
@@ -94,28 +94,6 @@ impl Replication {
     }
 }
 
-pub(crate) struct Net;
-
-impl Host for Net {
-    type Stream = host::Stream;
-
-    fn now() -> Instant {
-        host::now()
-    }
-
-    async fn sleep(duration: Duration) {
-        host::sleep(duration).await;
-    }
-
-    async fn yield_now() {
-        host::yield_now().await;
-    }
-
-    async fn dial(address: SocketAddr) -> io::Result<host::Stream> {
-        host::dial(address).await
-    }
-}
-
 impl Core {
     pub fn is_follower(&self) -> bool {
         self.shared.replication.is_follower()
@@ -170,7 +148,7 @@ impl Core {
         if let Some(LogId(shard)) =
             LogId::of(segment).filter(|log| usize::from(log.0) < self.catalog().shard_count())
         {
-            self.call_shard(shard, move |shard| std::future::ready(shard.damaged_segment.set(Some(segment))))
+            self.call_shard(shard, move |shard| async move { shard.damaged_segment.set(Some(segment)) })
                 .await;
         }
     }

@@ -104,6 +104,8 @@ impl Run {
             notify_rebalance: false,
             heartbeat_timeout: Duration::from_secs(1 << 20),
             request_mode: RequestMode::default(),
+            security: Default::default(),
+            sensitive: Default::default(),
             standby: Default::default(),
         }
     }

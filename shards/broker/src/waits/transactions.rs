@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rmq_engine::catalog::BuiltInTopic;
+use rmq_engine::catalog::{BuiltInTopic, Retention};
 use rmq_engine::waits::delay::COMMITTED;
 use rmq_engine::waits::{Half, WaitRecord};
 use rmq_store::{Drafts, Held, LogId, Position, QueueKey, Receipt};
@@ -148,7 +148,19 @@ impl Core {
         let bytes = shard.read_half(position, current()?).await?;
         let (half, message, settings) = (current()?, decode(&bytes), &self.settings().waits);
         let check_at_ms = now_ms() + settings.check_interval.as_millis() as i64;
-        if half.is_abandoned || half.check_count >= settings.check_count_max {
+        let is_spent = half.is_abandoned || half.check_count >= settings.check_count_max;
+        // A copy among the undecided would outlast a sensitive message, so it is checked for as long as it may be kept.
+        if matches!(self.catalog().retention_of(half.topic), Retention::Sensitive(_)) {
+            if is_spent && message.stored_at_ms < shard.stored_from_ms(half.topic) {
+                if self.abandon_notices.allows() {
+                    tracing::warn!(
+                        "a transaction on the sensitive topic {} had no verdict within the topic's time; it is rolled back",
+                        message.topic
+                    );
+                }
+                return shard.log_wait(WaitRecord::Closed { position });
+            }
+        } else if is_spent {
             shard.log_wait(WaitRecord::Half {
                 position,
                 half: Half { is_abandoned: true, check_at_ms, ..half },
@@ -160,7 +172,7 @@ impl Core {
             return shard.log_wait(WaitRecord::Closed { position });
         }
 
-        let check_count = half.check_count + 1;
+        let check_count = half.check_count.saturating_add(1);
         shard.log_wait(WaitRecord::Half { position, half: Half { check_count, check_at_ms, ..half } })?;
         self.ask_producer(message, check_count);
         Ok(())

@@ -73,8 +73,9 @@ impl Node {
         };
         let store = Store::open(settings.folder.clone(), identity_of(&settings.me)).await?;
         let others = (0..).zip(&members).filter(|(_, (name, _))| *name != settings.me);
-        let peers =
-            others.map(|(id, (name, at))| (id, Peer::new(id, identity_of(name), at.clone(), store.clone())));
+        let peers = others.map(|(id, (name, at))| {
+            (id, Peer::new(id, identity_of(name), at.clone(), &settings.perimeter, store.clone()))
+        });
         let peers = Peers(peers.collect());
         let id = members.iter().take_while(|(name, _)| *name != settings.me).count() as NodeId;
 

@@ -12,6 +12,7 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, RaftNetwork, RaftNetworkFactory, Vote};
+use rmq_guard::Perimeter;
 use tokio::sync::Mutex;
 
 use super::store::Store;
@@ -38,8 +39,9 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(id: NodeId, identity: Identity, address: String, store: Store) -> Self {
-        Self { id, caller: Arc::new(Mutex::new(Caller::new(address, Some(identity), PATIENCE))), store }
+    pub fn new(id: NodeId, identity: Identity, address: String, perimeter: &Perimeter, store: Store) -> Self {
+        let caller = Caller::new(address, Some(identity), perimeter.clone(), PATIENCE);
+        Self { id, caller: Arc::new(Mutex::new(caller)), store }
     }
 
     pub async fn call(&self, call: PeerCall) -> Option<Reply> {

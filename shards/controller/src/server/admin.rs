@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 
 use rmq_engine::election::{Command, ElectError, Group, Outcome};
@@ -59,8 +60,16 @@ pub fn refusal_of_java(code: i32) -> Option<&'static str> {
     }
 }
 
-pub async fn answer(shared: &Shared, request: &Frame<'_>, out: &mut Vec<u8>) {
+pub async fn answer(shared: &Shared, request: &Frame<'_>, from: SocketAddr, out: &mut Vec<u8>) {
+    let perimeter = &shared.settings.perimeter;
     let answer = match request.code {
+        _ if let Err(remedy) = perimeter.admit(request) => Err(Failure(NO_PERMISSION, remedy.into())),
+        // It can allow unclean elections.
+        UPDATE_CONTROLLER_CONFIG if perimeter.node.is_none() && !from.ip().to_canonical().is_loopback() => {
+            let remedy =
+                "without innerClientAuthenticationCredentials, ask this from the controller's own machine";
+            Err(Failure(NO_PERMISSION, remedy.into()))
+        }
         ELECT_MASTER => elect(shared, request).await,
         GET_METADATA_INFO => Ok(metadata(shared)),
         GET_SYNC_STATE_DATA => sync_state(shared, request),

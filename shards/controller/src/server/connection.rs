@@ -34,7 +34,8 @@ pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
             Some(_) = connections.join_next() => continue,
             accepted = listener.accept(), if connections.len() < connections_max => accepted,
         };
-        match accepted.and_then(|(stream, from)| Ok((Link::new(stream, FRAME_BYTES_MAX)?, from))) {
+        let tls = &shared.settings.perimeter.tls;
+        match accepted.and_then(|(stream, from)| Ok((Link::accept(stream, tls, FRAME_BYTES_MAX)?, from))) {
             Ok((link, from)) => {
                 let shared = shared.clone();
                 connections.spawn(Connection { shared, id, from, link, is_peer: false, last: None }.serve());
@@ -63,6 +64,8 @@ impl Connection {
         let Err(cause) = self.converse().await;
         if cause.get_ref().is_some_and(|cause| cause.is::<FrameError>()) {
             self.complain(&format!("{cause}. If it is a jRaft controller, replace it with rmq-shard"));
+        } else if matches!(cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData) {
+            self.complain(&cause.to_string());
         }
         self.shared.node.connection_closed(self.id);
         if let Some((report, _)) = &self.last {
@@ -71,6 +74,7 @@ impl Connection {
     }
 
     async fn converse(&mut self) -> io::Result<Infallible> {
+        let is_node = timeout(IDLE_TIMEOUT, self.link.challenge(&self.shared.settings.perimeter)).await??;
         let mut next = None;
         loop {
             let idle = if self.last.is_some() { BROKER_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
@@ -83,6 +87,9 @@ impl Connection {
             }
             let refusal = if frame.code == protocol::CODE {
                 let reply = match self.decode(&frame) {
+                    _ if !is_node => {
+                        Err("only a node may ask this; give every node the same innerClientAuthenticationCredentials".into())
+                    }
                     Ok(Request::Report(report)) => {
                         Ok(Reply::Status(self.take_report(report, &mut next).await?))
                     }
@@ -92,7 +99,7 @@ impl Connection {
                 protocol::write_reply(&mut self.link.output, frame.opaque, &reply);
                 reply.err()
             } else {
-                admin::answer(&self.shared, &frame, &mut self.link.output).await;
+                admin::answer(&self.shared, &frame, self.from, &mut self.link.output).await;
                 admin::refusal_of_java(frame.code).map(str::to_owned)
             };
             refusal.inspect(|refusal| self.complain(refusal));

@@ -9,7 +9,10 @@ use crate::protocol::{CODE, VERSION_FIELD};
 use crate::{Decision, Link};
 
 async fn ask(stage: &Stage, at: usize, code: i32, fields: &[(&str, &str)], body: &str) -> Frame<'static> {
-    let mut link = Link::new(TcpStream::connect(stage.address(at)).await.unwrap(), 1 << 20).unwrap();
+    let mut link =
+        Link::dial(TcpStream::connect(stage.address(at)).await.unwrap(), &Default::default(), 1 << 20)
+            .await
+            .unwrap();
     let frame = FrameWriter::request(&mut link.output, Encoding::Json, code, 7);
     fields.iter().fold(frame, |frame, (name, value)| frame.field(name, value)).finish(body.as_bytes());
     link.flush().await.unwrap();
@@ -111,7 +114,10 @@ async fn strangers_are_refused_with_the_remedy() {
 async fn a_raft_request_that_no_member_would_send_is_refused() {
     let mut stage = Stage::start(3).await;
     stage.joined(0).await;
-    let mut link = Link::new(TcpStream::connect(stage.address(0)).await.unwrap(), 1 << 20).unwrap();
+    let mut link =
+        Link::dial(TcpStream::connect(stage.address(0)).await.unwrap(), &Default::default(), 1 << 20)
+            .await
+            .unwrap();
     let mut call = async |request: Value| {
         let frame = FrameWriter::request(&mut link.output, Encoding::Json, CODE, 1).number(VERSION_FIELD, 1);
         frame.finish(request.to_string().as_bytes());

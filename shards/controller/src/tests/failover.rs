@@ -167,7 +167,8 @@ async fn a_leader_that_meets_a_later_vote_for_itself_makes_way() {
     stage.hosts[standby].is_cut_off.send_replace(true);
     let members = ["n0", "n1", "n2"].map(String::from).into();
     let identity = Identity { group: "group".into(), members, name: format!("n{standby}") };
-    let mut caller = Caller::new(stage.address(standby).to_string(), Some(identity), LIMIT);
+    let mut caller =
+        Caller::new(stage.address(standby).to_string(), Some(identity), Default::default(), LIMIT);
     let vote = Vote::new(1000, active as u64);
     let call = PeerCall::Vote(VoteRequest::new(vote, Some(LogId::new(vote.leader_id, 1000))));
     let request = Request::Peer { lineage: None, call };

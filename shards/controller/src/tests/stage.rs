@@ -167,7 +167,8 @@ impl Stage {
             ..Report::default()
         });
         let host = Arc::default();
-        let agent = Agent::start(addresses(&host, &self.hosts).await, reports.subscribe());
+        let agent =
+            Agent::start(addresses(&host, &self.hosts).await, &Default::default(), reports.subscribe());
         Broker { agent, reports, host }
     }
 

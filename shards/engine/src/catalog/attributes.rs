@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{CatalogError, RESERVE_TIME, Retention};
+use super::{CatalogError, MASK_PREFIX, RESERVE_TIME, Retention, SENSITIVITY};
 
 type Attributes = BTreeMap<String, String>;
 
@@ -11,6 +11,8 @@ const MESSAGE_TYPES: [&str; 8] =
 
 const RESERVE_TIMES: &str =
     "a whole number of hours, a whole number with ms, s, m, h or d, or -1 for the broker's default";
+
+const KNOWN: &str = "only queue.type, cleanup.policy, message.type, reserve.time, sensitivity and mask.*";
 
 /// Applies `+key` and `-key` edits. A bare key counts as `+key`, since tools send back what they have read.
 pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attributes, CatalogError> {
@@ -38,11 +40,13 @@ pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
         ("message.type", _) => Err(invalid(key, value, &MESSAGE_TYPES.join(", "))),
         (RESERVE_TIME, _) if Retention::parse(value).is_some() => Ok(()),
         (RESERVE_TIME, _) => Err(invalid(key, value, RESERVE_TIMES)),
-        _ => Err(invalid(key, value, "only queue.type, cleanup.policy, message.type and reserve.time")),
+        // The catalog knows the levels, and the broker reads the rules.
+        _ if key == SENSITIVITY || key.starts_with(MASK_PREFIX) => Ok(()),
+        _ => Err(invalid(key, value, KNOWN)),
     })
 }
 
-fn invalid(key: &str, value: &str, allowed: &str) -> CatalogError {
+pub(super) fn invalid(key: &str, value: &str, allowed: &str) -> CatalogError {
     let short = |text: &str| text.chars().take(60).collect::<String>();
     CatalogError::Invalid(format!("the attribute {:?} is {:?}; use {allowed}", short(key), short(value)))
 }

@@ -3,8 +3,11 @@
 //! A clone of a [`Catalog`] costs nothing and never changes, and a change costs only its own size.
 
 mod attributes;
+mod quotas;
 mod retention;
 mod rules;
+mod sensitivity;
+mod subjects;
 #[cfg(test)]
 mod tests;
 
@@ -13,12 +16,17 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+pub use quotas::QuotaBook;
 pub use retention::{RESERVE_TIME, Retention};
+use rmq_wire::body::access::Subject;
 use rmq_wire::body::{
-    DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig, TopicConfigSerializeWrapper,
+    DataVersion, Quota, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig,
+    TopicConfigSerializeWrapper,
 };
 pub use rules::{BuiltInTopic, CatalogError};
+pub use sensitivity::{MASK_PREFIX, SENSITIVITY, Sensitivities};
 use serde::{Deserialize, Serialize};
+pub use subjects::Subjects;
 
 use crate::pop::assignment::RequestMode;
 
@@ -65,6 +73,14 @@ pub enum Change {
     },
     Topic(Arc<Topic>),
     Group(Arc<Group>),
+    Sensitivities(Sensitivities),
+    /// One without limits is removed.
+    Quota(Quota),
+    /// A user or a role, which without its `subject` is removed.
+    Subject {
+        name: Arc<str>,
+        subject: Option<Arc<Subject>>,
+    },
     /// Ends a snapshot.
     Counters {
         version: u64,
@@ -102,6 +118,10 @@ pub struct Catalog {
     topics: ByName<Arc<Topic>>,
     topics_by_id: OrdMap<u32, Arc<Topic>>,
     disabled_count: usize,
+    guarded_count: usize,
+    sensitivities: Sensitivities,
+    quotas: QuotaBook,
+    subjects: Subjects,
     groups: ByName<Arc<Group>>,
     /// The ids of groups that were deleted without their offsets.
     tombstones: ByName<u32>,
@@ -121,6 +141,14 @@ impl Catalog {
 
     pub fn topic(&self, name: &str) -> Option<&Topic> {
         self.topics.get(name).map(|topic| &**topic).filter(|topic| topic.origin != Origin::Disabled)
+    }
+
+    pub fn topic_by_id(&self, id: u32) -> Option<&Topic> {
+        self.topics_by_id.get(&id).map(|topic| &**topic)
+    }
+
+    pub fn group_by_id(&self, id: u32) -> Option<&Group> {
+        self.groups_by_id.get(&id)?.as_deref()
     }
 
     /// In the order of their creation.
@@ -159,7 +187,7 @@ impl Catalog {
     /// An id that this catalog has not given out yet may be a topic that a newer catalog has.
     pub fn retention_of(&self, topic_id: u32) -> Retention {
         match self.topics_by_id.get(&topic_id) {
-            Some(topic) => topic.retention(),
+            Some(topic) => self.retention_for(topic),
             None if topic_id < self.next_id => Retention::Deleted,
             None => Retention::Default,
         }
@@ -208,6 +236,13 @@ impl Catalog {
                 self.tombstones.remove(&*group.config.group_name);
                 self.groups.insert(group.config.group_name.as_str().into(), group);
             }
+            Change::Sensitivities(levels) => {
+                self.sensitivities = levels;
+                self.retention_version += 1;
+            }
+            Change::Subject { name, subject: Some(subject) } => drop(self.subjects.insert(name, subject)),
+            Change::Subject { name, subject: None } => drop(self.subjects.remove(&name)),
+            Change::Quota(quota) => self.quotas.apply(quota),
             Change::Counters { version, next_id, retention_version } => {
                 (self.version, self.next_id, self.retention_version) = (version, next_id, retention_version);
             }
@@ -223,7 +258,11 @@ impl Catalog {
         let old = self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
         self.disabled_count += usize::from(topic.origin == Origin::Disabled);
         self.disabled_count -= usize::from(old.as_ref().is_some_and(|old| old.origin == Origin::Disabled));
-        if topic.retention() != old.as_ref().map_or(Retention::Default, |old| old.retention()) {
+        self.guarded_count += usize::from(topic.is_guarded());
+        self.guarded_count -= usize::from(old.as_ref().is_some_and(|old| old.is_guarded()));
+        if self.retention_for(&topic)
+            != old.as_ref().map_or(Retention::Default, |old| self.retention_for(old))
+        {
             self.retention_version += 1;
         }
         for &shard in topic.placement.iter().skip(old.map_or(0, |old| old.placement.len())) {
@@ -235,6 +274,7 @@ impl Catalog {
     fn remove_topic(&mut self, name: &str) {
         let Some(topic) = self.topics.remove(name) else { return };
         self.topics_by_id.remove(&topic.id);
+        self.guarded_count -= usize::from(topic.is_guarded());
         self.retention_version += 1;
         for &shard in &topic.placement {
             self.shard_loads[usize::from(shard)] -= 1;
@@ -266,6 +306,18 @@ impl Catalog {
         let (topics, groups) = (self.topics.values().cloned(), self.groups.values().cloned());
         [shards]
             .into_iter()
+            .chain(
+                Some(self.sensitivities.clone())
+                    .filter(|levels| *levels != Sensitivities::default())
+                    .map(Change::Sensitivities),
+            )
+            .chain(self.quotas.iter().map(Change::Quota))
+            .chain(
+                self.subjects
+                    .clone()
+                    .into_iter()
+                    .map(|(name, it)| Change::Subject { name, subject: Some(it) }),
+            )
             .chain(topics.map(Change::Topic))
             .chain(groups.map(Change::Group))
             .chain(tombstones)

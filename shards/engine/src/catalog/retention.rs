@@ -12,6 +12,8 @@ pub enum Retention {
     Default,
     /// From the topic's `reserve.time`. Above zero, and at most `i64::MAX` milliseconds.
     Own(Duration),
+    /// From the topic's `sensitivity`, or a shorter `reserve.time`. No copy may outlast its message.
+    Sensitive(Duration),
     /// The topic is gone, and so must its messages be.
     Deleted,
 }

@@ -22,6 +22,8 @@ pub enum CatalogError {
     SystemTopic(String),
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    Forbidden(String),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
     #[error("the broker already has its limit of {limit} {what}; use another broker")]
@@ -49,6 +51,7 @@ impl Catalog {
         let old = self.topic(&config.topic_name).map(|topic| &topic.config.attributes);
         config.attributes = attributes::edit(old, &config.attributes)?;
         attributes::check_topic(&config.attributes)?;
+        self.settle_sensitivity(&mut config.attributes)?;
         self.place(config, Origin::Client)
     }
 

@@ -8,6 +8,8 @@ use rmq_broker::{Filter, Payload, TransactionCheck, Verdict};
 use rmq_wire::body::{GroupRetryPolicy, PERM_READ, PERM_WRITE, SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::grpc::{Lease, MessageType, ReceiptHandle, Status, TransactionId};
 
+use crate::warden::Visitor;
+
 pub(super) type Answer<T> = Result<T, Status>;
 
 /// Names have been checked. A future is polled to its end, unless it is said that it may be dropped.
@@ -136,7 +138,7 @@ pub(super) struct Outbound<'a> {
     pub queue: Queue<'a>,
     pub sys_flag: i32,
     pub born_at_ms: i64,
-    pub born_host: SocketAddr,
+    pub visitor: &'a Visitor,
     pub payloads: &'a [Payload<'a>],
 }
 
@@ -155,6 +157,7 @@ pub(super) struct Check {
 }
 
 pub(super) struct Take<'a> {
+    pub visitor: &'a Visitor,
     pub group: &'a str,
     pub queue: Queue<'a>,
     /// The receive's attempt id, if the group consumes in order.
@@ -184,6 +187,7 @@ pub(super) struct Receipt<'a> {
 }
 
 pub(super) struct Pull<'a> {
+    pub visitor: &'a Visitor,
     pub group: &'a str,
     pub queue: Queue<'a>,
     pub offset: u64,

@@ -1,6 +1,7 @@
 //! One call: what its headers said, the memory that it holds, and the way back to its client.
 
 use std::future::{pending, poll_fn};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
@@ -9,10 +10,13 @@ use h2::SendStream;
 use h2::server::SendResponse;
 use http::header::{CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, HeaderValue};
+use rmq_guard::access::Caller;
 use rmq_wire::grpc::{self, Code, Malformed, Protobuf, Status, StatusResponse};
 
 use super::flow::{Flow, Mark};
+use super::permit::Proof;
 use crate::memory::Charge;
+use crate::warden::Visitor;
 
 /// What a call costs beside its request: its stream, and the future that serves it.
 pub(super) const CALL_BYTES: usize = 3 << 10;
@@ -28,9 +32,11 @@ static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Failure {
     InvalidArgument = 3,
+    PermissionDenied = 7,
     ResourceExhausted = 8,
     Unimplemented = 12,
     Unavailable = 14,
+    Unauthenticated = 16,
 }
 
 /// Why a call has no ordinary answer.
@@ -107,6 +113,10 @@ pub(super) struct Call<'a> {
     pub client_id: Box<str>,
     pub language: Language,
     pub deadline: Option<Instant>,
+    /// Only where callers are checked.
+    pub proof: Option<Box<Proof>>,
+    /// Nobody, until it has been permitted.
+    pub visitor: Visitor,
     charge: Charge,
     respond: SendResponse<Reply>,
     /// Once the response's headers have gone.
@@ -114,7 +124,7 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(flow: &'a Flow, headers: &HeaderMap, respond: SendResponse<Reply>) -> Self {
+    pub fn new(flow: &'a Flow, peer: SocketAddr, headers: &HeaderMap, respond: SendResponse<Reply>) -> Self {
         let header = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
         let client_id = Some(header(&CLIENT_ID).trim_ascii()).filter(|id| id.len() <= CLIENT_ID_BYTES_MAX);
         Self {
@@ -127,6 +137,8 @@ impl<'a> Call<'a> {
             },
             deadline: parse_timeout(header(&TIMEOUT))
                 .and_then(|left| flow.last_active.get().checked_add(left)),
+            proof: None,
+            visitor: Visitor::direct(Caller::nobody(peer)),
             charge: flow.requests.charge(0),
             respond,
             stream: None,

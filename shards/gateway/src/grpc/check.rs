@@ -50,7 +50,7 @@ pub(super) fn group(group: &Option<Resource>) -> Answer<&str> {
     Ok(group)
 }
 
-fn name_of(resource: &Option<Resource>) -> &str {
+pub(super) fn name_of(resource: &Option<Resource>) -> &str {
     resource.as_ref().map_or("", |resource| &resource.name)
 }
 

@@ -17,11 +17,13 @@ use super::call::Reply;
 use super::clients::Clients;
 use super::flow::Flow;
 use super::inbound::STREAM_WINDOW_BYTES;
+use super::permit::Vouches;
 use super::renew::Renewals;
 use super::transport::Transport;
 use super::{Accepted, Front, dispatch};
 use crate::memory::ALLOWANCE_BYTES;
 use crate::site::READ_BUFFER_BYTES;
+use crate::warden::Passport;
 
 /// A push consumer of an ordered group keeps a call open for each queue.
 const CALLS_MAX: u32 = 4096;
@@ -37,6 +39,8 @@ const LINGER: Duration = Duration::from_secs(2);
 pub(super) struct Link<B> {
     pub front: Rc<Front<B>>,
     pub peer: SocketAddr,
+    pub passport: Passport,
+    pub vouches: Vouches,
     pub flow: Flow,
     pub clients: Clients,
     pub renewals: Renewals,
@@ -46,22 +50,29 @@ type Calls<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 type Http<'a, 'b> = h2::server::Connection<&'a Transport<'b>, Reply>;
 
 pub(super) async fn converse<B: Backend>(front: &Rc<Front<B>>, accepted: Accepted) {
-    let Accepted { socket, security, seat } = accepted;
+    let Accepted { socket, tls, seat } = accepted;
     // This fails only if the client has already gone.
     let Ok(peer) = socket.set_nodelay(true).and_then(|()| socket.peer_addr()) else { return };
+    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
     let link = Link {
         front: front.clone(),
-        peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+        peer,
+        passport: Passport::new(peer),
+        vouches: Vouches::default(),
         flow: Flow::new(&front.pools),
         clients: Clients::default(),
         renewals: Renewals::default(),
     };
-    let (transport, mut calls) = (Transport::new(&link.flow, socket, security), Calls::new());
+    let (transport, mut calls) =
+        (Transport::new(&link.flow, &link.passport.gate, socket, &tls), Calls::new());
     let served = link.serve(&transport, &mut calls).or(link.read(&transport));
-    if let Err(fault) = served.or(link.watch()).await
-        && front.warnings.allows()
-    {
-        tracing::warn!("closing the gRPC connection from {}: {fault}", link.peer);
+    if let Err(fault) = served.or(link.watch()).await {
+        if let (Some(warden), io::ErrorKind::InvalidData) = (front.checker.warden(), fault.kind()) {
+            warden.scribe.note_failed_handshake(peer);
+        }
+        if front.warnings.allows() {
+            tracing::warn!("closing the gRPC connection from {peer}: {fault}");
+        }
     }
 
     link.flow.closing.set();
@@ -69,7 +80,9 @@ pub(super) async fn converse<B: Backend>(front: &Rc<Front<B>>, accepted: Accepte
     // Calls run to their end, since a receive must give back what it has taken.
     futures_lite::future::zip(close, calls.count()).await;
     drop(seat);
-    link.outlive().await;
+    if !link.passport.is_revoked() {
+        link.outlive().or(link.revoked()).await;
+    }
 }
 
 impl<B: Backend> Link<B> {
@@ -190,7 +203,7 @@ impl<B: Backend> Link<B> {
         };
         let stalled = async { Err(io::Error::other(self.flow.stalled(&self.front.pools).await)) };
         let over = async {
-            idle.or(stopped).or(self.renew_always()).await;
+            idle.or(stopped).or(self.revoked()).or(self.renew_always()).await;
             Ok(())
         };
         // On its own waker, so that it costs nothing on the connection's every turn.

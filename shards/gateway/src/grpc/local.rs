@@ -44,13 +44,13 @@ impl Local {
     }
 
     fn stage(&self, send: Outbound, waiter: Waiter) -> Answer<()> {
-        let Outbound { queue, sys_flag, born_at_ms, born_host, payloads } = send;
+        let Outbound { queue, sys_flag, born_at_ms, visitor, payloads } = send;
         let request = SendRequest {
             topic: queue.topic,
             queue_id: queue.id,
             sys_flag,
             born_at_ms,
-            born_host,
+            born_host: visitor.caller.address,
             reconsume_times: 0,
             add_unique_key: false,
             delivery: Delivery::AsAsked,
@@ -63,6 +63,10 @@ impl Local {
         let (outgoing, payloads) =
             (outgoing.as_mut().expect("a gathering"), payloads.iter().copied().map(Ok));
         self.core.stage(outgoing, &self.core.catalog(), &request, payloads, waiter).map_err(refusal)
+    }
+
+    fn authorizes(&self) -> bool {
+        self.core.settings().security.access.authorizes
     }
 
     /// A client that names no broker means this one.
@@ -96,6 +100,14 @@ impl Local {
         let consumer =
             self.core.consumer(pull.group, pull.queue.topic, pull.queue.id).await.map_err(refusal)?;
         Ok(rmq_broker::Pull { consumer, offset: pull.offset as i64, count_max: pull.count_max, filter })
+    }
+}
+
+/// A caller was checked for the topic that it named, and may have put any position beside that.
+fn check_topic(own: &str, named: &str) -> Result<(), BrokerError> {
+    match own == named {
+        true => Ok(()),
+        false => Err(BrokerError::Forbidden("the message is not of the topic that the request names".into())),
     }
 }
 
@@ -150,6 +162,9 @@ impl Backend for Local {
 
     async fn send(&self, send: Outbound<'_>) -> Answer<Sent> {
         let (waiter, sent) = oneshot::channel();
+        if self.core.needs_rest() {
+            Box::pin(self.core.rest()).await;
+        }
         self.stage(send, Cell::new(Some(waiter)))?;
         sent.await.expect("an answer to every send that was staged")
     }
@@ -169,11 +184,15 @@ impl Backend for Local {
         self.check_broker(id.broker, Code::InvalidTransactionId)?;
         // After a loss of power, a position may name another half message.
         let unique_key = Some(message_id).filter(|id| !id.is_empty());
-        self.core.end_transaction_of(id.position, unique_key, topic, verdict).await.map_err(|error| {
-            match error {
-                BrokerError::TooLate(text) => Status::new(Code::InvalidTransactionId, text),
-                error => refusal(error),
+        let ended = async {
+            if self.authorizes() {
+                check_topic(&self.core.topic_of_half(id.position).await?, topic)?;
             }
+            self.core.end_transaction_of(id.position, unique_key, topic, verdict).await
+        };
+        ended.await.map_err(|error| match error {
+            BrokerError::TooLate(text) => Status::new(Code::InvalidTransactionId, text),
+            error => refusal(error),
         })
     }
 
@@ -244,9 +263,15 @@ impl Backend for Local {
             Ok(None) => return Ok(()),
             Err(error) => return Err(refusal(error)),
         }
-        committed(
-            self.core.dead_letter(receipt.group, receipt.handle.lease.position).await.map_err(refusal)?,
-        )?;
+        let position = receipt.handle.lease.position;
+        if self.authorizes() {
+            self.core
+                .topic_at(position)
+                .await
+                .and_then(|own| check_topic(&own, receipt.topic))
+                .map_err(refusal)?;
+        }
+        committed(self.core.dead_letter(receipt.group, position).await.map_err(refusal)?)?;
         self.ack(receipt).await
     }
 
@@ -358,7 +383,9 @@ fn refusal(error: BrokerError) -> Status {
         Delay(_) => Code::IllegalDeliveryTime,
         StaleHandle => Code::InvalidReceiptHandle,
         Unsupported(_) | Catalog(CatalogError::Unsupported(_)) => Code::Unsupported,
-        NoQueue { .. } | IllegalMessage(_) | TooLate(_) | OutOfRange(_) => Code::BadRequest,
+        NoQueue { .. } | IllegalMessage(_) | Unmaskable { .. } | TooLate(_) | OutOfRange(_) => {
+            Code::BadRequest
+        }
         DiskStalled | ReplicasStalled | StateFull(_) | RosterFull(_) | TooManyProducers(_) => {
             Code::TooManyRequests
         }

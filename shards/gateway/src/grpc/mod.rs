@@ -14,6 +14,7 @@ pub(crate) mod flow;
 mod inbound;
 mod link;
 mod local;
+mod permit;
 mod pull;
 mod receipts;
 mod receive;
@@ -22,7 +23,6 @@ mod renew;
 mod route;
 mod send;
 mod telemetry;
-mod tls;
 mod transport;
 
 use std::cell::{Cell, RefCell};
@@ -34,13 +34,15 @@ pub(crate) use absent::Absentees;
 use backend::Backend;
 use flow::{Latch, Pools};
 use futures_lite::FutureExt;
+use permit::Checker;
 use rmq_clock::Throttle;
-pub use tls::{Tls, TlsError};
+use rmq_guard::tls::Tls;
 
 use crate::Seat;
 use crate::memory::Signal;
 use crate::proxy::Commons;
 use crate::proxy::directory::Directory;
+use crate::proxy::voucher::Voucher;
 use crate::site::{READ_BUFFER_BYTES, Site};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,23 +61,16 @@ pub struct Rules {
     pub idle_timeout: Option<Duration>,
 }
 
-/// What a listener lets its clients speak. Their first byte tells which they do.
-#[derive(Clone)]
-pub enum Security {
-    Cleartext,
-    Either(Tls),
-    Tls(Tls),
-}
-
 pub(crate) struct Accepted {
     pub socket: TcpStream,
-    pub security: Security,
+    pub tls: Tls,
     pub seat: Seat,
 }
 
 /// The gRPC side of one core.
 struct Front<B> {
     backend: B,
+    checker: Checker,
     rules: Rules,
     pools: Pools,
     /// Every connection reads into this.
@@ -98,24 +93,35 @@ pub(crate) async fn serve_local(
 ) {
     let pools =
         Pools { requests: site.requests.clone(), replies: site.replies.clone(), parked: site.parked.clone() };
-    serve(local::Local::new(site.core.clone()), rules, pools, absentees, accepted).await;
+    serve(
+        local::Local::new(site.core.clone()),
+        Checker::Broker(site.warden.clone()),
+        rules,
+        pools,
+        absentees,
+        accepted,
+    )
+    .await;
 }
 
 /// Serves the brokers that the name servers know.
 pub(crate) async fn serve_remote(
     commons: Rc<Commons>,
     directory: Rc<Directory>,
+    voucher: Option<Rc<Voucher>>,
     rules: Rules,
     absentees: Absentees,
     accepted: async_channel::Receiver<Accepted>,
 ) {
     let pools = commons.pools.clone();
-    serve(remote::Remote::new(commons, directory, rules), rules, pools, absentees, accepted).await;
+    let checker = voucher.map_or(Checker::Nobody, Checker::Proxy);
+    serve(remote::Remote::new(commons, directory, rules), checker, rules, pools, absentees, accepted).await;
 }
 
 /// Serves the sockets that arrive until their channel closes, then ends every connection.
 async fn serve<B: Backend>(
     backend: B,
+    checker: Checker,
     rules: Rules,
     pools: Pools,
     absentees: Absentees,
@@ -123,6 +129,7 @@ async fn serve<B: Backend>(
 ) {
     let front = Rc::new(Front {
         backend,
+        checker,
         rules,
         pools,
         read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),

@@ -20,7 +20,9 @@ pub(super) async fn pull<B: Backend>(
     mut request: PullMessageRequest,
 ) -> Result<Reply, Fault> {
     let (front, (queue, topic)) = (&*link.front, check::queue(&mut request.queue)?);
+    let visitor = &call.visitor.clone();
     let mut pull = Pull {
+        visitor,
         group: check::group(&request.group)?,
         queue,
         offset: offset(request.offset)?,
@@ -28,6 +30,7 @@ pub(super) async fn pull<B: Backend>(
         count_max: check::batch_size(request.batch_size)?,
     };
     let until = check::poll_deadline(call, Some(request.long_polling_timeout.unwrap_or_default()))?;
+    pull.count_max = pull.count_max.min(link.await_turn(call, queue.topic, pull.group).await?);
     let reply = |call: &Call, mut responses: Responses<B>, next_offset: u64| {
         grpc::push(&mut responses.bytes, &PullEnd { next_offset: Some(next_offset as i64) });
         Ok(call.raw_reply(responses.bytes))
@@ -56,6 +59,7 @@ pub(super) async fn pull<B: Backend>(
                     .filter(|message| tags.as_ref().is_none_or(|tags| tags.wants(message.properties)));
                 let wanted = Vec::from_iter(wanted);
                 if !wanted.is_empty() {
+                    link.note_read(visitor, "Pull", (queue.topic, pull.group), &records);
                     let mut responses = responses(call, Status::ok(), wanted.len(), records.len());
                     for message in wanted {
                         responses.push(message, "", None).await;
@@ -77,6 +81,7 @@ pub(super) async fn pull<B: Backend>(
             Some(arrived) => arrived?,
             None => break,
         }
+        link.check_standing()?;
     }
     reply(call, responses(call, Status::new(Code::MessageNotFound, "no new message"), 0, 0), pull.offset)
 }

@@ -51,13 +51,21 @@ pub(super) async fn receive<B: Backend>(
         true => rules.renewal,
         false => check::invisible_time(request.invisible_duration, rules.invisible_min)?,
     };
-    let group = backend.group(group_name).await?;
+    let count_max = count_max.min(link.await_turn(call, queue.topic, group_name).await?);
+    let (group, visitor) = (backend.group(group_name).await?, &call.visitor.clone());
     // An ordered push consumer asks for each queue by itself, and works through one reply at a time. If that had
     // several queues' messages, a slow one would hold up the others. Any other consumer names a queue at random.
     let id = if group.is_ordered && request.auto_renew { queue.id } else { -1 };
     let ordered = group.is_ordered.then_some(&*request.attempt_id);
-    let take =
-        Take { group: group_name, queue: Queue { id, ..queue }, ordered, expression, count_max, invisible };
+    let take = Take {
+        visitor,
+        group: group_name,
+        queue: Queue { id, ..queue },
+        ordered,
+        expression,
+        count_max,
+        invisible,
+    };
     let client = link.clients.find_or_add(call);
     if request.auto_renew {
         link.front.absentees.hear(&call.client_id);
@@ -82,6 +90,10 @@ pub(super) async fn receive<B: Backend>(
             continue;
         }
         if let Some((reply, leases)) = respond(link, call, topic, &origin, &taken, attempts_max).await {
+            taken
+                .records
+                .iter()
+                .for_each(|it| link.note_read(visitor, "Receive", (queue.topic, group_name), it));
             if request.auto_renew {
                 link.renewals.add(&link.flow, &origin, &leases, rules.renewal);
             }
@@ -108,6 +120,7 @@ pub(super) async fn receive<B: Backend>(
             Some(offer) => woken = offer?,
             None => break,
         }
+        link.check_standing()?;
     }
     Err(Status::new(Code::MessageNotFound, "no new message").into())
 }

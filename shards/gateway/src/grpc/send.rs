@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use rmq_broker::{Payload, Verdict};
+use rmq_guard::quota::Usage;
 use rmq_wire::grpc::{
     Code, Encoding, EndTransactionRequest, MessageType, RecallMessageRequest, Resolution,
     SendMessageResponse, SendResultEntry, SentMessage, Status, TextResponse, Time, TransactionId,
@@ -50,8 +51,10 @@ pub(super) async fn send<B: Backend>(
     let payloads =
         &Vec::from_iter(drafts.iter().map(|(properties, body)| Payload { flag: 0, body, properties }));
     let born_at_ms = first.born_at.map_or_else(now_ms, Time::millis);
-    let outbound = Outbound { queue, sys_flag: flags, born_at_ms, born_host: link.peer, payloads };
-    let mut sent = front.backend.send(outbound).await?;
+    let outbound = Outbound { queue, sys_flag: flags, born_at_ms, visitor: &call.visitor, payloads };
+    let usage =
+        Usage { messages: payloads.len(), bytes: payloads.iter().map(|payload| payload.body.len()).sum() };
+    let mut sent = link.meter_send(&call.visitor, (topic, usage), front.backend.send(outbound)).await?;
 
     let transaction = TransactionId { position: sent.position, offset: sent.offset, broker: queue.broker };
     let entries = messages.iter().zip(sent.offset as i64..).map(|(message, offset)| SendResultEntry {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
+use rmq_guard::access::{self, Action, Need};
 use rmq_wire::body::{RetryPolicyType, SubscriptionGroupConfig};
 use rmq_wire::grpc::{
     ClientType, Code, CustomizedBackoff, ExponentialBackoff, Metric, Publishing, Resource, RetryPolicy,
@@ -14,11 +15,13 @@ use super::backend::{Answer, Backend, Check, Group};
 use super::call::{Call, Failure, Fault, Language};
 use super::clients::{self, Client};
 use super::deliver::{self, Responses};
+use super::dispatch::{group, topic};
 use super::inbound::{Inbound, STREAM_WINDOW_BYTES, USUAL, decode};
 use super::link::Link;
 use super::{Front, check};
 use crate::memory::Charge;
 
+const METHOD: &str = "Telemetry";
 /// RocketMQ's waits between a push consumer's attempts.
 const RETRY_SECONDS: [i64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
@@ -39,6 +42,8 @@ pub(super) async fn converse<B: Backend>(link: &Link<B>, mut call: Call<'_>, inb
         Err(Fault::Refused(refusal)) => {
             let failure = match refusal.code() {
                 Code::TooManyRequests => Failure::ResourceExhausted,
+                Code::Unauthorized => Failure::Unauthenticated,
+                Code::Forbidden => Failure::PermissionDenied,
                 Code::Unsupported => Failure::Unimplemented,
                 code if code as i32 >= Code::InternalServerError as i32 => Failure::Unavailable,
                 _ => Failure::InvalidArgument,
@@ -60,6 +65,7 @@ pub(super) async fn converse<B: Backend>(link: &Link<B>, mut call: Call<'_>, inb
 
 async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inbound) -> Result<(), Fault> {
     clients::check_id(call)?;
+    link.permit(call, METHOD, &[]).await?;
     call.begin()?;
     link.front.absentees.hear(&call.client_id);
     let (front, client) = (&*link.front, link.clients.find_or_add(call));
@@ -104,15 +110,28 @@ async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inb
                 }
                 // The other commands answer questions that are never asked.
                 if let TelemetryCommand { settings: Some(settings), .. } = decode(command)? {
+                    inbound.during(link.permit(call, METHOD, &needs(&settings))).await?;
                     let settings =
                         Some(inbound.during(answer(front, &client, call.language, settings)).await?);
                     call.send(call.reply(&TelemetryCommand { status: Some(Status::ok()), settings }))?;
                 }
             }
+            // A Remoting producer's group may have the name of a topic, and send to another.
+            Event::Check(check, _)
+                if front.checker.is_on() && !client.topics.borrow().contains(&*check.half.topic) => {}
             Event::Check(check, _charge) => inbound.during(ask(front, call, check)).await?,
             Event::Announce => {}
         }
     }
+}
+
+fn needs(settings: &Settings) -> Vec<Need<'_>> {
+    let published = settings.publishing.iter().flat_map(|publishing| &publishing.topics);
+    let subscribed = settings.subscription.iter().flat_map(|subscription| {
+        subscription.entries.iter().map(|entry| topic(&entry.topic)).chain([group(&subscription.group)])
+    });
+    let published = published.map(|topic| Action::Pub.on(access::Resource::Topic(&topic.name)));
+    published.chain(subscribed.map(|resource| Action::Sub.on(resource))).collect()
 }
 
 fn enlist<B: Backend>(link: &Link<B>, checks: async_channel::Sender<(Check, Charge)>) -> B::Producer {

@@ -18,6 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Master {
     pub name: Box<str>,
     pub address: Rc<str>,
+    pub is_of_own_cluster: bool,
 }
 
 pub(crate) struct Directory {
@@ -105,6 +106,7 @@ impl Directory {
             Some(Master {
                 name: broker.broker_name.as_str().into(),
                 address: broker.master_address()?.into(),
+                is_of_own_cluster: broker.cluster == self.cluster_name,
             })
         }));
         // So it is, too, for a while after a name server has started.

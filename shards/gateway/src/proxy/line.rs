@@ -1,29 +1,27 @@
 //! Connections to brokers and name servers. Each carries any number of requests at once, in the order made, and knows
 //! of a request that fails whether it can have arrived.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::io;
-use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
-use glommio::net::TcpStream;
 use rmq_clock::sleep;
 use rmq_wire::body::BodyError;
 use rmq_wire::code::response;
 use rmq_wire::frame::{self, Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
 
 use super::Commons;
-use super::pipe::{Frames, Pipe, Socket, invalid};
+use super::dial::dial;
+use super::pipe::{Frames, Pipe, Socket, invalid, shut_down};
 use crate::grpc::flow::{Flow, Latch};
 use crate::memory::{Account, Charge};
 
 /// Longer than a broker waits for its disk, after which it says so itself.
 pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Servers close a connection after 120 s of silence. A request that crossed with that would have no known outcome.
 const REUSE_MAX: Duration = Duration::from_secs(60);
 /// How long a server has to close its side.
@@ -93,12 +91,29 @@ pub(crate) struct Lines {
     on_request: Option<OnRequest>,
     /// A relayed client's accounts of requests and of replies.
     accounts: Option<[Rc<Account>; 2]>,
+    /// A request that a server must accept before it is sent any other.
+    introduction: OnceCell<Option<Rc<[u8]>>>,
     open: RefCell<HashMap<Box<str>, Rc<Line>>>,
 }
 
 impl Lines {
     pub fn new(commons: &Rc<Commons>, on_request: Option<OnRequest>) -> Self {
-        Self { commons: commons.clone(), on_request, accounts: None, open: RefCell::default() }
+        Self {
+            commons: commons.clone(),
+            on_request,
+            accounts: None,
+            introduction: OnceCell::new(),
+            open: RefCell::default(),
+        }
+    }
+
+    pub fn commons(&self) -> &Commons {
+        &self.commons
+    }
+
+    /// Before the first line is opened. Later calls change nothing.
+    pub fn introduce(&self, request: impl FnOnce() -> Option<Vec<u8>>) {
+        self.introduction.get_or_init(|| request().map(Rc::from));
     }
 
     /// Then a broker that does not read holds the client back, and a client that does not read holds the brokers back.
@@ -126,6 +141,8 @@ impl Lines {
         let requests = flow.requests.clone();
         let line = Rc::new(Line {
             address: address.into(),
+            commons: self.commons.clone(),
+            introduction: self.introduction.get().cloned().flatten(),
             is_relayed: self.accounts.is_some(),
             pipe: Pipe::new(flow, &requests),
             awaited: RefCell::default(),
@@ -134,7 +151,7 @@ impl Lines {
             broken: Latch::default(),
         });
         open.insert(address.into(), line.clone());
-        glommio::spawn_local(line.clone().run(self.commons.clone(), self.on_request.clone())).detach();
+        glommio::spawn_local(line.clone().run(self.on_request.clone())).detach();
         line
     }
 }
@@ -147,6 +164,8 @@ impl Drop for Lines {
 
 pub(crate) struct Line {
     address: Box<str>,
+    commons: Rc<Commons>,
+    introduction: Option<Rc<[u8]>>,
     is_relayed: bool,
     pipe: Pipe,
     awaited: RefCell<HashMap<i32, Waiter>>,
@@ -188,6 +207,10 @@ impl Line {
         self.pipe.write(|out| {
             let start = out.len();
             write(FrameWriter::request(out, encoding, code, opaque));
+            if self.commons.perimeter.node.is_some() {
+                let signed = self.commons.perimeter.signed(out.split_off(start));
+                out.extend_from_slice(&signed);
+            }
             // A server would close the line over it, and fail other clients' requests.
             fault = frame::length(&out[start..], FRAME_BYTES_MAX).err();
             if fault.is_some() {
@@ -218,20 +241,20 @@ impl Line {
         Pending { opaque, frames_heard: self.frames_heard.get(), reply, line: self }
     }
 
-    async fn run(self: Rc<Self>, commons: Rc<Commons>, on_request: Option<OnRequest>) {
+    async fn run(self: Rc<Self>, on_request: Option<OnRequest>) {
         // A new task is run at once, and must not fail before the line's first request has been made.
         futures_lite::future::yield_now().await;
         let given_up = async {
             self.broken.wait().await;
             io::Error::other("it has stopped answering")
         };
-        let served = async { self.converse(&commons, on_request).await.unwrap_or_else(|error| error) };
+        let served = async { self.converse(on_request).await.unwrap_or_else(|error| error) };
         let cause = given_up.or(served).await;
         self.broken.set();
         self.pipe.clear();
 
         let (address, awaited) = (&self.address, self.awaited.take());
-        if !awaited.is_empty() && commons.warnings.allows() {
+        if !awaited.is_empty() && self.commons.warnings.allows() {
             tracing::warn!("the connection to {address:?} has failed: {cause}");
         }
         for Waiter { end, reply } in awaited.into_values() {
@@ -244,12 +267,10 @@ impl Line {
     }
 
     /// Gives why it ended.
-    async fn converse(
-        self: &Rc<Self>,
-        commons: &Commons,
-        on_request: Option<OnRequest>,
-    ) -> io::Result<io::Error> {
-        let socket = Socket::new(connect(&self.address).await?);
+    async fn converse(self: &Rc<Self>, on_request: Option<OnRequest>) -> io::Result<io::Error> {
+        let commons = &*self.commons;
+        let socket =
+            Socket::new(dial(&self.address, &commons.perimeter.tls, self.introduction.as_deref()).await?);
         let write = async {
             let closing = async {
                 self.pipe.flow.closing.wait().await;
@@ -257,7 +278,7 @@ impl Line {
             };
             closing.or(async { match self.pipe.pump(&socket).await? {} }).await?;
             self.pipe.flush(&socket).await?;
-            std::future::poll_fn(|context| socket.borrow().poll_shutdown(context, Shutdown::Write)).await?;
+            shut_down(&socket).await?;
             sleep(LINGER).await;
             Ok(io::Error::other("it is no longer needed"))
         };
@@ -322,30 +343,4 @@ impl Drop for Pending {
     fn drop(&mut self) {
         self.line.awaited.borrow_mut().remove(&self.opaque);
     }
-}
-
-/// Tries each address that the name has.
-async fn connect(address: &str) -> io::Result<TcpStream> {
-    let connected = async {
-        let candidates = match address.parse::<SocketAddr>() {
-            Ok(address) => vec![address],
-            Err(_) => {
-                let name = address.to_owned();
-                glommio::executor().spawn_blocking(move || name.to_socket_addrs().map(Vec::from_iter)).await?
-            }
-        };
-        let mut failure = io::Error::other("the name has no address");
-        for candidate in candidates {
-            match TcpStream::connect(candidate).await {
-                Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
-                Err(error) => failure = error.into(),
-            }
-        }
-        Err(failure)
-    };
-    let timed_out = async {
-        sleep(CONNECT_TIMEOUT).await;
-        Err(io::Error::other(format!("no connection in {CONNECT_TIMEOUT:?}")))
-    };
-    connected.or(timed_out).await
 }

@@ -2,10 +2,12 @@
 //! for again, and each core asks for itself.
 
 pub(crate) mod cache;
+mod dial;
 pub(crate) mod directory;
 pub(crate) mod line;
 mod pipe;
 mod relay;
+pub(crate) mod voucher;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -16,6 +18,10 @@ use directory::Directory;
 use futures_channel::oneshot;
 use rmq_broker::StartError;
 use rmq_clock::Throttle;
+use rmq_guard::Perimeter;
+use rmq_guard::quota::Quotas;
+pub use voucher::Checks;
+use voucher::Voucher;
 
 use crate::grpc::flow::Pools;
 use crate::site::READ_BUFFER_BYTES;
@@ -32,6 +38,9 @@ pub struct Settings {
     pub memory_budget_bytes: usize,
     pub rules: grpc::Rules,
     pub relay: RelaySettings,
+    /// It has the nodes' secret only if there are `checks`: with it, the proxy may do anything.
+    pub perimeter: Perimeter,
+    pub checks: Option<Checks>,
 }
 
 /// For Remoting clients.
@@ -46,39 +55,49 @@ pub struct RelaySettings {
 /// What the connections of one core share.
 pub(crate) struct Commons {
     pub pools: Pools,
+    pub perimeter: Perimeter,
     /// Every Remoting connection reads into this, so an idle one needs no buffer.
     read_buffer: RefCell<Box<[u8]>>,
     pub warnings: Throttle,
 }
 
 impl Commons {
-    pub fn new(pools: Pools) -> Rc<Self> {
+    pub fn new(pools: Pools, perimeter: Perimeter) -> Rc<Self> {
         let read_buffer = RefCell::new(vec![0; READ_BUFFER_BYTES].into());
-        Rc::new(Self { pools, read_buffer, warnings: Throttle::default() })
+        Rc::new(Self { pools, perimeter, read_buffer, warnings: Throttle::default() })
     }
 }
 
 /// Blocks until every core runs. No server has been asked anything yet.
 pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
-    let absentees = grpc::Absentees::default();
+    let (absentees, quotas) = (grpc::Absentees::default(), Arc::<Quotas>::default());
     let start = |(index, &cpu)| -> Result<_, StartError> {
         let (sockets, accepted) = async_channel::unbounded();
         let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
         let (settings, (ended, stopped)) = (settings.clone(), oneshot::channel());
-        let absentees = absentees.clone();
+        let (absentees, quotas) = (absentees.clone(), quotas.clone());
         rmq_broker::start_bare_core(index, cpu, move || async move {
             // The other half is for what is not charged: caches, sockets' own buffers, and the allocator's slack.
-            let commons =
-                Commons::new(Pools::sharing(settings.memory_budget_bytes / 2 / settings.cores.len()));
+            let pools = Pools::sharing(settings.memory_budget_bytes / 2 / settings.cores.len());
+            let commons = Commons::new(pools, settings.perimeter);
             let directory = Directory::asking(&commons, &settings.name_servers, &settings.cluster_name);
+            let voucher = settings.checks.map(|checks| Voucher::new(&commons, &directory, checks, quotas));
+            if let Some(voucher) = voucher.clone().filter(|_| index == 0) {
+                rmq_clock::spawn(voucher.follow_quotas());
+            }
             let grpc = grpc::serve_remote(
                 commons.clone(),
                 directory.clone(),
+                voucher.clone(),
                 settings.rules,
                 absentees,
                 grpc_accepted,
             );
-            futures_lite::future::zip(grpc, relay::serve(commons, directory, settings.relay, accepted)).await;
+            futures_lite::future::zip(
+                grpc,
+                relay::serve(commons, directory, voucher, settings.relay, accepted),
+            )
+            .await;
             let _ = ended.send(());
         })?;
         let stopped = Box::pin(async { _ = stopped.await });

@@ -4,13 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
+use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures_lite::{AsyncRead, FutureExt};
+use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
 use glommio::net::TcpStream;
+use rmq_guard::tls::Secured;
 use rmq_wire::frame::{self, FRAME_BYTES_MAX};
 
 use super::Commons;
@@ -22,7 +24,13 @@ use crate::site::READ_BUFFER_BYTES;
 /// A peer that takes no byte for this long is given up.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) type Socket = RefCell<TcpStream>;
+pub(super) type Socket = RefCell<Secured<TcpStream>>;
+
+/// Says that nothing more will be written.
+pub(super) async fn shut_down(socket: &Socket) -> io::Result<()> {
+    poll_fn(|context| socket.borrow_mut().poll_goodbye(context)).await?;
+    Ok(poll_fn(|context| socket.borrow().socket().poll_shutdown(context, Shutdown::Write)).await?)
+}
 
 pub(super) struct Pipe {
     pub flow: Flow,
@@ -63,7 +71,7 @@ impl Pipe {
         self.queued_bytes.get()
     }
 
-    /// How many of those the kernel has taken.
+    /// How many of those may have left.
     pub fn sent_bytes(&self) -> u64 {
         self.sent_bytes.get()
     }
@@ -81,15 +89,20 @@ impl Pipe {
     }
 
     pub async fn flush(&self, socket: &Socket) -> io::Result<()> {
-        while !self.outbox.borrow().is_empty() {
-            let send =
-                poll_fn(|context| self.outbox.borrow_mut().poll_send(&mut *socket.borrow_mut(), context));
+        loop {
+            let send = poll_fn(|context| {
+                let (outbox, socket) = (&mut *self.outbox.borrow_mut(), &mut *socket.borrow_mut());
+                match outbox.is_empty() {
+                    true => Pin::new(socket).poll_flush(context).map_ok(|()| None),
+                    false => outbox.poll_send(socket, context).map_ok(Some),
+                }
+            });
             let given_up = async {
                 self.flow.sending.begin();
                 rmq_clock::sleep(WRITE_TIMEOUT).await;
                 Err(io::Error::other(format!("it has read nothing for {WRITE_TIMEOUT:?}")))
             };
-            let count = send.or(given_up).await?;
+            let Some(count) = send.or(given_up).await? else { break };
             self.sent_bytes.update(|sent| sent + count as u64);
             self.flow.sending.moved(count);
             self.flow.last_active.set(Instant::now());

@@ -1,10 +1,17 @@
 //! Topics and groups: requests 17, 351 and 215; 200, 352 and 207.
 
 use rmq_broker::BrokerError;
-use rmq_wire::body::{self, TopicConfig, TopicFilterType};
+use rmq_guard::audit::Kind;
+use rmq_wire::body::{self, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
 
 use super::reply::{Outcome, Reply};
 use super::{Request, Session};
+use crate::warden::Deed;
+
+/// For the audit trail.
+pub(super) fn describe(config: &impl serde::Serialize) -> String {
+    String::from_utf8_lossy(&body::encode(config)).into_owned()
+}
 
 pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcome {
     let edits = request
@@ -27,7 +34,9 @@ pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcom
             .map(|(key, value)| (key.into(), value.into()))
             .collect(),
     };
-    session.core.put_topic(config).await?;
+    let (resource, detail) = (format!("Topic:{}", config.topic_name), describe(&config));
+    let deed = Deed { kind: Kind::Config, action: "PutTopic", resource, detail: &detail };
+    session.warden.scribe.witness(&request.visitor, deed, session.core.put_topic(config)).await?;
     Ok(Reply::Done)
 }
 
@@ -37,14 +46,19 @@ pub(super) fn topic(session: Session, request: &Request) -> Outcome {
 
 pub(super) async fn delete_topic(session: Session<'_>, request: &Request) -> Outcome {
     let topic = request.required("topic")?;
-    if session.core.delete_topic(topic).await? {
+    let deed =
+        Deed { kind: Kind::Delete, action: "DeleteTopic", resource: format!("Topic:{topic}"), detail: "" };
+    if session.warden.scribe.witness(&request.visitor, deed, session.core.delete_topic(topic)).await? {
         tracing::info!("deleted the topic {topic} at the request of {}", session.connection.peer);
     }
     Ok(Reply::Done)
 }
 
 pub(super) async fn put_group(session: Session<'_>, request: &Request) -> Outcome {
-    session.core.put_group(body::decode(&request.body)?).await?;
+    let config: SubscriptionGroupConfig = body::decode(&request.body)?;
+    let (resource, detail) = (format!("Group:{}", config.group_name), describe(&config));
+    let deed = Deed { kind: Kind::Config, action: "PutGroup", resource, detail: &detail };
+    session.warden.scribe.witness(&request.visitor, deed, session.core.put_group(config)).await?;
     Ok(Reply::Done)
 }
 
@@ -62,8 +76,19 @@ pub(super) async fn delete_group(session: Session<'_>, request: &Request) -> Out
     // RocketMQ 4.9 and 5 give the flag different names.
     let clean_offsets =
         ["cleanOffset", "removeOffset"].iter().any(|flag| request.boolean(flag) == Some(true));
-    if session.core.delete_group(group, clean_offsets).await? {
-        let offsets = if clean_offsets { "and its offsets" } else { "but not its offsets" };
+    let offsets = if clean_offsets { "and its offsets" } else { "but not its offsets" };
+    let deed = Deed {
+        kind: Kind::Delete,
+        action: "DeleteGroup",
+        resource: format!("Group:{group}"),
+        detail: offsets,
+    };
+    if session
+        .warden
+        .scribe
+        .witness(&request.visitor, deed, session.core.delete_group(group, clean_offsets))
+        .await?
+    {
         tracing::info!("deleted the group {group} {offsets} at the request of {}", session.connection.peer);
     }
     Ok(Reply::Done)

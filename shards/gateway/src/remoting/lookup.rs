@@ -3,8 +3,9 @@
 use async_lock::MutexGuard;
 use rmq_broker::BrokerError;
 use rmq_wire::code::response;
-use rmq_wire::message::PROPERTIES_BYTES_MAX;
+use rmq_wire::message::{Message, PROPERTIES_BYTES_MAX};
 
+use super::quotas::await_turn;
 use super::reply::{BODY_BYTES_MAX, Outcome, Refusal, Reply};
 use super::{Request, Session};
 
@@ -30,6 +31,7 @@ pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
         Some(true) => UNIQUE_KEY_COUNT,
         _ => request.number::<usize>("maxNum")?.min(COUNT_MAX),
     };
+    await_turn(session, request, (topic, ""), response::SYSTEM_BUSY).await?;
     let _turn = take_turn(session).await;
     let stamps = match session.core.find_by_key(topic, key, stored_ms, count_max).await {
         Err(BrokerError::NoTopic(_)) => Vec::new(),
@@ -46,16 +48,21 @@ pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
         }
         messages.extend_from_slice(&message);
     }
+    session.warden.note_read(&request.visitor, "Query", (topic, ""), &messages);
     Ok(Reply::Query { newest, messages })
 }
 
 pub(super) async fn by_position(session: Session<'_>, request: &Request) -> Outcome {
     let position: i64 = request.number("offset")?;
+    // Only the user's own quota can be known before the message is.
+    await_turn(session, request, ("", ""), response::SYSTEM_BUSY).await?;
     let _turn = take_turn(session).await;
-    let message = session.core.message_at(position as u64).await?;
-    message.map(Reply::Body).ok_or_else(|| {
+    let message = session.core.message_at(position as u64).await?.ok_or_else(|| {
         Refusal::new(response::SYSTEM_ERROR, format!("no message is stored at offset {position}"))
-    })
+    })?;
+    let topic = Message::decode(&mut &message[..]).map_or("", |message| message.topic);
+    session.warden.note_read(&request.visitor, "View", (topic, ""), &message);
+    Ok(Reply::Body(message))
 }
 
 /// The size of what will be found is unknown, so a core serves one look-up or listing at a time, to a client with room for a large reply.

@@ -1,21 +1,28 @@
-//! RocketMQ's Remoting protocol. To add a request, write its handler and give it a line in [`handle`].
+//! RocketMQ's Remoting protocol. To add a request, write its handler and give it a line in [`table`].
 
 mod admin;
 mod clients;
 mod follower;
 mod listing;
 mod lookup;
+mod needs;
+mod nodes;
 mod offsets;
+mod permission;
 mod pop;
 mod pop_assignment;
 mod pop_receipts;
 mod pull;
+mod quotas;
 mod reader;
 mod replicas;
 mod reply;
 mod request_reply;
 mod room;
 mod send;
+mod sent;
+mod table;
+mod users;
 mod waits;
 
 use std::cell::Cell;
@@ -26,6 +33,7 @@ use std::sync::Arc;
 
 use follower::Relay;
 pub(crate) use follower::stand_by;
+use futures_lite::FutureExt;
 use futures_util::future::LocalBoxFuture;
 pub(crate) use listing::Snapshots;
 use reply::{Asker, Outcome, Refusal, Reply};
@@ -35,9 +43,18 @@ use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
 use crate::connection::{Connection, InFlight};
 use crate::memory::Charge;
+use crate::warden::{Visitor, Warden};
 
 /// What a request costs beside its bytes: its decoded fields, and the future that serves it.
 const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
+
+const LISTINGS: [i32; 5] = [
+    request::GET_ALL_TOPIC_CONFIG,
+    request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+    request::AUTH_LIST_USER,
+    request::AUTH_LIST_ACL,
+    request::LIST_QUOTAS,
+];
 
 /// What rocketmq-client-go v2 calls itself.
 const GO_CLIENT_VERSION: i32 = 317;
@@ -47,6 +64,7 @@ const GO_CLIENT_VERSION: i32 = 317;
 struct Session<'a> {
     connection: &'a Connection,
     core: &'a Rc<Core>,
+    warden: &'a Warden,
     id: ConnectionId,
     /// Only on a follower.
     relay: Option<&'a Relay>,
@@ -55,6 +73,7 @@ struct Session<'a> {
 /// Any request but a send, which takes a shorter way through [`send`].
 struct Request {
     frame: Frame<'static>,
+    visitor: Visitor,
     charge: Cell<Option<Charge>>,
     bytes: usize,
 }
@@ -70,100 +89,57 @@ impl Deref for Request {
 pub(crate) async fn converse(connection: &Rc<Connection>) {
     let core = &connection.site.core;
     let relay = connection.site.follower.as_ref().map(|commons| Relay::new(commons, connection));
-    let session = Session { connection, core, id: core.connect(connection.clone()), relay: relay.as_ref() };
+    let warden = &*connection.site.warden;
+    let session =
+        Session { connection, core, warden, id: core.connect(connection.clone()), relay: relay.as_ref() };
     let in_flight = InFlight::default();
-    connection.drive(&in_flight, reader::read_requests(session, &in_flight)).await;
+    let revoked = warden.revoked(&connection.passport);
+    connection.drive(&in_flight, revoked.or(reader::read_requests(session, &in_flight))).await;
     core.disconnect(session.id);
 }
 
 async fn handle(session: Session<'_>, request: &Request) -> Outcome {
-    match request::widened(request.code, request.encoding) {
-        request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => pull::pull(session, request).await,
-
-        // Boxed, since every pull and ack would otherwise carry the largest of these futures.
-        request::POP_MESSAGE => Box::pin(pop::receive(session, request)).await,
-        request::PEEK_MESSAGE => Box::pin(pop::peek(session, request)).await,
-        request::NOTIFICATION => Box::pin(pop::notification(session, request)).await,
-        request::POLLING_INFO => Box::pin(pop::polling_info(session, request)).await,
-        request::ACK_MESSAGE => pop_receipts::ack(session, request).await,
-        request::BATCH_ACK_MESSAGE => Box::pin(pop_receipts::batch_ack(session, request)).await,
-        request::CHANGE_MESSAGE_INVISIBLETIME => {
-            Box::pin(pop_receipts::change_invisible_time(session, request)).await
+    match permission::check_message(session, request).await {
+        Ok(()) => table::dispatch(session, request).await,
+        Err(refusal) => {
+            permission::refuse(session, request, refusal);
+            Ok(Reply::Answered)
         }
-        request::QUERY_ASSIGNMENT => Box::pin(pop_assignment::query(session, request)).await,
-        request::SET_MESSAGE_REQUEST_MODE => Box::pin(pop_assignment::set_mode(session, request)).await,
-
-        request::QUERY_CONSUMER_OFFSET => offsets::group_offset(session, request).await,
-        request::UPDATE_CONSUMER_OFFSET => offsets::commit(session, request).await,
-        request::GET_MIN_OFFSET | request::GET_MAX_OFFSET => offsets::bound(session, request).await,
-        request::SEARCH_OFFSET_BY_TIMESTAMP => offsets::at_time(session, request).await,
-        request::GET_EARLIEST_MSG_STORETIME => offsets::earliest_time(session, request).await,
-
-        request::CONSUMER_SEND_MSG_BACK => waits::send_back(session, request).await,
-        request::END_TRANSACTION => waits::end_transaction(session, request).await,
-        request::RESUME_CHECK_HALF_MESSAGE => waits::resume_checks(session, request).await,
-        request::RECALL_MESSAGE => waits::recall(session, request).await,
-
-        request::QUERY_MESSAGE => lookup::by_key(session, request).await,
-        request::VIEW_MESSAGE_BY_ID => lookup::by_position(session, request).await,
-
-        request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
-            Box::pin(request_reply::reply(session, request)).await
-        }
-
-        request::HEART_BEAT => clients::heartbeat(session, request).await,
-        request::UNREGISTER_CLIENT => clients::unregister(session, request).await,
-        request::GET_CONSUMER_LIST_BY_GROUP => clients::consumer_list(session, request),
-        request::CHECK_CLIENT_CONFIG => clients::check_config(session, request),
-        request::LOCK_BATCH_MQ => clients::lock(session, request).await,
-        request::UNLOCK_BATCH_MQ => clients::unlock(session, request).await,
-
-        request::UPDATE_AND_CREATE_TOPIC => admin::put_topic(session, request).await,
-        request::GET_TOPIC_CONFIG => admin::topic(session, request),
-        // A table is dear to build, and only its reply's memory holds back a client that asks without end.
-        request::GET_ALL_TOPIC_CONFIG | request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG if request.is_one_way() => {
-            Ok(Reply::Done)
-        }
-        request::GET_ALL_TOPIC_CONFIG => listing::topics(session, request).await,
-        request::DELETE_TOPIC_IN_BROKER => admin::delete_topic(session, request).await,
-        request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => admin::put_group(session, request).await,
-        request::GET_SUBSCRIPTIONGROUP_CONFIG => admin::group(session, request).await,
-        request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => listing::groups(session, request).await,
-        request::DELETE_SUBSCRIPTIONGROUP => admin::delete_group(session, request).await,
-
-        request::GET_BROKER_HA_STATUS => Box::pin(replicas::status(session)).await,
-        request::GET_BROKER_EPOCH_CACHE => Box::pin(replicas::epochs(session)).await,
-        request::HAND_BACK => Box::pin(follower::take_back(session, request)).await,
-        // A broker asks the name servers for its group's members itself, and only a follower heeds the other notice.
-        request::NOTIFY_MIN_BROKER_ID_CHANGE | request::RELAYED_CLIENT => Ok(Reply::Done),
-
-        code => Err(Refusal::new(
-            response::REQUEST_CODE_NOT_SUPPORTED,
-            format!("request code {code} is not supported"),
-        )),
     }
 }
 
 impl<'a> Session<'a> {
     #[inline]
-    fn admit(self, frame: Frame, frame_bytes: usize) -> Request {
+    fn admit(self, frame: Frame, visitor: Visitor, frame_bytes: usize) -> Request {
         let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
         let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
-        Request { frame: frame.into_owned(), charge, bytes }
+        Request { frame: frame.into_owned(), visitor, charge, bytes }
     }
 
-    fn start(self, frame: Frame, frame_bytes: usize, in_flight: &InFlight<'a>) {
-        // We ask clients nothing that they answer.
-        if frame.is_response() {
+    /// For a request that has been [screened](permission::screen).
+    fn start(self, frame: Frame, visitor: Visitor, frame_bytes: usize, in_flight: &InFlight<'a>) {
+        // A table is dear to build, and only its reply's memory holds back a client that asks without end.
+        if frame.is_one_way() && LISTINGS.contains(&frame.code) {
             return;
         }
-        let request = self.admit(frame, frame_bytes);
+        let request = self.admit(frame, visitor, frame_bytes);
         in_flight.add(async move {
             // A small request can have a large reply.
             self.connection.replies.room_for(0).await;
             let outcome = handle(self, &request).await;
             Asker::of(&request).answer(self.connection, outcome);
         });
+    }
+
+    /// For a request that has waited.
+    fn check_standing(self) -> Result<(), Refusal> {
+        if self.warden.is_revoked(&self.connection.passport) {
+            return Err(Refusal::new(
+                response::NO_PERMISSION,
+                "a permission of this connection has been revoked",
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -9,9 +9,9 @@ use rmq_wire::frame::FieldError;
 use rmq_wire::header::{ORDERED_REVIVE_QUEUE, OffsetInfo, PopScope};
 
 use super::pull::WAIT_MAX;
-use super::reply::{Outcome, Reply};
+use super::reply::{Outcome, Refusal, Reply};
 use super::room::{park, with_grant};
-use super::{Request, Session};
+use super::{Request, Session, quotas};
 
 /// What watching one queue takes, on its shard.
 const WATCH_BYTES: usize = 256;
@@ -22,7 +22,7 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
     let mut poll = LongPoll::new(session, request)?;
     let expression = request.field("exp").unwrap_or_default();
     let kind = request.field("expType").filter(|_| !expression.is_empty()).unwrap_or_default();
-    let count_max = request.number("maxMsgNums")?;
+    let count_max = poll.await_turn().await?;
     let invisible = Duration::from_millis(request.number("invisibleTime")?);
     let start = if request.number_or("initMode", 0)? == START_AT_FIRST { Start::First } else { Start::Last };
     let take = async |source: &Source| {
@@ -44,6 +44,7 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
             }
             Waited::Ended(woken) => woken,
         };
+        session.check_standing()?;
         source = poll.source().await?;
         received = match woken {
             Some(woken) => take(&source.clone().narrowed_to(woken)).await?,
@@ -51,6 +52,7 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
         };
     }
 
+    poll.note_read("Receive", &received);
     let mut info = OffsetInfo::default();
     received.batches.iter().for_each(|batch| info.push(poll.scope.topic, batch.queue_id, &batch.offsets));
     let revive_queue_id = if poll.scope.ordered { ORDERED_REVIVE_QUEUE } else { 0 };
@@ -60,10 +62,11 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
 }
 
 pub(super) async fn peek(session: Session<'_>, request: &Request) -> Outcome {
-    let count_max = request.number("maxMsgNums")?;
-    let source = LongPoll::new(session, request)?.source().await?;
+    let poll = LongPoll::new(session, request)?;
+    let (count_max, source) = (poll.await_turn().await?, poll.source().await?);
     let peeked =
         with_grant(session, |grant| session.core.peek(&source, count_max, grant), bytes_needed).await?;
+    poll.note_read("Peek", &peeked);
     Ok(reply(peeked, response::PULL_NOT_FOUND, lease_fields(0, 0, 0)))
 }
 
@@ -134,6 +137,20 @@ impl<'a> LongPoll<'a> {
         let wait = Duration::from_millis(request.number_or::<i64>("pollTime", 0)?.max(0) as u64);
         let (scope, deadline) = (PopScope::decode(request)?, Instant::now() + wait.min(WAIT_MAX));
         Ok(Self { session, request, scope, deadline, is_parked: false })
+    }
+
+    /// Gives how many messages the request may take.
+    async fn await_turn(&self) -> Result<usize, Refusal> {
+        let (asked, names) =
+            (self.request.number::<usize>("maxMsgNums")?, (self.scope.topic, self.scope.group));
+        Ok(asked.min(quotas::await_turn(self.session, self.request, names, response::POLLING_FULL).await?))
+    }
+
+    fn note_read(&self, action: &'static str, received: &Received) {
+        for batch in &received.batches {
+            let names = (self.scope.topic, self.scope.group);
+            self.session.warden.note_read(&self.request.visitor, action, names, &batch.messages);
+        }
     }
 
     async fn source(&self) -> Result<Source, BrokerError> {

@@ -1,6 +1,7 @@
 //! Assignment by the broker: requests 400 and 401.
 
 use rmq_broker::{AssignmentRequest, RequestMode};
+use rmq_guard::audit::Kind;
 use rmq_wire::body::{
     self, MessageModel, MessageRequestMode, QueryAssignmentRequestBody, QueryAssignmentResponseBody,
     SetMessageRequestModeRequestBody,
@@ -9,6 +10,7 @@ use rmq_wire::code::response;
 
 use super::reply::{Outcome, Refusal, Reply};
 use super::{Request, Session};
+use crate::warden::Deed;
 
 pub(super) async fn query(session: Session<'_>, request: &Request) -> Outcome {
     // Only its reply's memory holds back a client that asks without end.
@@ -34,6 +36,10 @@ pub(super) async fn set_mode(session: Session<'_>, request: &Request) -> Outcome
     let mode = MessageRequestMode::from_name(&body.mode)
         .ok_or_else(|| Refusal::new(response::INVALID_PARAMETER, "the mode must be PULL or POP"))?;
     let mode = RequestMode { mode, shared_with: body.pop_share_queue_num.max(0) as u32 };
-    session.core.set_request_mode(&body.consumer_group, &body.topic, mode).await?;
+    let (resource, detail) =
+        (format!("Group:{}", body.consumer_group), format!("{} on {}", body.mode, body.topic));
+    let deed = Deed { kind: Kind::Config, action: "SetRequestMode", resource, detail: &detail };
+    let work = session.core.set_request_mode(&body.consumer_group, &body.topic, mode);
+    session.warden.scribe.witness(&request.visitor, deed, work).await?;
     Ok(Reply::Done)
 }

@@ -8,6 +8,7 @@ use rmq_wire::body::MASTER_ID;
 use rmq_wire::code::response;
 use rmq_wire::header::{PullHeader, PullReply};
 
+use super::quotas::await_turn;
 use super::reply::{Outcome, Refusal, Reply};
 use super::room::{park, with_grant};
 use super::{GO_CLIENT_VERSION, Request, Session};
@@ -18,7 +19,10 @@ pub(super) const WAIT_MAX: Duration = Duration::from_secs(600);
 const FOLLOWER_WAIT_MAX: Duration = Duration::from_secs(1);
 
 pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
-    let header = PullHeader::decode(request)?;
+    let mut header = PullHeader::decode(request)?;
+    let names = (header.topic, header.group);
+    let count_max = await_turn(session, request, names, response::FLOW_CONTROL).await?;
+    header.count_max = header.count_max.min(count_max.try_into().unwrap_or(header.count_max));
     let mut pull = resolve(session, request, &header, header.queue_offset).await?;
     if let Some(offset) = header.commit_offset.and_then(|offset| u64::try_from(offset).ok()) {
         session.core.note_progress(pull.consumer, offset);
@@ -42,6 +46,7 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
             // A parked pull is charged only for its request, so it must not hold a parsed filter.
             pull.filter = Filter::All;
             let woken = await_message(session, header.topic, &pull, deadline).await;
+            session.check_standing()?;
             // The subscription may have changed, and the old one must not skip what the new one wants.
             pull = resolve(session, request, &header, pull.offset).await?;
             pulled = read(session, header.group, &pull).await?;
@@ -57,6 +62,7 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         None => MASTER_ID,
     };
     let Pulled { status, messages, next_offset, min_offset, max_offset } = pulled;
+    session.warden.note_read(&request.visitor, "Pull", names, &messages);
     let code = match status {
         PullStatus::Found => response::SUCCESS,
         PullStatus::NothingNew if pull.offset == header.queue_offset => response::PULL_NOT_FOUND,

@@ -2,13 +2,14 @@
 //! or its core holds too much, which pushes back on the client through TCP.
 
 use rmq_broker::Outgoing;
-use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError};
+use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError, SignedFields};
 use rmq_wire::header::SendFrame;
 
-use super::{Session, follower, send};
+use super::{Session, follower, permission, send, sent};
 use crate::connection::InFlight;
 use crate::memory::ALLOWANCE_BYTES;
 use crate::site::READ_BUFFER_BYTES;
+use crate::warden::Visitor;
 
 /// What is read at a time while memory is short.
 const SMALL_READ_BYTES: usize = ALLOWANCE_BYTES / 4;
@@ -18,7 +19,7 @@ const SMALL_READ_BYTES: usize = ALLOWANCE_BYTES / 4;
 struct Pass {
     consumed: usize,
     /// A send whose topic must be created first. Later frames wait for it, to keep their order.
-    held_send: Option<Vec<u8>>,
+    held_send: Option<(Vec<u8>, Visitor)>,
     fault: Option<FrameError>,
 }
 
@@ -56,9 +57,15 @@ impl<'a, 'b> Reader<'a, 'b> {
                 None => self.read_fresh().await,
             };
             let pass = pass.ok_or(None)?;
-            if let Some(frame) = pass.held_send {
+            if let Some((frame, visitor)) = pass.held_send {
                 let _charge = connection.requests.charge(frame.len());
-                send::create_topic_and_send(self.session, &frame, self.in_flight).await;
+                send::create_topic_and_send(self.session, &frame, &visitor, self.in_flight).await;
+            }
+            if self.session.core.needs_rest() {
+                self.session.core.rest().await;
+            }
+            if !connection.pause.get().is_zero() {
+                rmq_clock::sleep(connection.pause.take()).await;
             }
             pass.fault.map_or(Ok(()), Err)?;
         }
@@ -118,7 +125,10 @@ fn start_frames<'a>(
     let connection = session.connection;
     let catalog = session.core.catalog();
     let mut outgoing = Outgoing::expecting(bytes.len());
-    let mut pass = Pass::default();
+    let (mut pass, is_signed) = (Pass::default(), session.warden.settings().authenticates);
+    if is_signed {
+        session.warden.refresh();
+    }
     let mut start_next = |pass: &mut Pass| {
         let rest = &bytes[pass.consumed..];
         let Some(length) = frame::length(rest, FRAME_BYTES_MAX)?.filter(|&length| length <= rest.len())
@@ -136,16 +146,29 @@ fn start_frames<'a>(
             pass.consumed += length;
             return Ok(true);
         }
-        match SendFrame::decode(bytes)? {
+        let mut signed = SignedFields::default();
+        match if is_signed {
+            SendFrame::decode_signed(bytes, &mut signed)?
+        } else {
+            SendFrame::decode(bytes)?
+        } {
             Some(frame) => {
-                if send::stage(session, &catalog, &frame, &mut outgoing) == send::Staged::NeedsTopic {
-                    pass.held_send = Some(bytes.to_vec());
+                if let Some(visitor) = send::screen(session, &frame, &mut signed)
+                    && send::stage(session, &catalog, &frame, &visitor, &mut outgoing)
+                        == send::Staged::NeedsTopic
+                {
+                    pass.held_send = Some((bytes.to_vec(), visitor));
                 }
             }
-            None => session.start(Frame::decode(bytes)?, length, in_flight),
+            None => {
+                let frame = Frame::decode(bytes)?;
+                if let Some(visitor) = permission::screen(session, &frame) {
+                    session.start(frame, visitor, length, in_flight);
+                }
+            }
         }
         pass.consumed += length;
-        Ok(pass.held_send.is_none())
+        Ok(pass.held_send.is_none() && !session.core.needs_rest() && connection.pause.get().is_zero())
     };
     loop {
         match start_next(&mut pass) {
@@ -153,7 +176,7 @@ fn start_frames<'a>(
             Ok(false) => {}
             Err(fault) => pass.fault = Some(fault),
         }
-        send::submit(session, outgoing, in_flight);
+        sent::submit(session, outgoing, in_flight);
         return pass;
     }
 }

@@ -1,6 +1,8 @@
 //! Answers, and the one place where the broker's errors become response codes.
 
 use rmq_broker::{BrokerError, CatalogError, FilterError};
+use rmq_guard::access::Denial;
+use rmq_guard::quota::Exceeded;
 use rmq_wire::body::{self, BodyError};
 use rmq_wire::code::response;
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
@@ -83,6 +85,18 @@ impl From<FieldError> for Refusal {
     }
 }
 
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::new(response::NO_PERMISSION, denial)
+    }
+}
+
+impl From<Exceeded> for Refusal {
+    fn from(exceeded: Exceeded) -> Self {
+        Self::new(response::SYSTEM_BUSY, exceeded)
+    }
+}
+
 impl From<BodyError> for Refusal {
     fn from(error: BodyError) -> Self {
         Self::new(response::INVALID_PARAMETER, error)
@@ -105,6 +119,7 @@ impl From<BrokerError> for Refusal {
             | BrokerError::LedgerFull(_)
             | BrokerError::NoMessage(_)
             | BrokerError::Unreadable => response::SYSTEM_ERROR,
+            BrokerError::Catalog(CatalogError::Forbidden(_)) => response::NO_PERMISSION,
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
                 response::INVALID_PARAMETER
             }
@@ -117,10 +132,13 @@ impl From<BrokerError> for Refusal {
             BrokerError::Filter(_) => response::SUBSCRIPTION_PARSE_FAILED,
             BrokerError::Forbidden(_) => response::NO_PERMISSION,
             BrokerError::TooLate(_) => response::ILLEGAL_OPERATION,
-            BrokerError::IllegalMessage(_) | BrokerError::Delay(_) => response::MESSAGE_ILLEGAL,
-            BrokerError::NoSpace(_) | BrokerError::DiskLimit(_) | BrokerError::NotMaster => {
-                response::SERVICE_NOT_AVAILABLE
+            BrokerError::IllegalMessage(_) | BrokerError::Unmaskable { .. } | BrokerError::Delay(_) => {
+                response::MESSAGE_ILLEGAL
             }
+            BrokerError::NoSpace(_)
+            | BrokerError::DiskLimit(_)
+            | BrokerError::NotMaster
+            | BrokerError::SensitiveElsewhere => response::SERVICE_NOT_AVAILABLE,
             BrokerError::DiskStalled | BrokerError::ReplicasStalled => response::SYSTEM_BUSY,
         };
         Self::new(code, error)

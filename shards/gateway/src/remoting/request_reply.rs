@@ -70,10 +70,12 @@ async fn store(session: Session<'_>, request: &Request, header: SendHeader<'_>) 
         body: &request.body,
     };
     let (mut outgoing, storing) = (Outgoing::expecting(0), InFlight::default());
-    if send::stage(session, &session.core.catalog(), &frame, &mut outgoing) == Staged::NeedsTopic {
+    if send::stage(session, &session.core.catalog(), &frame, &request.visitor, &mut outgoing)
+        == Staged::NeedsTopic
+    {
         return Err(BrokerError::NoTopic(topic.into()).into());
     }
-    send::submit(session, outgoing, &storing);
+    super::sent::submit(session, outgoing, &storing);
     storing.finished().await;
     Ok(Reply::Answered)
 }

@@ -1,18 +1,25 @@
-//! Requests 10, 310 and 320. A send is checked and copied while its frame is still in the read buffer,
-//! and all the sends of one read are submitted and answered together.
+//! Requests 10, 310 and 320. A send is checked and copied while its frame is still in the read buffer.
 
-use rmq_broker::{BrokerError, Catalog, Delivery, Durability, Outgoing, Payload, SendRequest};
-use rmq_wire::code::response;
-use rmq_wire::header::{SendFrame, SendHeader, SendReply};
+use std::time::Duration;
+
+use rmq_broker::{BrokerError, Catalog, Delivery, Outgoing, Payload, SendRequest};
+use rmq_guard::access::{Caller, Operation};
+use rmq_guard::quota::{Exceeded, Usage};
+use rmq_wire::code::request;
+use rmq_wire::frame::SignedFields;
+use rmq_wire::header::{SendFrame, SendHeader};
 use rmq_wire::message::batch::BatchItem;
 use rmq_wire::message::property;
 use rmq_wire::name;
 
 use super::Session;
-use super::reply::Asker;
+use super::reply::{Asker, Refusal};
+use super::sent::{Token, submit};
 use crate::connection::InFlight;
+use crate::warden::{PATIENCE, Visitor};
 
-const USUAL_REPLY_BYTES: usize = 224;
+/// Less than a connection may be idle.
+const PAUSE_MAX: Duration = Duration::from_secs(10);
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Staged {
@@ -22,36 +29,112 @@ pub(super) enum Staged {
     NeedsTopic,
 }
 
+/// Says whom a send is from if it may go on, and otherwise answers it. The table says the same of a follower's sends.
+#[inline]
+pub(super) fn screen(session: Session, frame: &SendFrame, signed: &mut SignedFields) -> Option<Visitor> {
+    let (warden, passport) = (session.warden, &session.connection.passport);
+    if !warden.settings().authenticates {
+        return Some(Visitor::direct(Caller::nobody(passport.gate.address())));
+    }
+    let mut check = || {
+        let (gate, operation) = (&passport.gate, Operation::Remoting(request::SEND_MESSAGE_V2));
+        let caller = warden
+            .identify(gate, operation, |authority| authority.identify_fields(gate, signed, frame.body))?;
+        let visitor = warden.visitor(passport, caller, |name| signed.field(name))?;
+        let topic = frame.header.as_ref().map_or("", |header| &header.topic);
+        warden.allow_send(passport, &visitor, operation, topic).map(|()| visitor)
+    };
+    check().map_err(|denial| Asker::of_send(frame).refuse(session.connection, denial.into())).ok()
+}
+
 #[inline]
 pub(super) fn stage(
     session: Session,
     catalog: &Catalog,
     frame: &SendFrame,
-    outgoing: &mut Outgoing<Asker>,
+    visitor: &Visitor,
+    outgoing: &mut Outgoing<Token>,
 ) -> Staged {
-    if frame.header.as_ref().is_ok_and(|header| header.topic.starts_with(name::RETRY_PREFIX) && !header.batch)
-    {
-        return Staged::NeedsTopic;
-    }
-    let refusal = match frame
-        .header
-        .as_ref()
-        .map(|header| stage_messages(session, catalog, frame, header, Delivery::AsAsked, outgoing))
-    {
-        Ok(Ok(())) => return Staged::Done,
-        Ok(Err(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
-        Ok(Err(error)) => error.into(),
-        Err(error) => error.clone().into(),
+    let header = match &frame.header {
+        Ok(header) if header.topic.starts_with(name::RETRY_PREFIX) && !header.batch => {
+            return Staged::NeedsTopic;
+        }
+        Ok(header) => header,
+        Err(error) => {
+            Asker::of_send(frame).refuse(session.connection, error.clone().into());
+            return Staged::Done;
+        }
     };
-    Asker::of_send(frame).refuse(session.connection, refusal);
+    let stage = |token| stage_messages(session, catalog, (frame, header), Delivery::AsAsked, outgoing, token);
+    match within_quotas(session, catalog, (frame, header), visitor, stage) {
+        Ok(()) => {}
+        Err(Unsent::Broker(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
+        Err(unsent) => refuse(session, (frame, header), visitor, unsent),
+    }
     Staged::Done
 }
 
+enum Unsent {
+    Broker(BrokerError),
+    Quota(Box<Exceeded>),
+}
+
+impl From<BrokerError> for Unsent {
+    fn from(error: BrokerError) -> Self {
+        Self::Broker(error)
+    }
+}
+
+#[cold]
+fn refuse(session: Session, (frame, header): (&SendFrame, &SendHeader), visitor: &Visitor, unsent: Unsent) {
+    session.warden.scribe.note_failed_send(visitor, &header.topic, frame.body.len());
+    let refusal = match unsent {
+        Unsent::Broker(error) => error.into(),
+        Unsent::Quota(exceeded) => Refusal::from(*exceeded),
+    };
+    Asker::of_send(frame).refuse(session.connection, refusal);
+}
+
+/// A one-way send has no reply to hold back or to refuse it in, so its connection pauses instead.
+#[inline]
+fn within_quotas(
+    Session { connection, warden, .. }: Session,
+    catalog: &Catalog,
+    (frame, header): (&SendFrame, &SendHeader),
+    visitor: &Visitor,
+    stage: impl FnOnce(Token) -> Result<(), BrokerError>,
+) -> Result<(), Unsent> {
+    let (meter, asker) = (warden.scribe.send_meter(catalog, visitor, &header.topic), Asker::of_send(frame));
+    let token = Token { asker, meter, body_bytes: frame.body.len() as u32, delay_ms: 0 };
+    if catalog.quotas().is_empty() {
+        return Ok(stage(token)?);
+    }
+    let (tenant, patience) =
+        (visitor.tenant(&header.topic, None), if asker.one_way { Duration::MAX } else { PATIENCE });
+    let admitted = warden.admit(catalog, (&connection.passport, visitor), tenant, patience);
+    let delay = admitted.map_err(|exceeded| Unsent::Quota(exceeded.into()))?.delay;
+    if asker.one_way {
+        connection.pause.set(delay.min(PAUSE_MAX));
+    }
+    stage(Token { delay_ms: if asker.one_way { 0 } else { delay.as_millis() as u16 }, ..token })?;
+    let mut rest = frame.body;
+    let mut count =
+        || if header.batch { std::iter::from_fn(|| BatchItem::decode(&mut rest)).count() } else { 1 };
+    warden.charge(catalog, tenant, || Usage { messages: count(), bytes: frame.body.len() });
+    Ok(())
+}
+
 /// For the bytes of a send that [`stage`] left.
-pub(super) async fn create_topic_and_send<'a>(session: Session<'a>, bytes: &[u8], in_flight: &InFlight<'a>) {
+pub(super) async fn create_topic_and_send<'a>(
+    session: Session<'a>,
+    bytes: &[u8],
+    visitor: &Visitor,
+    in_flight: &InFlight<'a>,
+) {
     let frame = SendFrame::decode(bytes).ok().flatten().expect("a send that was decoded before");
     let mut header = frame.header.clone().expect("a header that was decoded before");
     let (core, mut outgoing) = (session.core, Outgoing::expecting(0));
+    let is_retry = header.topic.starts_with(name::RETRY_PREFIX) && !header.batch;
     let staged = async {
         let mut delivery = Delivery::AsAsked;
         if !header.batch
@@ -64,47 +147,23 @@ pub(super) async fn create_topic_and_send<'a>(session: Session<'a>, bytes: &[u8]
             let (template, queue_count) = header.template();
             core.create_topic_for_send(&header.topic, &template, queue_count).await?;
         }
-        stage_messages(session, &core.catalog(), &frame, &header, delivery, &mut outgoing)
+        let whole = Payload { flag: header.flag, body: frame.body, properties: &header.properties };
+        let copy = if is_retry { core.hollow_copy(header.sys_flag, whole).await? } else { None };
+        let catalog = core.catalog();
+        within_quotas(session, &catalog, (&frame, &header), visitor, |token| match &copy {
+            Some(copy) => core.stage_hollow(
+                &mut outgoing,
+                &send_request(session, &header, delivery),
+                header.flag,
+                copy,
+                token,
+            ),
+            None => stage_messages(session, &catalog, (&frame, &header), delivery, &mut outgoing, token),
+        })
     };
     match staged.await {
         Ok(()) => submit(session, outgoing, in_flight),
-        Err(error) => Asker::of_send(&frame).refuse(session.connection, error.into()),
-    }
-}
-
-pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_flight: &InFlight<'a>) {
-    let Session { connection, core, .. } = session;
-    for sends in outgoing.into_sends() {
-        let charge = connection.requests.charge(sends.byte_count());
-        let stored = core.submit(sends);
-        in_flight.add(async move {
-            let stored = stored.await;
-            connection.outbox().write(|out| {
-                out.reserve(stored.send_count() * USUAL_REPLY_BYTES);
-                stored.for_each(|asker, outcome| match outcome {
-                    Ok((receipt, durability)) => {
-                        let code = code_of(durability);
-                        let recall_handle = receipt.held.and_then(|_| core.recall_handle(&receipt));
-                        let reply = SendReply {
-                            positions: receipt.positions,
-                            queue_id: receipt.queue_id,
-                            queue_offset: receipt.first_offset,
-                            recall_handle: recall_handle.as_deref(),
-                        };
-                        let replier = &connection.site.send_replier;
-                        match receipt.held.and_then(|_| core.transaction_id(&receipt)) {
-                            _ if asker.one_way => {}
-                            None => replier.write(out, asker.encoding, code, asker.opaque, reply),
-                            Some(id) => {
-                                replier.write_half(out, asker.encoding, code, asker.opaque, reply, id)
-                            }
-                        }
-                    }
-                    Err(error) => asker.write_refusal(out, connection, error.clone().into()),
-                });
-            });
-            drop(charge);
-        });
+        Err(unsent) => refuse(session, (&frame, &header), visitor, unsent),
     }
 }
 
@@ -112,24 +171,15 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Asker>, in_fli
 fn stage_messages(
     session: Session,
     catalog: &Catalog,
-    frame: &SendFrame,
-    header: &SendHeader,
+    (frame, header): (&SendFrame, &SendHeader),
     delivery: Delivery,
-    outgoing: &mut Outgoing<Asker>,
+    outgoing: &mut Outgoing<Token>,
+    token: Token,
 ) -> Result<(), BrokerError> {
-    let send = SendRequest {
-        topic: &header.topic,
-        queue_id: header.queue_id,
-        sys_flag: header.sys_flag,
-        born_at_ms: header.born_at_ms,
-        born_host: session.connection.peer,
-        reconsume_times: header.reconsume_times,
-        add_unique_key: !header.batch,
-        delivery,
-    };
+    let send = send_request(session, header, delivery);
     let whole = Payload { flag: header.flag, body: frame.body, properties: &header.properties };
     if !header.batch {
-        return session.core.stage(outgoing, catalog, &send, [Ok(whole)], Asker::of_send(frame));
+        return session.core.stage(outgoing, catalog, &send, [Ok(whole)], token);
     }
 
     if header.topic.starts_with(name::RETRY_PREFIX) {
@@ -140,7 +190,21 @@ fn stage_messages(
     session.core.check_envelope(&whole)?;
     let mut rest = whole.body;
     let items = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_item(&mut rest)));
-    session.core.stage(outgoing, catalog, &send, items, Asker::of_send(frame))
+    session.core.stage(outgoing, catalog, &send, items, token)
+}
+
+#[inline]
+fn send_request<'a>(session: Session, header: &'a SendHeader, delivery: Delivery) -> SendRequest<'a> {
+    SendRequest {
+        topic: &header.topic,
+        queue_id: header.queue_id,
+        sys_flag: header.sys_flag,
+        born_at_ms: header.born_at_ms,
+        born_host: session.connection.peer,
+        reconsume_times: header.reconsume_times,
+        add_unique_key: !header.batch,
+        delivery,
+    }
 }
 
 fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {
@@ -150,13 +214,4 @@ fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {
         BrokerError::IllegalMessage("a message of the batch has properties that are not UTF-8".into())
     })?;
     Ok(Payload { flag: item.flag, body: item.body, properties })
-}
-
-pub(super) fn code_of(durability: Durability) -> i32 {
-    match durability {
-        Durability::Committed => response::SUCCESS,
-        Durability::Unknown => response::FLUSH_DISK_TIMEOUT,
-        Durability::SlaveTimeout => response::FLUSH_SLAVE_TIMEOUT,
-        Durability::NoSlave => response::SLAVE_NOT_AVAILABLE,
-    }
 }

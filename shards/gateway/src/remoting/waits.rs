@@ -1,19 +1,21 @@
 //! Messages that wait or come again: requests 36, 37, 39, 323 and 370.
 
 use rmq_broker::{BrokerError, Durability, SendBack, TransactionCheck, Verdict};
+use rmq_guard::audit::Kind;
 use rmq_wire::code::{request, response};
-use rmq_wire::frame::{Encoding, FrameWriter};
+use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 use rmq_wire::message::{position_in_offset_id, property, push_offset_id, sys_flag};
+use rmq_wire::name::UNDECIDED_TOPIC;
 
-use super::reply::{Asker, Outcome, Refusal, Reply};
-use super::{GO_CLIENT_VERSION, Request, Session};
+use super::reply::{Outcome, Refusal, Reply};
+use super::{Request, Session, permission};
 use crate::connection::Connection;
+use crate::warden::Deed;
 
 pub(super) async fn send_back(session: Session<'_>, request: &Request) -> Outcome {
     match store_again(session, request).await {
-        // The Go client takes any answer for success, and drops the message. Silence makes it retry by itself.
-        Err(refusal) if request.version == GO_CLIENT_VERSION => {
-            Asker { one_way: true, ..Asker::of(request) }.refuse(session.connection, refusal);
+        Err(refusal) => {
+            permission::refuse(session, request, refusal);
             Ok(Reply::Answered)
         }
         outcome => outcome,
@@ -38,7 +40,7 @@ async fn copy(session: Session<'_>, work: impl Future<Output = Result<Durability
     let _charge = session.connection.replies.charge(session.core.settings().message_bytes_max);
     match work.await? {
         Durability::Committed => Ok(Reply::Done),
-        unsure => Err(Refusal::new(super::send::code_of(unsure), "the copy may or may not have been stored")),
+        unsure => Err(Refusal::new(super::sent::code_of(unsure), "the copy may or may not have been stored")),
     }
 }
 
@@ -63,10 +65,17 @@ pub(super) async fn end_transaction(session: Session<'_>, request: &Request) -> 
     Ok(Reply::Done)
 }
 
+pub(super) fn set_aside_position(request: &Frame) -> Result<u64, Refusal> {
+    position_in_offset_id(request.required("msgId")?)
+        .ok_or_else(|| Refusal::new(response::INVALID_PARAMETER, "msgId must be the message's offset id"))
+}
+
 pub(super) async fn resume_checks(session: Session<'_>, request: &Request) -> Outcome {
-    let position = position_in_offset_id(request.required("msgId")?)
-        .ok_or_else(|| Refusal::new(response::INVALID_PARAMETER, "msgId must be the message's offset id"))?;
-    copy(session, session.core.resume_checks(position)).await
+    let work = session.core.resume_checks(set_aside_position(request)?);
+    let resource = format!("Topic:{UNDECIDED_TOPIC}");
+    let deed =
+        Deed { kind: Kind::Config, action: "ResumeChecks", resource, detail: request.required("msgId")? };
+    copy(session, session.warden.scribe.witness(&request.visitor, deed, work)).await
 }
 
 pub(super) async fn recall(session: Session<'_>, request: &Request) -> Outcome {
@@ -79,7 +88,8 @@ pub(super) async fn recall(session: Session<'_>, request: &Request) -> Outcome {
 
 pub(super) fn check_transaction(connection: &Connection, check: TransactionCheck) {
     let TransactionCheck { position, topic, unique_key, message } = check;
-    if !connection.outbox().is_empty() && !connection.replies.has_room(message.len()) {
+    let is_backed_up = !connection.outbox().is_empty() && !connection.replies.has_room(message.len());
+    if is_backed_up || !connection.site.warden.may_be_asked(&connection.passport, &topic) {
         return;
     }
     let (settings, mut id) = (connection.site.core.settings(), Vec::new());

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use open::Opened;
 use rmq_engine::member::Member;
+use rmq_guard::Perimeter;
 use rmq_store::{Disk, LogId, Machine, Store, StoreId};
 pub use stream::Ending;
 
@@ -32,6 +33,7 @@ pub struct Following {
     member: Member,
     is_learner: bool,
     master: Option<SocketAddr>,
+    perimeter: Perimeter,
     gate: CatalogGate,
     warned_at: Mutex<Option<Instant>>,
 }
@@ -55,6 +57,7 @@ impl Following {
         member: Member,
         is_learner: bool,
         master: Option<SocketAddr>,
+        perimeter: Perimeter,
     ) -> Self {
         Self {
             group,
@@ -62,6 +65,7 @@ impl Following {
             member,
             is_learner,
             master,
+            perimeter,
             gate: CatalogGate::default(),
             warned_at: Mutex::default(),
         }
@@ -74,7 +78,7 @@ impl Following {
         wish: Wish,
     ) -> Result<Link<H>, LinkError> {
         let Some(master) = self.master else { return std::future::pending().await };
-        let mut link = Link::dial(master, log).await?;
+        let mut link = Link::dial(master, &self.perimeter, log).await?;
         let Self { term, member, is_learner, .. } = *self;
         let hello =
             Hello { group: self.group.clone(), term, member, is_learner, store: store.map(|id| id.0), wish };

@@ -120,7 +120,8 @@ impl Plan {
         }
         self.cleaned.forced += (gone - expired) as u64;
         self.floors.extend(entries[..gone].last().map(|last| Floor::new(run.queue(), last.offset.get() + 1)));
-        self.cuts.push(Cut { run, archived: erased..gone, kept: gone..entries.len() });
+        let archived = if matches!(rule, Rule::Sensitive(_)) { gone..gone } else { erased..gone };
+        self.cuts.push(Cut { run, archived, kept: gone..entries.len() });
     }
 
     pub fn keeps_any(&self) -> bool {

@@ -12,6 +12,8 @@ pub enum Rule {
     Default,
     /// For this long, whatever their segment's age. Then they are erased, and never archived.
     Own(Duration),
+    /// The same, and not archived even when their segment is forced out before their time.
+    Sensitive(Duration),
     /// They are erased at once. No topic ever comes back from this.
     Deleted,
 }
@@ -21,7 +23,7 @@ impl Rule {
     pub fn expiry_ms(self, stored_at_ms: i64) -> i64 {
         match self {
             Self::Default => i64::MAX,
-            Self::Own(time) => stored_at_ms.saturating_add(milliseconds(time)),
+            Self::Own(time) | Self::Sensitive(time) => stored_at_ms.saturating_add(milliseconds(time)),
             Self::Deleted => i64::MIN,
         }
     }
@@ -30,7 +32,9 @@ impl Rule {
     pub fn stored_from_ms(self, now_ms: i64) -> i64 {
         match self {
             Self::Default => i64::MIN,
-            Self::Own(time) => now_ms.saturating_sub(milliseconds(time)).saturating_add(1),
+            Self::Own(time) | Self::Sensitive(time) => {
+                now_ms.saturating_sub(milliseconds(time)).saturating_add(1)
+            }
             Self::Deleted => i64::MAX,
         }
     }

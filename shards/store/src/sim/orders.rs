@@ -53,7 +53,9 @@ impl Orders {
     fn has_expired_for(&self, delay: Duration, queue: QueueKey, message: &Stored) -> bool {
         match self.rule(queue.topic) {
             Rule::Default => false,
-            Rule::Own(time) => self.now_ms - message.stored_at_ms >= (time + delay).as_millis() as i64,
+            Rule::Own(time) | Rule::Sensitive(time) => {
+                self.now_ms - message.stored_at_ms >= (time + delay).as_millis() as i64
+            }
             Rule::Deleted => true,
         }
     }

@@ -4,12 +4,14 @@
 //! are skipped, and integer keys may be bare. Writing is compact, because the Go client cuts some
 //! bodies apart by string search.
 
+pub mod access;
 mod fastjson;
 mod group;
 mod heartbeat;
 mod lenient;
 mod lock;
 mod pop;
+mod quota;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -31,6 +33,7 @@ pub use pop::{
     BatchAck, BatchAckMessageRequestBody, MessageQueueAssignment, MessageRequestMode,
     QueryAssignmentRequestBody, QueryAssignmentResponseBody, SetMessageRequestModeRequestBody,
 };
+pub use quota::{Measure, Quota, QuotaEdit, QuotaSubject, QuotaUse, SubjectKind};
 pub use route::{
     BrokerData, BrokerMemberGroup, ClusterInfo, MASTER_ID, MemberGroupBody, QueueData, RegisterBrokerBody,
     TopicList, TopicRouteData,

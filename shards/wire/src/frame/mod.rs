@@ -4,6 +4,7 @@
 
 mod binary;
 mod json;
+mod signed;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -12,6 +13,7 @@ mod writer;
 use std::borrow::Cow;
 use std::str::FromStr;
 
+pub use signed::{ACCESS_KEY, SIGNATURE, SignedFields};
 pub(crate) use text::Text;
 pub use writer::FrameWriter;
 pub(crate) use writer::{VERSION, fill_prefix, push_integer};

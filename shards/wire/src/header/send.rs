@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::net::SocketAddr;
 
 use crate::code::{request, response};
-use crate::frame::{self, Encoding, FieldError, FrameError, FrameWriter, Text};
+use crate::frame::{self, Encoding, FieldError, FrameError, FrameWriter, SignedFields, Text};
 use crate::message::{property, push_hex, push_offset_id};
 
 /// Requests 10 (long field names), 310 and 320 (one letter each). They are most of a broker's traffic,
@@ -41,6 +41,19 @@ impl<'a> SendFrame<'a> {
     /// which does not say that it is well formed.
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Result<Option<Self>, FrameError> {
+        Self::decode_showing(bytes, |_, _| Some(()))
+    }
+
+    /// The same, and in the same pass it gathers what the signature covers.
+    pub fn decode_signed(bytes: &'a [u8], signed: &mut SignedFields<'a>) -> Result<Option<Self>, FrameError> {
+        Self::decode_showing(bytes, |name, value| signed.add(name, value))
+    }
+
+    #[inline(always)]
+    fn decode_showing(
+        bytes: &'a [u8],
+        mut show: impl FnMut(Text<'a>, Text<'a>) -> Option<()>,
+    ) -> Result<Option<Self>, FrameError> {
         if frame::peek_code(bytes).is_some_and(|code| !is_send(code)) {
             return Ok(None);
         }
@@ -54,7 +67,7 @@ impl<'a> SendFrame<'a> {
                 if let Some(field) = fields.get_mut(usize::from(letter.wrapping_sub(b'a'))) {
                     *field = value;
                 }
-                Some(())
+                show(name, value)
             },
         )?;
         if !is_send(head.code) || head.flag & frame::FLAG_RESPONSE != 0 {

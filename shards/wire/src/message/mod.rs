@@ -1,6 +1,7 @@
 //! A message as it is stored and as it is pulled: one layout, so that a pull only copies bytes.
 
 pub mod batch;
+pub mod hollow;
 pub mod property;
 pub mod redelivery;
 
@@ -36,6 +37,8 @@ pub mod sys_flag {
     pub const INNER_BATCH_MASK: i32 = 0xC0;
     /// 0 or 0x300 is zlib, 0x100 LZ4, 0x200 zstd.
     pub const CODEC_MASK: i32 = 0x700;
+    /// rmq-shard's own, which no client sets or sees: the record is [hollow](super::hollow).
+    pub const HOLLOW: i32 = 1 << 30;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

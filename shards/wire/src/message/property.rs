@@ -29,6 +29,8 @@ pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
 pub const INNER_MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+/// rmq-shard's own: `TIME@TOPIC@BROKER`, by which a consumer's copy of a sensitive message is known.
+pub const SENSITIVE_HOME: &str = "SENSITIVE_HOME";
 
 /// The pairs that Java would read: the last separator may be missing, and empty names and values are dropped.
 #[inline]

@@ -73,6 +73,11 @@ async fn a_message_comes_again_when_its_invisible_time_ends() {
 fn client() -> ClientOption {
     let mut option = ClientOption::default();
     option.set_access_url(std::env::args().nth(2).unwrap());
+    if let Some((name, password)) = std::env::var("APPLICATION_KEYS").unwrap_or_default().split_once(':') {
+        option.set_access_key(name);
+        option.set_secret_key(password);
+        option.set_enable_tls(true);
+    }
     option
 }
 

@@ -42,8 +42,7 @@ impl Shard {
         let (from_memory, from_disk) = (limit(settings.pull_from_memory), limit(settings.pull_from_disk));
         let request = ReadRequest { queue, offset, from_memory, from_disk, bytes_granted };
         let end = self.store.bounds(queue).max_offset;
-        let read = self.store.read(request, |tag_hash| filter.matches(tag_hash)).await;
-        let mut read = read.map_err(|error| self.read_fault(error))?;
+        let mut read = self.read(request, |tag_hash| filter.matches(tag_hash)).await?;
         if read.next_offset == offset
             && read.bytes_needed.is_none()
             && self.store.bounds(queue).min_offset <= offset

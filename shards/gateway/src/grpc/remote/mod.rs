@@ -21,6 +21,7 @@ use crate::memory::Signal;
 use crate::proxy::Commons;
 use crate::proxy::directory::Directory;
 use crate::proxy::line::{Lines, Trouble};
+use crate::warden::{ON_BEHALF_AT, ON_BEHALF_OF, Visitor};
 
 pub(super) struct Remote {
     commons: Rc<Commons>,
@@ -45,6 +46,14 @@ impl Remote {
             directory,
             rules,
         }
+    }
+
+    /// Has the broker check, meter and record the request as the client's own.
+    fn on_behalf<'a>(&self, frame: FrameWriter<'a>, visitor: &Visitor) -> FrameWriter<'a> {
+        if self.commons.perimeter.node.is_none() {
+            return frame;
+        }
+        frame.field(ON_BEHALF_OF, visitor.name()).field(ON_BEHALF_AT, &visitor.caller.address.to_string())
     }
 
     /// Gives the reply of the broker's master, whatever its code.

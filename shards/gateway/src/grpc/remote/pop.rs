@@ -51,7 +51,7 @@ pub(super) async fn take(
 ) -> Answer<Taken> {
     let filter = remote.filter(take.expression)?;
     let write = |frame: FrameWriter| {
-        scope(frame, take, Duration::ZERO)
+        scope(remote.on_behalf(frame, take.visitor), take, Duration::ZERO)
             .number("maxMsgNums", count_within(take.count_max, bytes_granted))
             .number("invisibleTime", take.invisible.as_millis())
             .number("initMode", START_AT_LAST)

@@ -17,9 +17,10 @@ use crate::grpc::backend::{Answer, Check, Outbound, Sent};
 use crate::proxy::line::{Lines, REPLY_TIMEOUT, Trouble, successful};
 
 pub(super) async fn send(remote: &Remote, send: Outbound<'_>) -> Answer<Sent> {
-    let Outbound { queue, sys_flag, born_at_ms, payloads, .. } = send;
+    let Outbound { queue, sys_flag, born_at_ms, payloads, visitor } = send;
     let is_batch = payloads.len() > 1;
     let write = |frame: FrameWriter| {
+        let frame = remote.on_behalf(frame, visitor);
         // The topic is named as its own template, so that a send cannot bring a deleted one back.
         let frame =
             frame.field("a", queue.topic).field("b", queue.topic).field("c", queue.topic).number("d", 1);

@@ -24,7 +24,8 @@ async fn ask(
 
 async fn read(remote: &Remote, pull: &Pull<'_>, wait: Duration) -> Answer<Pulled> {
     let reply = ask(remote, pull.queue, (request::PULL_MESSAGE, wait), |frame| {
-        frame
+        remote
+            .on_behalf(frame, pull.visitor)
             .field("consumerGroup", pull.group)
             .number("queueOffset", pull.offset)
             .number("maxMsgNums", pull.count_max)

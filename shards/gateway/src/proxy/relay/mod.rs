@@ -8,7 +8,7 @@ mod requests;
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::io;
-use std::net::{Shutdown, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::rc::Rc;
 use std::task::Poll;
@@ -16,10 +16,12 @@ use std::time::Duration;
 
 use client::Client;
 use futures_lite::FutureExt;
+use rmq_guard::access::Gate;
 
 use super::directory::Directory;
 use super::line::Lines;
-use super::pipe::{Frames, Socket, invalid};
+use super::pipe::{Frames, Socket, invalid, shut_down};
+use super::voucher::{Voucher, introduction};
 use super::{Commons, RelaySettings};
 use crate::Seat;
 use crate::connection::InFlight;
@@ -34,6 +36,7 @@ const LINGER: Duration = Duration::from_secs(3);
 struct Relay {
     commons: Rc<Commons>,
     directory: Rc<Directory>,
+    voucher: Option<Rc<Voucher>>,
     settings: RelaySettings,
     stopping: Latch,
 }
@@ -41,6 +44,7 @@ struct Relay {
 struct Session<'a> {
     relay: &'a Relay,
     client: Rc<Client>,
+    gate: Gate,
     lines: Lines,
     /// Where routes tell this client that every broker is.
     address: String,
@@ -50,10 +54,11 @@ struct Session<'a> {
 pub(super) async fn serve(
     commons: Rc<Commons>,
     directory: Rc<Directory>,
+    voucher: Option<Rc<Voucher>>,
     settings: RelaySettings,
     accepted: async_channel::Receiver<(TcpStream, Seat)>,
 ) {
-    let relay = Rc::new(Relay { commons, directory, settings, stopping: Latch::default() });
+    let relay = Rc::new(Relay { commons, directory, voucher, settings, stopping: Latch::default() });
     let (alive, all_ended) = async_channel::bounded::<Infallible>(1);
     while let Ok((socket, seat)) = accepted.recv().await {
         let (relay, alive) = (relay.clone(), alive.clone());
@@ -78,10 +83,12 @@ impl Relay {
         };
         local.set_ip(local.ip().to_canonical());
         // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
-        let socket = Socket::new(unsafe { glommio::net::TcpStream::from_raw_fd(socket.into_raw_fd()) });
+        let socket = unsafe { glommio::net::TcpStream::from_raw_fd(socket.into_raw_fd()) };
+        let socket = Socket::new(self.commons.perimeter.tls.accept(socket));
         let client = Client::new(&self.commons.pools);
         let session = Session {
             relay: self,
+            gate: Gate::new((peer.ip().to_canonical(), peer.port()).into()),
             lines: client.lines(&self.commons),
             address: self.settings.access_address.clone().unwrap_or_else(|| local.to_string()),
             client,
@@ -117,7 +124,7 @@ impl Session<'_> {
         let last_replies = async {
             in_flight.finished().or(async { _ = pipe.pump(socket).await }).await;
             pipe.flush(socket).await?;
-            poll_fn(|context| socket.borrow().poll_shutdown(context, Shutdown::Write)).await?;
+            shut_down(socket).await?;
             // Closing a socket that has unread bytes resets it, and takes the last replies with it.
             Frames::new(&self.relay.commons, &pipe.flow, socket).discard().await
         };
@@ -134,6 +141,14 @@ impl Session<'_> {
         let mut frames = Frames::new(&self.relay.commons, flow, socket);
         loop {
             let length = frames.length().await?;
+            self.lines.introduce(|| {
+                self.gate.certify(socket.borrow().certified_name().as_deref());
+                introduction(
+                    &self.relay.commons,
+                    &self.gate,
+                    self.relay.voucher.as_ref().map(|it| it.checks()),
+                )
+            });
             flow.replies.room_for(0).await;
             flow.requests.room_for(length + REQUEST_BYTES).await;
             let charge = flow.requests.charge(length + REQUEST_BYTES);

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use futures_lite::{FutureExt, StreamExt};
 use futures_util::stream::FuturesUnordered;
+use rmq_guard::access::Action::{Get, Pub, Sub};
+use rmq_guard::access::Resource;
 use rmq_wire::body::{self, MASTER_ID, MessageQueue};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Frame, FrameError};
@@ -18,6 +20,7 @@ use super::{REQUEST_BYTES, Session};
 use crate::connection::InFlight;
 use crate::memory::Charge;
 use crate::proxy::line::{Pending, Received, Trouble};
+use crate::proxy::voucher::{Objection, Proof};
 
 /// Longer than clients wait, beside the time for which a request asks to be held.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -108,7 +111,10 @@ impl Session<'_> {
             Some(Kind::Route) => {
                 let topic = frame.field("topic").unwrap_or_default().to_owned();
                 in_flight.add(async move {
-                    self.route(asker, &topic).await;
+                    match self.check_route(&bytes, &topic).await {
+                        Ok(()) => self.route(asker, &topic).await,
+                        Err(trouble) => self.pass_on(asker, Kind::Route, Err(trouble)),
+                    }
                     drop(charge);
                 });
             }
@@ -263,6 +269,22 @@ impl Session<'_> {
             }
         }
         ask(&last.address).await
+    }
+
+    /// The proxy answers this one request itself. The brokers check the others as they serve them.
+    async fn check_route(&self, request: &[u8], topic: &str) -> Result<(), Trouble> {
+        let Some(voucher) = &self.relay.voucher else { return Ok(()) };
+        // Every producer asks for the template's.
+        let need =
+            (topic != name::AUTO_CREATE_TEMPLATE).then(|| Get.on(Resource::Topic(topic)).or(Sub).or(Pub));
+        voucher.vouch(&self.gate, Proof::Frame(request), need).await.map(drop).map_err(|objection| {
+            match objection {
+                Objection::Identity(remark) | Objection::Permission(remark) => {
+                    Trouble::Refused { code: response::NO_PERMISSION, remark }
+                }
+                Objection::CannotCheck(text) => Trouble::NotSent(text),
+            }
+        })
     }
 
     /// The name servers' route, with the proxy in the place of every master. Clients remember routes themselves.

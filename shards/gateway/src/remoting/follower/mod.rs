@@ -13,7 +13,7 @@ use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Frame, FrameError};
 
 use super::reply::{Asker, Outcome, Refusal, Reply};
-use super::{Request, Session};
+use super::{Request, Session, permission};
 use crate::connection::InFlight;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,7 +21,7 @@ enum Need {
     Nothing,
     /// It stores a message.
     Send,
-    /// It changes topics or groups.
+    /// It changes topics, groups, users or quotas.
     Catalog,
     /// It reads or changes consumers' progress, or a wait. A slave serves some of these while the master is away.
     State,
@@ -34,12 +34,14 @@ enum Need {
 fn need(frame: &Frame) -> Need {
     use request::*;
     match widened(frame.code, frame.encoding) {
-        _ if frame.is_response() => Need::Nothing,
         SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE | SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => {
             Need::Send
         }
         UPDATE_AND_CREATE_TOPIC | DELETE_TOPIC_IN_BROKER | SET_MESSAGE_REQUEST_MODE => Need::Catalog,
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP | DELETE_SUBSCRIPTIONGROUP => Need::Catalog,
+        AUTH_CREATE_USER..=AUTH_DELETE_USER | AUTH_CREATE_ACL..=AUTH_DELETE_ACL | UPDATE_QUOTA => {
+            Need::Catalog
+        }
         QUERY_CONSUMER_OFFSET | UPDATE_CONSUMER_OFFSET | LOCK_BATCH_MQ | UNLOCK_BATCH_MQ => Need::State,
         CONSUMER_SEND_MSG_BACK | END_TRANSACTION | RESUME_CHECK_HALF_MESSAGE | RECALL_MESSAGE => Need::State,
         ACK_MESSAGE | BATCH_ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLETIME | PEEK_MESSAGE | POLLING_INFO => {
@@ -65,6 +67,7 @@ pub(super) fn start<'a>(
     in_flight: &InFlight<'a>,
 ) -> Result<(), FrameError> {
     let (frame, core) = (Frame::decode(bytes)?, session.core);
+    let Some(visitor) = permission::screen(session, &frame) else { return Ok(()) };
     let need = need(&frame);
     if frame.code == request::RELAYED_CLIENT {
         relay.forbid();
@@ -79,11 +82,11 @@ pub(super) fn start<'a>(
         Need::State | Need::Poll => core.settings().standby.is_elected || core.master_address().is_some(),
     };
     if is_for_master && relay.is_allowed() {
-        relay.start(session, frame, bytes, need, in_flight);
+        relay.start(session, (frame, visitor), bytes, need, in_flight);
     } else if let Some(refusal) = refusal(core, &frame, need) {
         Asker::of(&frame).refuse(session.connection, refusal);
     } else {
-        session.start(frame, bytes.len(), in_flight);
+        session.start(frame, visitor, bytes.len(), in_flight);
     }
     Ok(())
 }

@@ -15,10 +15,12 @@ use super::{Need, without_master};
 use crate::connection::{Connection, InFlight};
 use crate::proxy::Commons;
 use crate::proxy::line::{Line, Lines, Trouble};
+use crate::proxy::voucher::introduction;
 use crate::remoting::pull::WAIT_MAX;
 use crate::remoting::reply::{Asker, Outcome, Refusal, Reply};
 use crate::remoting::room::park;
 use crate::remoting::{Request, Session};
+use crate::warden::Visitor;
 
 /// How long a request waits for a master to be linked. A Java send has 3 s for all its tries.
 const HOLD_MAX: Duration = Duration::from_secs(2);
@@ -72,7 +74,7 @@ impl Relay {
     pub(super) fn start<'a>(
         &'a self,
         session: Session<'a>,
-        frame: Frame,
+        (frame, visitor): (Frame, Visitor),
         bytes: &[u8],
         need: Need,
         in_flight: &InFlight<'a>,
@@ -84,7 +86,7 @@ impl Relay {
         } else {
             frame
         };
-        let (request, bytes) = (session.admit(frame, bytes.len()), bytes.to_vec());
+        let (request, bytes) = (session.admit(frame, visitor, bytes.len()), bytes.to_vec());
         let (own_turn, next_turn) = oneshot::channel();
         let (earlier, deadline) = (self.turn.replace(Some(next_turn)), Instant::now() + HOLD_MAX);
         in_flight.add(async move {
@@ -124,7 +126,7 @@ impl Relay {
             timeout += Duration::from_millis(request.number("pollTime").unwrap_or(0)).min(WAIT_MAX);
             grace = Duration::ZERO;
         }
-        let line = self.line_to(master);
+        let line = self.line_to(connection, master);
         line.forward(bytes);
         if request.is_one_way() {
             return Some(Ok(Reply::Answered));
@@ -143,12 +145,14 @@ impl Relay {
         Some(Ok(Reply::Answered))
     }
 
-    fn line_to(&self, master: SocketAddr) -> Rc<Line> {
+    fn line_to(&self, connection: &Connection, master: SocketAddr) -> Rc<Line> {
+        let commons = self.lines.commons();
+        self.lines.introduce(|| introduction(commons, &connection.passport.gate, None));
         let line = self.lines.to(&master.to_string());
         if self.line.replace(Some(line.clone())).is_none_or(|last| !Rc::ptr_eq(&last, &line)) {
             let mut notice = Vec::new();
             FrameWriter::one_way(&mut notice, Encoding::Binary, request::RELAYED_CLIENT, 0).finish(&[]);
-            line.forward(notice);
+            line.forward(commons.perimeter.signed(notice));
         }
         line
     }

@@ -26,7 +26,7 @@ final class Conflicts {
     }
 
     private static DefaultMQPushConsumer member(Stage stage, String group, String tags) throws Exception {
-        DefaultMQPushConsumer consumer = stage.subscribe(new DefaultMQPushConsumer(group), tags);
+        DefaultMQPushConsumer consumer = stage.subscribe(stage.newPushConsumer(group), tags);
         consumer.setHeartbeatBrokerInterval(500);
         return consumer;
     }

@@ -38,7 +38,7 @@ final class Failovers {
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setPollNameServerInterval(ROUTE_POLL_MILLIS);
         Inbox inbox = PushConsumers.consume(consumer);
-        DefaultMQProducer producer = new DefaultMQProducer(Stage.unique("producer"));
+        DefaultMQProducer producer = stage.newProducer("producer");
         producer.setPollNameServerInterval(ROUTE_POLL_MILLIS);
         stage.start(producer).setRetryTimesWhenSendFailed(DEFAULT_RETRIES);
 

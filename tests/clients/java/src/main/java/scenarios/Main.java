@@ -16,15 +16,15 @@ import java.util.stream.Stream;
 /**
  * Plays scenarios on request, side by side, so that many tests share one JVM.
  *
- * <p>Each line on stdin is {@code ID SCENARIO NAME_SERVER BROKER}. It is answered on stdout by {@code ID ok}, or by
- * {@code ID} and a stack trace with its line breaks escaped. The scenario {@code tags_filter} is the static method
- * {@code tagsFilter}. The property {@code scenarios} lists classes to search instead of the usual ones.
- * The JVM ends when stdin does.
+ * <p>Each line on stdin is {@code ID SCENARIO NAME_SERVER BROKER}, and for secured servers the application's and the
+ * operator's keys. It is answered on stdout by {@code ID ok}, or by {@code ID} and a stack trace with its line breaks
+ * escaped. The scenario {@code tags_filter} is the static method {@code tagsFilter}. The property {@code scenarios}
+ * lists classes to search instead of the usual ones. The JVM ends when stdin does.
  */
 public final class Main {
     private static final String SUBJECTS = "Sends,Refusals,PushConsumers,LitePullConsumers,Lookups,Administration,"
         + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls,Clusters,Controllers,Failovers,"
-        + "Slaves";
+        + "Slaves,Users";
 
     private Main() {
     }
@@ -35,14 +35,14 @@ public final class Main {
         BufferedReader requests = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = requests.readLine(); line != null; line = requests.readLine()) {
             String[] words = line.split(" ");
-            new Thread(() -> verdicts.println(words[0] + " " + play(words[1], words[2], words[3]))).start();
+            new Thread(() -> verdicts.println(words[0] + " " + play(words))).start();
         }
         Runtime.getRuntime().halt(0);
     }
 
-    private static String play(String scenario, String nameServer, String broker) {
-        try (Stage stage = new Stage(nameServer, broker)) {
-            find(scenario).invoke(null, stage);
+    private static String play(String[] words) {
+        try (Stage stage = new Stage(words[2], words[3], Arrays.copyOfRange(words, 4, words.length))) {
+            find(words[1]).invoke(null, stage);
             return "ok";
         } catch (Throwable failure) {
             StringWriter trace = new StringWriter();

@@ -41,8 +41,10 @@ final class PopCalls implements AutoCloseable {
         this.stage = stage;
         queues = stage.createTopic(queueCount);
         brokerName = queues.get(0).getBrokerName();
+        NettyClientConfig network = new NettyClientConfig();
+        network.setUseTLS(stage.application != null);
         api = new MQClientAPIExt(
-            new ClientConfig(), new NettyClientConfig(), new DoNothingClientRemotingProcessor(null), null);
+            new ClientConfig(), network, new DoNothingClientRemotingProcessor(null), stage.signer());
         api.start();
     }
 

@@ -38,7 +38,7 @@ final class Requests {
 
         // Their connections go to different cores. The second reply is long enough for the client to compress it.
         for (String question : List.of("short", "long ".repeat(2000))) {
-            DefaultMQProducer requester = stage.start(new DefaultMQProducer(Stage.unique("requester")));
+            DefaultMQProducer requester = stage.start(stage.newProducer("requester"));
             Message reply = requester.request(stage.message(question), Stage.TIMEOUT_MILLIS);
             Check.equal("the reply", "re: " + question, Inbox.body(reply));
             Check.equal("its property", "\"好\"", reply.getUserProperty("note"));

@@ -76,7 +76,7 @@ final class Slaves {
     static void sendsGoOnThroughAFormerMaster(Stage stage) throws Exception {
         stage.useLastingNames();
         stage.awaitRoute(stage.topic);
-        DefaultMQProducer producer = new DefaultMQProducer(Stage.unique("producer"));
+        DefaultMQProducer producer = stage.newProducer("producer");
         producer.setPollNameServerInterval(Integer.MAX_VALUE);
         stage.start(producer).setRetryTimesWhenSendFailed(2);
         String first = send(stage, producer);

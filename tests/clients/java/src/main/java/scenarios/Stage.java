@@ -10,9 +10,12 @@ import java.util.Comparator;
 import java.util.Deque;
 import java.util.List;
 import java.util.UUID;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.consumer.store.OffsetStore;
 import org.apache.rocketmq.client.consumer.store.ReadOffsetType;
 import org.apache.rocketmq.client.consumer.store.RemoteBrokerOffsetStore;
@@ -27,6 +30,7 @@ import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** One scenario's topic, group and clients. Each client has connections of its own, as if it were a process. */
 final class Stage implements AutoCloseable {
@@ -41,13 +45,38 @@ final class Stage implements AutoCloseable {
     final String broker;
     final String nameServer;
     final DefaultMQProducer producer;
+    /** The name and password of a user who may only send and consume. Null unless the servers are secured. */
+    final String[] application;
 
+    /** The client behind administration and inspection. */
+    private final DefaultMQProducer operator;
     private final Deque<Runnable> shutdowns = new ArrayDeque<>();
 
-    Stage(String nameServer, String broker) throws MQClientException {
+    /** Each of {@code keys} is {@code NAME:PASSWORD}. With them, every client also uses TLS. */
+    Stage(String nameServer, String broker, String... keys) throws MQClientException {
         this.nameServer = nameServer;
         this.broker = broker;
-        producer = start(new DefaultMQProducer(unique("producer")));
+        application = keys.length == 0 ? null : keys[0].split(":");
+        producer = start(newProducer("producer"));
+        operator = keys.length == 0
+            ? producer : start(new DefaultMQProducer(unique("operator"), signer(keys[1].split(":"))));
+    }
+
+    private static RPCHook signer(String[] keys) {
+        return keys == null ? null : new AclClientRPCHook(new SessionCredentials(keys[0], keys[1]));
+    }
+
+    /** Signs as the application, or is null. */
+    RPCHook signer() {
+        return signer(application);
+    }
+
+    DefaultMQProducer newProducer(String prefix) {
+        return new DefaultMQProducer(unique(prefix), signer());
+    }
+
+    DefaultMQPushConsumer newPushConsumer(String consumerGroup) {
+        return new DefaultMQPushConsumer(consumerGroup, signer(), new AllocateMessageQueueAveragely());
     }
 
     static String unique(String prefix) {
@@ -72,7 +101,7 @@ final class Stage implements AutoCloseable {
 
     /** A push consumer in the scenario's group, not yet started. */
     DefaultMQPushConsumer pushConsumer(String tags) throws MQClientException {
-        return subscribe(new DefaultMQPushConsumer(group), tags);
+        return subscribe(newPushConsumer(group), tags);
     }
 
     DefaultMQPushConsumer subscribe(DefaultMQPushConsumer consumer, String tags) throws MQClientException {
@@ -85,7 +114,7 @@ final class Stage implements AutoCloseable {
 
     /** A lite pull consumer that commits only when told to, not yet started. */
     DefaultLitePullConsumer litePullConsumer(String consumerGroup) {
-        DefaultLitePullConsumer consumer = new DefaultLitePullConsumer(consumerGroup);
+        DefaultLitePullConsumer consumer = new DefaultLitePullConsumer(consumerGroup, signer());
         configure(consumer, consumer::shutdown);
         consumer.setAutoCommit(false);
         return consumer;
@@ -93,6 +122,7 @@ final class Stage implements AutoCloseable {
 
     private void configure(ClientConfig client, Runnable shutdown) {
         client.setNamesrvAddr(nameServer);
+        client.setUseTLS(application != null);
         client.setInstanceName(unique("instance"));
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);
         client.setHeartbeatBrokerInterval(HEARTBEAT_MILLIS);
@@ -100,7 +130,7 @@ final class Stage implements AutoCloseable {
     }
 
     private MQClientInstance instance() {
-        return MQClientManager.getInstance().getOrCreateMQClientInstance(producer);
+        return MQClientManager.getInstance().getOrCreateMQClientInstance(operator);
     }
 
     /** The class behind the producer's admin methods, whose own signatures differ between 4.9 and 5. */

@@ -4,6 +4,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.stream.Collectors;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.trace.TraceDataEncoder;
 import org.apache.rocketmq.common.message.Message;
@@ -15,10 +16,13 @@ final class Traces {
 
     static void aMessageIsSentAndConsumedWithTracing(Stage stage) throws Exception {
         stage.createTopic(1);
-        Inbox inbox = PushConsumers.consume(stage.subscribe(new DefaultMQPushConsumer(stage.group, true, null), "*"));
+        Inbox inbox = PushConsumers.consume(stage.subscribe(
+            new DefaultMQPushConsumer(stage.group, stage.signer(), new AllocateMessageQueueAveragely(), true, null),
+            "*"));
         Message message = stage.message("traced");
         message.setKeys("traced-key");
-        String id = stage.start(new DefaultMQProducer(Stage.unique("traced"), true, null)).send(message).getMsgId();
+        String id = stage.start(new DefaultMQProducer(Stage.unique("traced"), stage.signer(), true, null))
+            .send(message).getMsgId();
         inbox.awaitExactly(List.of("traced"));
         awaitTrace(stage, id);
     }

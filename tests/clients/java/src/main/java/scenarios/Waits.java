@@ -117,7 +117,7 @@ final class Waits {
 
     private static TransactionMQProducer transactionProducer(Stage stage, String group, Map<String, String> checked)
         throws Exception {
-        TransactionMQProducer producer = new TransactionMQProducer(group);
+        TransactionMQProducer producer = new TransactionMQProducer(group, stage.signer());
         producer.setTransactionListener(new TransactionListener() {
             @Override
             public LocalTransactionState executeLocalTransaction(Message message, Object argument) {

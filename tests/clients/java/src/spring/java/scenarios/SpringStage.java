@@ -1,5 +1,6 @@
 package scenarios;
 
+import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -38,6 +39,14 @@ final class SpringStage implements AutoCloseable {
                 "rocketmq.producer.retry-times-when-send-failed", 0,
                 "rocketmq.producer.retry-times-when-send-async-failed", 0))
             .properties(properties);
+        if (stage.application != null) {
+            for (String client : List.of("producer", "consumer", "pull-consumer")) {
+                application.properties(Map.of(
+                    "rocketmq." + client + ".access-key", stage.application[0],
+                    "rocketmq." + client + ".secret-key", stage.application[1],
+                    "rocketmq." + client + ".tls-enable", true));
+            }
+        }
         // A start sets up the process's logging, which two cannot do at once.
         synchronized (SpringStage.class) {
             context = application.run();
@@ -69,6 +78,8 @@ final class SpringStage implements AutoCloseable {
     static class Listener implements RocketMQPushConsumerLifecycleListener {
         @Override
         public void prepareStart(DefaultMQPushConsumer consumer) {
+            // The starter reads this only from a listener's annotation.
+            consumer.setUseTLS(System.getenv("SECURED") != null);
             consumer.setHeartbeatBrokerInterval(Stage.HEARTBEAT_MILLIS);
         }
     }

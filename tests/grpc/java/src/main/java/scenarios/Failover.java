@@ -32,7 +32,7 @@ public final class Failover {
     }
 
     private static void play(String endpoints) throws Exception {
-        ClientConfiguration configuration = ClientConfiguration.newBuilder().setEndpoints(endpoints).build();
+        ClientConfiguration configuration = Scenarios.configure(endpoints);
         Producer producer = PROVIDER.newProducerBuilder().setClientConfiguration(configuration).setTopics(TOPIC)
             .setTransactionChecker(half -> TransactionResolution.UNKNOWN).build();
         SimpleConsumer consumer = PROVIDER.newSimpleConsumerBuilder().setClientConfiguration(configuration)

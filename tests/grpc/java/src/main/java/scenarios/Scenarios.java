@@ -15,8 +15,10 @@ import java.util.function.UnaryOperator;
 import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
+import org.apache.rocketmq.client.apis.ClientConfigurationBuilder;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
@@ -35,8 +37,17 @@ public final class Scenarios {
     private final ClientConfiguration consuming;
 
     private Scenarios(String endpoint, String consumersEndpoint) {
-        configuration = ClientConfiguration.newBuilder().setEndpoints(endpoint).build();
-        consuming = ClientConfiguration.newBuilder().setEndpoints(consumersEndpoint).build();
+        configuration = configure(endpoint);
+        consuming = configure(consumersEndpoint);
+    }
+
+    static ClientConfiguration configure(String endpoints) {
+        ClientConfigurationBuilder builder = ClientConfiguration.newBuilder().setEndpoints(endpoints);
+        String[] keys = System.getenv().getOrDefault("APPLICATION_KEYS", "").split(":");
+        if (keys.length == 2) {
+            builder.setCredentialProvider(new StaticSessionCredentialsProvider(keys[0], keys[1]));
+        }
+        return builder.build();
     }
 
     void messagesArriveIntact() throws Exception {

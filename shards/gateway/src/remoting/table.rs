@@ -1,0 +1,108 @@
+//! Every request that a broker serves, with what its caller must be allowed. One cannot be added without that.
+
+use rmq_broker::BrokerError;
+use rmq_guard::access::Action::*;
+use rmq_wire::code::request::*;
+use rmq_wire::code::response;
+
+use super::permission::Permission::{self, *};
+use super::reply::{Outcome, Refusal, Reply};
+use super::{
+    Request, Session, admin, clients, follower, listing, lookup, needs, nodes, offsets, pop, pop_assignment,
+    pop_receipts, pull, quotas, replicas, request_reply, users, waits,
+};
+
+macro_rules! requests {
+    ($session:ident, $request:ident; $($codes:pat => $permission:expr, $handler:expr;)+) => {
+        /// `None` for a code that is not served.
+        pub(super) fn permission(code: i32) -> Option<Permission> {
+            match code {
+                $($codes => Some($permission),)+
+                _ => None,
+            }
+        }
+
+        pub(super) async fn dispatch($session: Session<'_>, $request: &Request) -> Outcome {
+            match widened($request.code, $request.encoding) {
+                $($codes => $handler,)+
+                code => Err(not_supported(code)),
+            }
+        }
+    };
+}
+
+pub(super) fn not_supported(code: i32) -> Refusal {
+    Refusal::new(response::REQUEST_CODE_NOT_SUPPORTED, format!("request code {code} is not supported"))
+}
+
+// Most are boxed, since every pull and ack would otherwise carry the largest of these futures.
+requests! {
+    session, request;
+
+    // A master's sends take a shorter way, through `send`.
+    SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => Has(needs::send), Err(BrokerError::NotMaster.into());
+    SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => Has(needs::send), Box::pin(request_reply::reply(session, request)).await;
+
+    PULL_MESSAGE | LITE_PULL_MESSAGE => Has(needs::consume), pull::pull(session, request).await;
+    POP_MESSAGE => Has(needs::consume), Box::pin(pop::receive(session, request)).await;
+    PEEK_MESSAGE => Has(needs::consume), Box::pin(pop::peek(session, request)).await;
+    NOTIFICATION => Has(needs::consume), Box::pin(pop::notification(session, request)).await;
+    POLLING_INFO => Has(needs::see_progress), Box::pin(pop::polling_info(session, request)).await;
+    ACK_MESSAGE => Has(needs::consume), pop_receipts::ack(session, request).await;
+    BATCH_ACK_MESSAGE => Has(needs::batch_ack), Box::pin(pop_receipts::batch_ack(session, request)).await;
+    CHANGE_MESSAGE_INVISIBLETIME => Has(needs::consume), Box::pin(pop_receipts::change_invisible_time(session, request)).await;
+    QUERY_ASSIGNMENT => Has(needs::assignment), Box::pin(pop_assignment::query(session, request)).await;
+    SET_MESSAGE_REQUEST_MODE => Has(needs::request_mode), Box::pin(pop_assignment::set_mode(session, request)).await;
+
+    QUERY_CONSUMER_OFFSET => Has(needs::see_progress), offsets::group_offset(session, request).await;
+    UPDATE_CONSUMER_OFFSET => Has(needs::move_progress), offsets::commit(session, request).await;
+    GET_MIN_OFFSET | GET_MAX_OFFSET => Has(needs::see_topic), offsets::bound(session, request).await;
+    SEARCH_OFFSET_BY_TIMESTAMP => Has(needs::see_topic), offsets::at_time(session, request).await;
+    GET_EARLIEST_MSG_STORETIME => Has(needs::see_topic), offsets::earliest_time(session, request).await;
+
+    CONSUMER_SEND_MSG_BACK => OnMessage(&needs::SEND_BACK), waits::send_back(session, request).await;
+    END_TRANSACTION => OnMessage(&needs::VERDICT), waits::end_transaction(session, request).await;
+    RESUME_CHECK_HALF_MESSAGE => OnMessage(&needs::RESUME), Box::pin(waits::resume_checks(session, request)).await;
+    RECALL_MESSAGE => Has(needs::recall), waits::recall(session, request).await;
+
+    QUERY_MESSAGE => Has(needs::look_up), lookup::by_key(session, request).await;
+    VIEW_MESSAGE_BY_ID => OnMessage(&needs::VIEW), lookup::by_position(session, request).await;
+
+    HEART_BEAT => Has(needs::heartbeat), clients::heartbeat(session, request).await;
+    // These two concern only the caller's own connection and text.
+    UNREGISTER_CLIENT => AnyUser, clients::unregister(session, request).await;
+    CHECK_CLIENT_CONFIG => AnyUser, clients::check_config(session, request);
+    GET_CONSUMER_LIST_BY_GROUP => Has(needs::see_members), clients::consumer_list(session, request);
+    LOCK_BATCH_MQ => Has(needs::lock), clients::lock(session, request).await;
+    UNLOCK_BATCH_MQ => Has(needs::lock), clients::unlock(session, request).await;
+
+    UPDATE_AND_CREATE_TOPIC => Has(needs::put_topic), Box::pin(admin::put_topic(session, request)).await;
+    GET_TOPIC_CONFIG => Has(needs::see_topic), admin::topic(session, request);
+    GET_ALL_TOPIC_CONFIG => Has(needs::list_topics), listing::topics(session, request).await;
+    DELETE_TOPIC_IN_BROKER => Has(needs::delete_topic), Box::pin(admin::delete_topic(session, request)).await;
+    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => Has(needs::put_group), Box::pin(admin::put_group(session, request)).await;
+    GET_SUBSCRIPTIONGROUP_CONFIG => Has(needs::see_group), admin::group(session, request).await;
+    GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Has(needs::list_groups), listing::groups(session, request).await;
+    DELETE_SUBSCRIPTIONGROUP => Has(needs::delete_group), Box::pin(admin::delete_group(session, request)).await;
+
+    AUTH_CREATE_USER | AUTH_UPDATE_USER | AUTH_DELETE_USER => OnUsers(Update), Box::pin(users::edit(session, request)).await;
+    AUTH_CREATE_ACL | AUTH_UPDATE_ACL | AUTH_DELETE_ACL => OnUsers(Update), Box::pin(users::edit(session, request)).await;
+    AUTH_GET_USER => OnUsers(Get), users::user(session, request);
+    AUTH_GET_ACL => OnUsers(Get), users::acl(session, request);
+    AUTH_LIST_USER => OnUsers(Get), Box::pin(users::list_users(session, request)).await;
+    AUTH_LIST_ACL => OnUsers(Get), Box::pin(users::list_acls(session, request)).await;
+    UPDATE_QUOTA => OnCluster(Update), Box::pin(quotas::edit(session, request)).await;
+    LIST_QUOTAS => OnCluster(Get), Box::pin(quotas::list(session)).await;
+
+    GET_BROKER_HA_STATUS => OnCluster(Get), Box::pin(replicas::status(session)).await;
+    GET_BROKER_EPOCH_CACHE => OnCluster(Get), Box::pin(replicas::epochs(session)).await;
+    HAND_BACK => Peer, Box::pin(follower::take_back(session, request)).await;
+    APPEND_AUDIT => Peer, Box::pin(nodes::append_audit(session, request)).await;
+    CHECK_CALLER => Node, nodes::check_caller(session, request);
+    // It has taken effect as it was read, before the requests that follow it.
+    STAND_FOR => Node, Ok(Reply::Done);
+    // Only a follower heeds it.
+    RELAYED_CLIENT => Peer, Ok(Reply::Done);
+    // A broker asks the name servers for its group's members itself.
+    NOTIFY_MIN_BROKER_ID_CHANGE => Peer, Ok(Reply::Done);
+}

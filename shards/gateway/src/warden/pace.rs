@@ -1,0 +1,88 @@
+//! Quotas. A tenant that is ahead of its rate has its replies held back, which holds up nobody else on its connection.
+
+use std::time::{Duration, Instant};
+
+use rmq_broker::Catalog;
+use rmq_guard::audit::Meter;
+use rmq_guard::quota::{Exceeded, Pace, Tenant, Usage};
+use rmq_wire::message::size;
+
+use super::{Passport, Visitor, Warden};
+
+/// A request that would be held for longer is refused. Clients give a send 3 s.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+
+impl Visitor {
+    /// It consumes if it has a `group`, and sends if it has none.
+    pub fn tenant<'a>(&'a self, topic: &'a str, group: Option<&'a str>) -> Tenant<'a> {
+        Tenant { user: Some(self.name()).filter(|name| !name.is_empty()), topic, group }
+    }
+}
+
+impl Warden {
+    /// It charges nothing.
+    #[inline]
+    pub fn admit(
+        &self,
+        catalog: &Catalog,
+        (passport, visitor): (&Passport, &Visitor),
+        tenant: Tenant,
+        patience: Duration,
+    ) -> Result<Pace, Exceeded> {
+        let Some(meters) = self.core.meters(catalog) else { return Ok(Pace::FREE) };
+        // A proxy counts its clients' connections itself.
+        let seats = (!visitor.is_proxied).then_some(&passport.seats);
+        meters.of(tenant).map_or(Ok(Pace::FREE), |account| account.admit(seats, patience, Instant::now()))
+    }
+
+    #[inline]
+    pub fn charge(&self, catalog: &Catalog, tenant: Tenant, usage: impl FnOnce() -> Usage) {
+        if let Some(meters) = self.core.meters(catalog)
+            && let Some(account) = meters.of(tenant)
+        {
+            account.charge(usage(), Instant::now());
+        }
+    }
+
+    /// Charges a send whose size is known, and gives how long its reply is to be held. With where to add its outcome.
+    pub fn admit_send(
+        &self,
+        passport: &Passport,
+        visitor: &Visitor,
+        topic: &str,
+        usage: Usage,
+    ) -> (Result<Duration, Exceeded>, Option<Meter>) {
+        let (catalog, tenant) = (self.core.catalog(), visitor.tenant(topic, None));
+        let admitted = self.admit(&catalog, (passport, visitor), tenant, PATIENCE);
+        let admitted = admitted.inspect(|_| self.charge(&catalog, tenant, || usage)).map(|pace| pace.delay);
+        (admitted, self.scribe.send_meter(&catalog, visitor, topic))
+    }
+
+    /// Before a read. Its refusal is to be held back too, since clients ask again at once.
+    pub fn admit_read(
+        &self,
+        passport: &Passport,
+        visitor: &Visitor,
+        topic: &str,
+        group: &str,
+    ) -> Result<Pace, Exceeded> {
+        self.admit(&self.core.catalog(), (passport, visitor), visitor.tenant(topic, Some(group)), PATIENCE)
+    }
+
+    /// Counts whole records that are about to be sent to a reader. `action` is for the trail.
+    pub fn note_read(
+        &self,
+        visitor: &Visitor,
+        action: &'static str,
+        (topic, group): (&str, &str),
+        records: &[u8],
+    ) {
+        let mut rest = records;
+        let messages = std::iter::from_fn(|| rest.split_off(..size(rest).filter(|&size| size > 0)?)).count();
+        if messages > 0 {
+            let usage = Usage { messages, bytes: records.len() };
+            self.charge(&self.core.catalog(), visitor.tenant(topic, Some(group)), || usage);
+            self.scribe.note_read(visitor, action, (topic, group), usage);
+        }
+    }
+}
