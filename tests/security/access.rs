@@ -1,10 +1,13 @@
 //! What a user may ask of a broker.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use futures_lite::future::block_on;
+use futures_lite::{AsyncReadExt, AsyncWriteExt};
 use rmq_client::{NewMessage, Pull, Request};
 use rmq_wire::code::request::*;
 use rmq_wire::code::response::{NO_PERMISSION, REQUEST_CODE_NOT_SUPPORTED};
+use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 use rmq_wire::message::{property, sys_flag};
 use serde_json::json;
 
@@ -192,4 +195,41 @@ fn no_request_sets_a_path_while_the_broker_runs() {
         }
     }
     assert!(!target.exists());
+}
+
+#[test]
+fn among_sends_that_come_together_each_is_judged_by_its_own_signature() {
+    let broker = furnished(secured());
+    create_user(&mut broker.connect(), "gone", &[("Topic:*", "Pub")]);
+    operate(&broker, "user disable gone");
+    let (mut random, mut bytes, mut expected) = (fastrand::Rng::with_seed(8), Vec::new(), BTreeMap::new());
+    for opaque in 0..500 {
+        let (user, topic) = (
+            random.choice([TENANT, APPLICATION, "gone", "stranger"]).unwrap(),
+            random.choice([MINE, THEIRS]).unwrap(),
+        );
+        let (body, is_altered) = (vec![b'a'; random.usize(900..1200)], random.u8(..8) == 0);
+        let request =
+            NewMessage::new(topic, 0, &body).request().signed(&security::user(user).credentials.unwrap());
+        let request = if is_altered { request.body(&body[1..]) } else { request };
+        request.write(FrameWriter::request(&mut bytes, Encoding::Json, SEND_MESSAGE_V2, opaque));
+        let is_allowed = !is_altered && (user == APPLICATION || (user, topic) == (TENANT, MINE));
+        expected.insert(opaque, if is_allowed { 0 } else { NO_PERMISSION });
+    }
+    let codes = block_on(async {
+        let (mut stream, mut codes) =
+            (dial(broker.address(), &security::anonymous()).await.unwrap(), BTreeMap::new());
+        stream.write_all(&bytes).await.unwrap();
+        stream.flush().await.unwrap();
+        while codes.len() < expected.len() {
+            let mut reply = vec![0; 4];
+            stream.read_exact(&mut reply).await.unwrap();
+            reply.resize(4 + u32::from_be_bytes(reply[..].try_into().unwrap()) as usize, 0);
+            stream.read_exact(&mut reply[4..]).await.unwrap();
+            let reply = Frame::decode(&reply).unwrap();
+            codes.insert(reply.opaque, reply.code);
+        }
+        codes
+    });
+    assert_eq!(codes, expected);
 }

@@ -11,6 +11,7 @@ use futures_lite::io::AssertAsync;
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
 use rmq_client::{Access, Connection, NewMessage, Pull, Request, Sent};
 use rmq_guard::audit::Record;
+use rmq_guard::tls::Secured;
 use rmq_wire::body::TopicConfig;
 use rmq_wire::code::request::CONSUMER_SEND_MSG_BACK;
 use rmq_wire::code::response::NO_PERMISSION;
@@ -109,16 +110,21 @@ pub fn await_trail(names: SocketAddr, options: &str, is_wanted: impl Fn(&[Record
     })
 }
 
+/// Its socket blocks.
+pub async fn dial(address: SocketAddr, access: &Access) -> std::io::Result<Secured<AssertAsync<TcpStream>>> {
+    let socket = TcpStream::connect(address)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    access.tls.dial(AssertAsync::new(socket)).await
+}
+
 /// The whole response, or why there is none.
 pub fn get(address: SocketAddr, access: &Access, path: &str) -> std::io::Result<String> {
     let login = access.credentials.as_ref().map_or(String::new(), |keys| {
         let pair = format!("{}:{}", keys.access_key, keys.secret.expose());
         format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(pair))
     });
-    let socket = TcpStream::connect(address)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
     block_on(async {
-        let (mut stream, mut response) = (access.tls.dial(AssertAsync::new(socket)).await?, String::new());
+        let (mut stream, mut response) = (dial(address, access).await?, String::new());
         stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n{login}\r\n").as_bytes()).await?;
         stream.flush().await?;
         stream.read_to_string(&mut response).await.map(|_| response)

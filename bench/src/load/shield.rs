@@ -14,6 +14,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use sha1::Sha1;
 
 const FIELDS_START: &[u8] = br#""extFields":{"#;
+const SEND_START: &[u8] = br#"{"code":310,"#;
 const SIGNATURE_BYTES: usize = 28;
 
 /// How a broker must be spoken to. By default, in cleartext and unsigned.
@@ -108,48 +109,80 @@ impl Shield {
 struct Signer {
     access: String,
     keyed: Hmac<Sha1>,
-    /// The places of each field's name and value.
-    fields: Vec<[Range<usize>; 2]>,
+    /// Sends are patched templates, so those whose headers are equally long share a layout.
+    send_layouts: Vec<(usize, Layout)>,
     text: Vec<u8>,
     signed: Vec<u8>,
+}
+
+/// Where a header has what is signed.
+struct Layout {
+    fields_start: usize,
+    /// The values in the order of their names, without their escapes.
+    pieces: Vec<Piece>,
+}
+
+/// Bytes of the frame, and the separator of properties that follows them, if one does.
+struct Piece(Range<usize>, Option<u8>);
+
+impl Layout {
+    /// `frame` is the generator's own: its names are in lower case, so `AccessKey` sorts first, and its values have no
+    /// escapes but those of the separators of properties.
+    fn of(frame: &[u8]) -> Self {
+        let start = memchr::memmem::find(frame, FIELDS_START).expect("a JSON header") + FIELDS_START.len();
+        let (mut quotes, mut end) = (memchr::memchr_iter(b'"', &frame[start..]).map(|at| start + at), start);
+        let (mut fields, mut pieces) = (Vec::new(), Vec::new());
+        while frame[end] != b'}' {
+            let [a, b, c, d] = [(); 4].map(|()| quotes.next().expect("a name and a value"));
+            fields.push((&frame[a + 1..b], c + 1..d));
+            end = d + 1;
+        }
+        fields.sort_by_key(|&(name, _)| name);
+        for (_, mut rest) in fields {
+            while let Some(at) = memchr::memchr(b'\\', &frame[rest.clone()]).map(|at| rest.start + at) {
+                pieces.push(Piece(rest.start..at, Some(frame[at + r"\u000".len()] - b'0')));
+                rest.start = at + r"\u0001".len();
+            }
+            pieces.push(Piece(rest, None));
+        }
+        Self { fields_start: start, pieces }
+    }
 }
 
 impl Signer {
     fn new(keys: &Keys) -> Self {
         let keyed = Hmac::new_from_slice(keys.secret.as_bytes()).expect("HMAC takes any key");
-        Self { access: keys.access.clone(), keyed, fields: Vec::new(), text: Vec::new(), signed: Vec::new() }
+        Self {
+            access: keys.access.clone(),
+            keyed,
+            send_layouts: Vec::new(),
+            text: Vec::new(),
+            signed: Vec::new(),
+        }
     }
 
-    /// `frame` is the generator's own: its names are in lower case, so `AccessKey` sorts first, and its values have no
-    /// escapes but those of the separators of properties.
     fn sign(&mut self, frame: &[u8]) -> &[u8] {
         let header_bytes = u32::from_be_bytes(frame[4..8].try_into().expect("four bytes")) as usize;
-        let start = memchr::memmem::find(frame, FIELDS_START).expect("a JSON header") + FIELDS_START.len();
-        let (mut quotes, mut end) = (memchr::memchr_iter(b'"', &frame[start..]).map(|at| start + at), start);
-        self.fields.clear();
-        while frame[end] != b'}' {
-            let [a, b, c, d] = [(); 4].map(|()| quotes.next().expect("a name and a value"));
-            self.fields.push([a + 1..b, c + 1..d]);
-            end = d + 1;
-        }
-        self.fields.sort_by_key(|[name, _]| &frame[name.clone()]);
-
+        let layout = if frame[8..].starts_with(SEND_START) {
+            if !self.send_layouts.iter().any(|&(bytes, _)| bytes == header_bytes) {
+                self.send_layouts.push((header_bytes, Layout::of(frame)));
+            }
+            &self.send_layouts.iter().find(|&&(bytes, _)| bytes == header_bytes).expect("just added").1
+        } else {
+            &Layout::of(frame)
+        };
+        let start = layout.fields_start;
         self.text.clear();
         self.text.extend_from_slice(self.access.as_bytes());
-        for [_, value] in &self.fields {
-            let mut rest = &frame[value.clone()];
-            while let Some(at) = memchr::memchr(b'\\', rest) {
-                self.text.extend_from_slice(&rest[..at]);
-                self.text.push(rest[at + r"\u000".len()] - b'0');
-                rest = &rest[at + r"\u0001".len()..];
-            }
-            self.text.extend_from_slice(rest);
+        for Piece(place, separator) in &layout.pieces {
+            self.text.extend_from_slice(&frame[place.clone()]);
+            self.text.extend(separator);
         }
         let digest = self.keyed.clone().chain_update(&self.text).chain_update(&frame[8 + header_bytes..]);
         let mut signature = [0; SIGNATURE_BYTES];
         STANDARD.encode_slice(digest.finalize().into_bytes(), &mut signature).expect("room for 20 bytes");
 
-        let close: &[u8] = if self.fields.is_empty() { b"\"" } else { b"\"," };
+        let close: &[u8] = if layout.pieces.is_empty() { b"\"" } else { b"\"," };
         let (access, signed) = (self.access.as_bytes(), &mut self.signed);
         signed.clear();
         let added = [br#""AccessKey":""#, access, br#"","Signature":""#, &signature, close];

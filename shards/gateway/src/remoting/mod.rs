@@ -21,6 +21,7 @@ mod request_reply;
 mod room;
 mod send;
 mod sent;
+mod signed;
 mod table;
 mod users;
 mod waits;

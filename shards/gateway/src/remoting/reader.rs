@@ -2,9 +2,11 @@
 //! or its core holds too much, which pushes back on the client through TCP.
 
 use rmq_broker::Outgoing;
-use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError, SignedFields};
+use rmq_guard::access::Caller;
+use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError};
 use rmq_wire::header::SendFrame;
 
+use super::signed::Screen;
 use super::{Session, follower, permission, send, sent};
 use crate::connection::InFlight;
 use crate::memory::ALLOWANCE_BYTES;
@@ -126,6 +128,7 @@ fn start_frames<'a>(
     let catalog = session.core.catalog();
     let mut outgoing = Outgoing::expecting(bytes.len());
     let (mut pass, is_signed) = (Pass::default(), session.warden.settings().authenticates);
+    let mut screen = Screen::default();
     if is_signed {
         session.warden.refresh();
     }
@@ -146,25 +149,23 @@ fn start_frames<'a>(
             pass.consumed += length;
             return Ok(true);
         }
-        let mut signed = SignedFields::default();
-        match if is_signed {
-            SendFrame::decode_signed(bytes, &mut signed)?
-        } else {
-            SendFrame::decode(bytes)?
-        } {
-            Some(frame) => {
-                if let Some(visitor) = send::screen(session, &frame, &mut signed)
-                    && send::stage(session, &catalog, &frame, &visitor, &mut outgoing)
-                        == send::Staged::NeedsTopic
-                {
-                    pass.held_send = Some((bytes.to_vec(), visitor));
-                }
+        let mut stage = |frame: &SendFrame, visitor| {
+            if send::stage(session, &catalog, frame, &visitor, &mut outgoing) == send::Staged::NeedsTopic {
+                pass.held_send = Some((bytes.to_vec(), visitor));
             }
-            None => {
-                let frame = Frame::decode(bytes)?;
-                if let Some(visitor) = permission::screen(session, &frame) {
-                    session.start(frame, visitor, length, in_flight);
-                }
+        };
+        let is_send = if is_signed {
+            screen.pass(session, (rest, length), stage)?
+        } else if let Some(frame) = &SendFrame::decode(bytes)? {
+            stage(frame, Visitor::direct(Caller::nobody(connection.passport.gate.address())));
+            true
+        } else {
+            false
+        };
+        if !is_send {
+            let frame = Frame::decode(bytes)?;
+            if let Some(visitor) = permission::screen(session, &frame) {
+                session.start(frame, visitor, length, in_flight);
             }
         }
         pass.consumed += length;

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use rmq_broker::{BrokerError, Catalog, Delivery, Outgoing, Payload, SendRequest};
-use rmq_guard::access::{Caller, Operation};
 use rmq_guard::quota::{Exceeded, Usage};
-use rmq_wire::code::request;
-use rmq_wire::frame::SignedFields;
 use rmq_wire::header::{SendFrame, SendHeader};
 use rmq_wire::message::batch::BatchItem;
 use rmq_wire::message::property;
@@ -27,24 +24,6 @@ pub(super) enum Staged {
     Done,
     /// Its topic must be created first, or it is a retry and may belong among the dead letters.
     NeedsTopic,
-}
-
-/// Says whom a send is from if it may go on, and otherwise answers it. The table says the same of a follower's sends.
-#[inline]
-pub(super) fn screen(session: Session, frame: &SendFrame, signed: &mut SignedFields) -> Option<Visitor> {
-    let (warden, passport) = (session.warden, &session.connection.passport);
-    if !warden.settings().authenticates {
-        return Some(Visitor::direct(Caller::nobody(passport.gate.address())));
-    }
-    let mut check = || {
-        let (gate, operation) = (&passport.gate, Operation::Remoting(request::SEND_MESSAGE_V2));
-        let caller = warden
-            .identify(gate, operation, |authority| authority.identify_fields(gate, signed, frame.body))?;
-        let visitor = warden.visitor(passport, caller, |name| signed.field(name))?;
-        let topic = frame.header.as_ref().map_or("", |header| &header.topic);
-        warden.allow_send(passport, &visitor, operation, topic).map(|()| visitor)
-    };
-    check().map_err(|denial| Asker::of_send(frame).refuse(session.connection, denial.into())).ok()
 }
 
 #[inline]

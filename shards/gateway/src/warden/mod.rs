@@ -119,6 +119,11 @@ impl Warden {
         }
     }
 
+    #[inline]
+    pub fn with_authority(&self, work: impl FnOnce(&Authority)) {
+        work(&self.rules.borrow().authority);
+    }
+
     /// Whatever the settings say of clients.
     pub fn identify_node(
         &self,

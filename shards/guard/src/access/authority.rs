@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rmq_wire::body::access::USER_PREFIX;
 use rmq_wire::frame::{Frame, SignedFields};
 
+use super::batch::Batch;
 use super::caller::Memo;
 use super::plain::Accounts;
 use super::policy::{self, Kind, Rules};
@@ -30,12 +31,13 @@ pub struct Authority {
     cluster: String,
     node: Option<Subject>,
     subjects: Subjects,
-    accounts: Arc<Accounts>,
+    pub(super) accounts: Arc<Accounts>,
     users: RefCell<HashMap<Arc<str>, Arc<User>>>,
     roles: RefCell<HashMap<String, Arc<Rules>>>,
     /// An unknown key is checked against this, so that its refusal takes as long as any other.
-    decoy: Key,
+    pub(super) decoy: Key,
     values: RefCell<Vec<u8>>,
+    pub(super) batch: RefCell<Batch>,
 }
 
 impl Authority {
@@ -51,6 +53,7 @@ impl Authority {
             roles: RefCell::default(),
             decoy: Key::new(&Secret::default()),
             values: RefCell::default(),
+            batch: RefCell::default(),
         }
     }
 
@@ -107,7 +110,7 @@ impl Authority {
         caller.is_super() && self.is_node_name(caller.name())
     }
 
-    fn is_node_name(&self, name: &str) -> bool {
+    pub(super) fn is_node_name(&self, name: &str) -> bool {
         self.node.as_ref().is_some_and(|node| &node.name[USER_PREFIX.len()..] == name)
     }
 
@@ -215,7 +218,7 @@ impl Authority {
     }
 
     #[inline]
-    fn user_at(&self, gate: &Gate, name: &str) -> Option<Arc<User>> {
+    pub(super) fn user_at(&self, gate: &Gate, name: &str) -> Option<Arc<User>> {
         let memo = &mut *gate.memo.borrow_mut();
         if memo.authority_id != self.id || memo.user.as_ref().is_none_or(|user| &*user.name != name) {
             *memo = Memo { authority_id: self.id, user: self.user(name), ..Memo::default() };

@@ -4,9 +4,11 @@
 //! when the rules change.
 
 mod authority;
+mod batch;
 mod caller;
 pub mod edit;
 mod files;
+mod lanes;
 mod need;
 mod network;
 mod plain;

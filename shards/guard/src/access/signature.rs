@@ -7,23 +7,31 @@ use serde_json::Value;
 use sha1::Sha1;
 
 use super::Secret;
+use super::lanes::Pads;
 
-const MAC_BYTES: usize = 20;
+pub(super) const MAC_BYTES: usize = 20;
 /// Java clients up to 4.9.3 send this field and do not sign it.
 const UNSIGNED_BY_OLD_CLIENTS: &str = "_UNIQUE_KEY_QUERY";
 
 /// The hash's state once it has taken the key, which saves two blocks of every signature.
 #[derive(Clone)]
-pub(super) struct Key(Hmac<Sha1>);
+pub(super) struct Key {
+    hmac: Hmac<Sha1>,
+    pub pads: Pads,
+}
 
 impl Key {
     pub fn new(password: &Secret) -> Self {
-        Self(Hmac::new_from_slice(password.expose().as_bytes()).expect("HMAC takes a key of any length"))
+        let secret = password.expose().as_bytes();
+        Self {
+            hmac: Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"),
+            pads: Pads::new(secret),
+        }
     }
 
     #[inline]
     fn over(&self, parts: &[&[u8]]) -> Hmac<Sha1> {
-        let mut hmac = self.0.clone();
+        let mut hmac = self.hmac.clone();
         parts.iter().for_each(|part| hmac.update(part));
         hmac
     }
@@ -36,14 +44,20 @@ impl Key {
 
     /// `values` is scratch space.
     pub fn verifies_request(&self, fields: &mut SignedFields, body: &[u8], values: &mut Vec<u8>) -> bool {
-        let mut mac = [0; MAC_BYTES + 4];
-        let Ok(length) = BASE64_STANDARD.decode_slice(&*fields.signature(), &mut mac) else { return false };
+        let Some(mac) = read_signature(fields) else { return false };
         let mut verifies = |fields: &mut SignedFields| {
             values.clear();
-            fields.write_values(values) && self.verifies(&[values, body], &mac[..length])
+            fields.write_values(values) && self.verifies(&[values, body], &mac)
         };
         verifies(fields) || (fields.leave_out(UNSIGNED_BY_OLD_CLIENTS) && verifies(fields))
     }
+}
+
+#[inline]
+pub(super) fn read_signature(fields: &SignedFields) -> Option<[u8; MAC_BYTES]> {
+    let mut mac = [0; MAC_BYTES + 4];
+    let length = BASE64_STANDARD.decode_slice(&*fields.signature(), &mut mac).ok()?;
+    mac[..length].try_into().ok()
 }
 
 /// The key and signature in `MQv2-HMAC-SHA1 Credential=key, SignedHeaders=x-mq-date-time, Signature=hex`.

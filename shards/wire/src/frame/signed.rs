@@ -89,6 +89,7 @@ impl<'a> SignedFields<'a> {
                         return false;
                     }
                 }
+                (_, Text::Plain(&[byte]) | Text::Json(&[byte])) => out.push(byte),
                 (_, Text::Plain(bytes)) => out.extend_from_slice(bytes),
                 (_, Text::Json(bytes)) => json::unescape(bytes, out),
             }

@@ -46,7 +46,11 @@ impl<'a> SendFrame<'a> {
 
     /// The same, and in the same pass it gathers what the signature covers.
     pub fn decode_signed(bytes: &'a [u8], signed: &mut SignedFields<'a>) -> Result<Option<Self>, FrameError> {
-        Self::decode_showing(bytes, |name, value| signed.add(name, value))
+        Self::decode_showing(
+            bytes,
+            #[inline(always)]
+            |name, value| signed.add(name, value),
+        )
     }
 
     #[inline(always)]
