@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from api import HOUR, Client, bodies, message, name, queue
 from rocketmq.grpc_protocol import definition_pb2 as model
 from rocketmq.grpc_protocol import service_pb2 as service
+
+from api import HOUR, Client, bodies, message, name, queue
 
 CA = Path(os.environ["SSL_CERT_FILE"])
 # They are not built, and answer so to anybody.
