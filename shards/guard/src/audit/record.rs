@@ -115,7 +115,22 @@ pub struct Subject<'a> {
     pub reason: &'static str,
 }
 
+/// An empty text points at no mapped page, and there the masked loads of glibc's `memcmp` take about 100 ns.
+#[inline]
+pub(super) fn is_same(one: &str, other: &str) -> bool {
+    one.len() == other.len() && (one.is_empty() || one == other)
+}
+
 impl Subject<'_> {
+    /// As `==`, and quick where texts are empty.
+    #[inline]
+    pub(super) fn is(&self, other: &Self) -> bool {
+        let texts =
+            |it: &Self| [it.resource, it.user, it.group, it.action, it.claimed, it.resource_type, it.reason];
+        (self.kind, self.address) == (other.kind, other.address)
+            && texts(self).into_iter().zip(texts(other)).all(|(one, other)| is_same(one, other))
+    }
+
     /// A refused request may name anything, at any length.
     pub(super) fn clipped(self) -> Self {
         let [user, claimed, resource, group] =

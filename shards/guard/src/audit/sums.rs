@@ -12,6 +12,7 @@ use std::rc::Rc;
 use hashbrown::HashTable;
 use rmq_wire::name;
 
+use super::record::is_same;
 use super::{Kind, MANY, Outcome, Record, Subject, resource_type};
 use crate::access::{Cause, Denial};
 
@@ -106,7 +107,7 @@ struct Table {
 
 impl Table {
     fn find(&self, subject: Subject) -> Option<Meter> {
-        self.meters.find(self.hasher.hash_one(subject), |meter| meter.0.subject() == subject).cloned()
+        self.meters.find(self.hasher.hash_one(subject), |meter| meter.0.subject().is(&subject)).cloned()
     }
 
     fn insert(&mut self, subject: Subject) -> Meter {
@@ -159,7 +160,7 @@ impl Sums {
         if let Some(meter @ Meter(last)) = &self.last_send
             && last.fixed.address == Some(address)
             && *last.resource == *topic
-            && *last.user == *user
+            && is_same(&last.user, user)
         {
             return Some(meter.clone());
         }
