@@ -119,7 +119,10 @@ fn load(mut client: Connection, queue: u32, mut end: u64, sends: &AtomicUsize) -
 fn live(settings: Settings, ends: [u64; QUEUES], send_count: usize) -> [u64; QUEUES] {
     let store = settings.store_root.clone();
     let broker = Broker::start(settings).unwrap();
-    let gateway = Gateway::start(&broker, rmq_gateway::Settings { idle_timeout: None, short_polling: None });
+    let gateway = Gateway::start(
+        &broker,
+        rmq_gateway::Settings { idle_timeout: None, short_polling: None, properties: "".into() },
+    );
     let (listener, sends) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), &AtomicUsize::new(0));
     thread::scope(|scope| {
         let clients: [_; QUEUES] = std::array::from_fn(|queue| {

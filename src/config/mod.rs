@@ -46,6 +46,8 @@ pub use sources::Sources;
 pub struct Config {
     /// One entry per shard, from 1 to 255 of them. A core may repeat.
     pub cores: Vec<usize>,
+    /// The keys in effect but the secret ones, as a properties file.
+    pub properties: std::sync::Arc<str>,
     pub cluster_name: String,
     pub broker_name: String,
     /// 0 but for a `SLAVE`.
@@ -166,6 +168,7 @@ fn load_on(machine: &Machine, sources: &Sources) -> Result<Loaded, ConfigError> 
     if !settings.problems.is_empty() {
         return Err(ConfigError(settings.problems));
     }
+    let config = Config { properties: report::properties(&settings).into(), ..config };
     let (listing, notes) =
         (report::listing(&settings, &config), report::tuning(&settings).into_iter().collect());
     let not_built = report::not_built(&settings);

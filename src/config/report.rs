@@ -21,6 +21,14 @@ fn names(settings: &Settings, status: Status) -> Option<String> {
     (!names.is_empty()).then(|| names.join(", "))
 }
 
+/// For `mqadmin getBrokerConfig`.
+pub fn properties(settings: &Settings) -> String {
+    let shown = KEYS
+        .iter()
+        .filter(|key| matches!(key.status, Status::InEffect { .. }) && !matches!(key.kind, Kind::Opaque));
+    shown.map(|key| format!("{}={}\n", key.name, properties::escape(&settings.text(key.name)))).collect()
+}
+
 /// The effective settings as a broker.conf, in which a remark cannot share a line with its key.
 pub fn listing(settings: &Settings, config: &Config) -> String {
     let assignment = |name| format!("{name}={}", properties::escape(&settings.text(name)));

@@ -43,6 +43,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let idle_timeout = Duration::from_secs(settings.integer("serverChannelMaxIdleTimeSeconds"));
     Config {
         cores,
+        properties: Default::default(),
         cluster_name: settings.text("brokerClusterName"),
         broker_name: settings.text("brokerName"),
         broker_id: settings.integer("brokerId"),

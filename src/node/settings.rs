@@ -7,7 +7,11 @@ use crate::config::{self, Config};
 
 pub fn for_gateway(config: &Config) -> rmq_gateway::Settings {
     let short_polling = (!config.long_polling).then_some(config.short_polling_time);
-    rmq_gateway::Settings { idle_timeout: config.connection_idle_timeout, short_polling }
+    rmq_gateway::Settings {
+        idle_timeout: config.connection_idle_timeout,
+        short_polling,
+        properties: config.properties.clone(),
+    }
 }
 
 pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Settings {

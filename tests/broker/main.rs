@@ -18,6 +18,7 @@ mod pop;
 mod protocol;
 mod registration;
 mod remoting;
+mod reset;
 mod retention;
 mod store_tools;
 mod upgrade;

@@ -13,7 +13,7 @@ use crate::programs::{build_once, output, servers, source};
 use crate::support::{PATIENCE, security};
 
 pub const VERSION_5: &str = "5.5.0";
-const VERSION_4: &str = "4.9.8";
+pub const VERSION_4: &str = "4.9.8";
 
 const QUICK_START: &str = "-XX:TieredStopAtLevel=1";
 const BINARY_HEADERS_AND_VIP_PORT: &[&str] =

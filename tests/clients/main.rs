@@ -10,6 +10,7 @@ mod controller;
 mod failover;
 mod go;
 mod java;
+mod mqadmin;
 mod name_server;
 mod pop;
 mod programs;

@@ -27,7 +27,8 @@ fn about_mine(code: i32) -> Request {
         json!({ "c": GROUP, "t": MINE, "r": "0", "so": 0, "q": 0, "rq": 0, "pt": 1, "it": 1, "b": "AQ==" });
     let body = json!({
         "acks": [ack], "topic": MINE, "consumerGroup": GROUP, "groupName": GROUP, "clientId": "a", "clientID": "a",
-        "consumerDataSet": [{ "groupName": GROUP }], "mqSet": [], "mode": "POP",
+        "consumerDataSet": [{ "groupName": GROUP }], "topicConfigList": [{ "topicName": MINE }],
+        "groupConfigList": [{ "groupName": GROUP }], "mqSet": [], "mode": "POP",
     });
     let names = ["topic", "b"].map(|field| (field, MINE));
     let groups = ["consumerGroup", "group", "groupName", "producerGroup", "a"].map(|field| (field, GROUP));

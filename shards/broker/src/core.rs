@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures_util::future::LocalBoxFuture;
 use rmq_engine::catalog::Catalog;
 use rmq_engine::membership::ConnectionId;
+use rmq_wire::frame::Frame;
 use rustc_hash::FxHashMap;
 
 use crate::api::compose::Composer;
@@ -24,7 +25,8 @@ use crate::runtime::router::{Job, Router};
 use crate::sensitive::CoreMasking;
 use crate::shard::Shard;
 use crate::standby::CoreStandby;
-use crate::{Settings, TransactionCheck};
+use crate::traffic::CoreTraffic;
+use crate::{Introduction, Question, Settings, TransactionCheck};
 
 /// The core that writes the catalog and the membership, which all cores read.
 pub(crate) const HOME: usize = 0;
@@ -38,6 +40,15 @@ pub trait Client {
     fn rebalance(&self, group: &Arc<str>);
     /// The answer comes as a verdict. A client that is not reading may be left out.
     fn check_transaction(&self, check: TransactionCheck);
+
+    fn introduction(&self) -> Introduction {
+        Introduction::default()
+    }
+
+    /// `None` if it gives no answer, as a gRPC client cannot.
+    fn ask(&self, _: Question) -> LocalBoxFuture<'_, Option<Frame<'static>>> {
+        Box::pin(std::future::ready(None))
+    }
 }
 
 /// The broker's API, for tasks on one core. Any core can serve any request.
@@ -49,6 +60,7 @@ pub struct Core {
     pub(crate) filters: FilterCache,
     pub(crate) pop: CorePop,
     pub(crate) standby: CoreStandby,
+    pub(crate) traffic: CoreTraffic,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These three are used only on [`HOME`].
@@ -71,6 +83,7 @@ impl Core {
             router: Router::new(port),
             pop: CorePop::default(),
             standby: CoreStandby::default(),
+            traffic: CoreTraffic::default(),
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),

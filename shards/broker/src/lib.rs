@@ -6,6 +6,7 @@ mod api;
 mod broker;
 mod catalog;
 mod cleanup;
+mod clients;
 mod core;
 mod error;
 mod filters;
@@ -28,6 +29,7 @@ mod sim;
 mod standby;
 #[cfg(not(test))]
 mod storage;
+mod traffic;
 mod waits;
 
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
@@ -36,9 +38,11 @@ pub use api::pop::{
     AssignmentRequest, Batch, Handle, Order, Receive, Received, RouteQueries, RouteQuery, Source, Start,
     Woken,
 };
+pub use api::progress::QueueProgress;
 pub use api::retry::SendBack;
 pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
 pub use broker::Broker;
+pub use clients::{Introduction, Question};
 pub use error::{BrokerError, StartError};
 pub use replication::{
     CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role,
@@ -46,9 +50,10 @@ pub use replication::{
 pub use replies::{Handover, ReplyError};
 pub use rmq_engine::catalog::{Catalog, CatalogError};
 pub use rmq_engine::filter::{Filter, FilterError, SQL92};
-pub use rmq_engine::membership::{ConnectionId, Heartbeat, Subscription};
+pub use rmq_engine::membership::{ConnectionId, Heartbeat, Style, Subscription};
 pub use rmq_engine::pop::Renewal;
 pub use rmq_engine::pop::assignment::RequestMode;
+pub use rmq_engine::traffic::{Amount, Figures, Flow, Window};
 pub use rmq_engine::waits::delay::Delays;
 pub use rmq_store::{Flush, Limit, Receipt, StoreError};
 pub use runtime::executor::start_bare_core;
@@ -56,6 +61,7 @@ pub use security::SecuritySettings;
 pub use sensitive::{HollowCopy, SensitiveSettings};
 pub use settings::{RetentionSettings, Settings, WaitSettings};
 pub use standby::{Envoy, StandbySettings};
+pub use traffic::Totals;
 pub use waits::transactions::{TransactionCheck, Verdict};
 
 pub use crate::core::{Client, Core};

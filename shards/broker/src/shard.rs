@@ -15,6 +15,7 @@ use rmq_replica::Tally;
 use rmq_store::{Bounds, Drafts, LogId, Machine, Position, QueueKey, Rule, Store, StoreError};
 
 use crate::api::pop::ShardPop;
+use crate::api::reset::Steering;
 use crate::broker::Shared;
 use crate::cleanup::Cleanup;
 use crate::standby::ShardStandby;
@@ -52,6 +53,7 @@ pub(crate) struct Shard {
     pub refusal: RefCell<Option<BrokerError>>,
     pub laggards: RefCell<Laggards>,
     pub pop: ShardPop,
+    pub steering: Steering,
     pub standby: ShardStandby,
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
@@ -77,6 +79,7 @@ impl Shard {
             refusal: RefCell::default(),
             laggards: RefCell::default(),
             pop: ShardPop::default(),
+            steering: Steering::default(),
             standby: ShardStandby::default(),
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),

@@ -15,4 +15,5 @@ pub mod pop;
 pub mod producers;
 pub mod shard_state;
 pub mod standby;
+pub mod traffic;
 pub mod waits;

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rmq_wire::body::{ConsumeFromWhere, ConsumeType};
+
 use crate::conflicts::{Conflict, ConflictWatch, Disputes};
 use crate::filter::{Filter, FilterError};
 
@@ -35,6 +37,14 @@ pub struct ConsumerGroup {
     /// By topic.
     pub subscriptions: BTreeMap<String, Subscription>,
     pub broadcasting: bool,
+    pub style: Style,
+}
+
+/// How a group says that it consumes. It is only shown to administrators.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Style {
+    pub consume_type: ConsumeType,
+    pub from_where: ConsumeFromWhere,
 }
 
 impl ConsumerGroup {
@@ -61,6 +71,7 @@ pub struct Heartbeat {
     pub group: Arc<str>,
     pub client_id: Arc<str>,
     pub broadcasting: bool,
+    pub style: Style,
     /// `None` keeps the group's.
     pub subscriptions: Option<BTreeMap<String, Subscription>>,
 }
@@ -117,7 +128,7 @@ impl Roster {
         now: Instant,
     ) -> Result<Option<Rebalance>, RosterFull> {
         let old = self.groups.get(&beat.group).cloned().unwrap_or_default();
-        let mut new = ConsumerGroup { broadcasting: beat.broadcasting, ..(*old).clone() };
+        let mut new = ConsumerGroup { broadcasting: beat.broadcasting, style: beat.style, ..(*old).clone() };
         new.members.insert(connection, beat.client_id.clone());
         if let Some(mut subscriptions) = beat.subscriptions.clone() {
             for (topic, subscription) in &mut subscriptions {
@@ -197,6 +208,7 @@ mod tests {
     fn beat(client: &str, topic: &str, version: i64, tags: &str) -> Heartbeat {
         let subscription = Subscription { version, filter: Filter::parse("TAG", tags) };
         Heartbeat {
+            style: Default::default(),
             group: "g".into(),
             client_id: client.into(),
             broadcasting: false,

@@ -40,6 +40,15 @@ impl Producers {
         named(&self.by_client, client_id).next_back()
     }
 
+    /// Each one's group, client id and connection.
+    pub fn all(&self) -> Vec<(Arc<str>, Arc<str>, ConnectionId)> {
+        let ids = HashMap::<_, _>::from_iter(self.by_client.keys().map(|(id, serial)| (serial, id)));
+        self.by_group
+            .iter()
+            .map(|((group, serial), &connection)| (group.clone(), ids[serial].clone(), connection))
+            .collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_client.is_empty()
     }

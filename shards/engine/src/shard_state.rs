@@ -43,6 +43,11 @@ pub enum ShardRecord<'a> {
         change: PopChange<'a>,
     },
     Wait(WaitRecord),
+    /// Sets the offset, and drops every lease.
+    Reset {
+        key: GroupQueue,
+        offset: u64,
+    },
 }
 
 impl ShardRecord<'_> {
@@ -118,6 +123,10 @@ impl ShardState {
                 if let Some(offset) = self.leases.apply(key, change) {
                     self.offsets.insert(key, offset);
                 }
+            }
+            ShardRecord::Reset { key, offset } => {
+                self.leases.follow_offset(key, u64::MAX);
+                self.offsets.insert(key, offset);
             }
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),

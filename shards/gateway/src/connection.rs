@@ -59,6 +59,8 @@ pub(crate) struct Connection {
     pub passport: Passport,
     /// How long the socket is not to be read, for a quota's sake.
     pub pause: Cell<Duration>,
+    pub introduction: Cell<rmq_broker::Introduction>,
+    pub questions: crate::remoting::Questions,
     pub requests: Rc<Account>,
     pub replies: Rc<Account>,
     pub parked: Rc<Account>,
@@ -109,6 +111,8 @@ impl Connection {
             peer,
             passport: Passport::new(peer),
             pause: Cell::default(),
+            introduction: Cell::default(),
+            questions: Default::default(),
             requests: Account::new(&site.requests),
             parked: Account::new(&site.parked),
             receiving: Stall::default(),

@@ -25,12 +25,14 @@ use site::Site;
 /// How long a stop waits for the audit trail.
 const LAST_RECORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     /// A connection that moves no bytes for this long is closed.
     pub idle_timeout: Option<Duration>,
     /// Without long polling, an empty pull waits this long instead of as long as it asks.
     pub short_polling: Option<Duration>,
+    /// The broker's settings without their secrets, as a properties file.
+    pub properties: Arc<str>,
 }
 
 /// Counts towards its core's load until it is dropped.
@@ -63,7 +65,7 @@ impl Gateway {
     pub fn start_with(broker: &Broker, settings: Settings, grpc: Option<grpc::Rules>) -> Self {
         let absentees = grpc::Absentees::default();
         let start = |index| {
-            let absentees = absentees.clone();
+            let (absentees, settings) = (absentees.clone(), settings.clone());
             let (sockets, accepted) = async_channel::unbounded();
             let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
             let stopped = Box::pin(broker.run_on(index, move |core| async move {

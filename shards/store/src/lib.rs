@@ -32,7 +32,7 @@ pub use error::{NoSpace, StoreError};
 pub use held::Held;
 pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
 pub use lookup::{Found, KeyQuery};
-pub use read::{Bounds, Limit, Read, ReadRequest};
+pub use read::{Bounds, Limit, Listed, Read, ReadRequest};
 pub use retention::{Cleaned, Policy, Round, Rule, SegmentSize};
 pub use root::{Root, RootError, prepare_archive_folder};
 pub use store::{Flush, Machine, Options, Store};

@@ -1,5 +1,7 @@
 //! A store's read path. Only committed messages are ever seen here.
 
+use rmq_wire::message::Stamp;
+
 use crate::log::format::MESSAGE_PREFIX_BYTES;
 use crate::queue::Target;
 use crate::queue::index::{Entry, Section};
@@ -13,6 +15,15 @@ pub struct Bounds {
     pub min_offset: u64,
     /// The offset after the last committed message.
     pub max_offset: u64,
+}
+
+/// What a queue's index says of one message.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed {
+    pub stamp: Stamp,
+    /// In the layout of a pull.
+    pub bytes: usize,
+    pub tag_hash: i32,
 }
 
 /// A read gives at least one message, whatever its size.
@@ -131,6 +142,34 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 return Ok(found);
             }
             target = Target::Offset(floor);
+        }
+    }
+
+    /// Up to `count_max` of the queue's entries, from `offset` on. It reads no message.
+    pub async fn list(
+        &self,
+        queue: QueueKey,
+        offset: u64,
+        count_max: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
+        let mut listed = Vec::<Listed>::new();
+        loop {
+            let next = Target::Offset(listed.last().map_or(offset, |last| last.stamp.queue_offset + 1));
+            let add = |entries: &[Entry]| {
+                listed.extend(entries.iter().take(count_max - listed.len()).map(|entry| Listed {
+                    stamp: Stamp {
+                        queue_offset: entry.offset.get(),
+                        position: entry.start(),
+                        stored_at_ms: entry.stored_at_ms.get(),
+                    },
+                    bytes: entry.length.get() as usize - MESSAGE_PREFIX_BYTES,
+                    tag_hash: entry.tag_hash.get(),
+                }));
+                !entries.is_empty() && listed.len() < count_max
+            };
+            if !self.with_entries(queue, next, add).await? {
+                return Ok(listed);
+            }
         }
     }
 

@@ -22,8 +22,8 @@ crate::on_one_and_two_shards!(
 fn requests_that_are_not_built_say_so(shards: usize) {
     let (broker, connection) = start_with_topic(Broker::new(shards));
     for mut server in [connection, Connection::open(broker.name_server_address())] {
-        // Statistics, POP rollback.
-        for code in [202, 200_056, UNKNOWN_CODE, -1] {
+        // RocksDB's progress, POP rollback.
+        for code in [354, 200_056, UNKNOWN_CODE, -1] {
             let reply = server.call(&Request::new(code)).expect(REQUEST_CODE_NOT_SUPPORTED);
             assert!(reply.remark().contains(&code.to_string()), "{}", reply.remark());
         }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures_lite::FutureExt;
 use rmq_engine::catalog::Topic;
 use rmq_engine::filter::Filter;
 use rmq_engine::shard_state::GroupQueue;
@@ -137,7 +138,7 @@ impl Core {
     /// Logs the group's progress without waiting, since losing it only delivers some messages again.
     pub fn note_progress(self: &Rc<Self>, Consumer { queue, group }: Consumer, offset: u64) {
         self.post(self.core_of(queue.shard), move |there| {
-            _ = there.shard(queue.shard).move_offset(queue.for_group(group), offset)
+            _ = there.shard(queue.shard).accept_offset(queue.for_group(group), offset)
         });
     }
 
@@ -194,11 +195,17 @@ impl Core {
             .await
     }
 
-    /// Waits until the queue has a committed message at the pull's offset, wanted or not.
+    /// Waits until the queue has a committed message at the pull's offset, wanted or not, or the group is reset.
     pub async fn await_message(self: &Rc<Self>, pull: &Pull) {
         let (queue, offset) = (pull.consumer.queue, pull.offset.max(0) as u64);
+        let key = queue.for_group(pull.consumer.group);
         self.wait_on_shard(queue.shard, move |shard| async move {
-            shard.store.message_committed(queue.key, offset).await
+            let reset = async {
+                while shard.pending_reset(key).is_none() {
+                    shard.steering.was_reset.listen().await;
+                }
+            };
+            shard.store.message_committed(queue.key, offset).or(reset).await
         })
         .await;
     }
@@ -214,6 +221,9 @@ async fn read(
     let Bounds { min_offset, max_offset } = shard.bounds(request.queue, request.offset).await?;
     let empty =
         |status, next_offset| Pulled { status, messages: Vec::new(), next_offset, min_offset, max_offset };
+    if let Some(target) = shard.redirect(key, request.offset) {
+        return Ok(empty(PullStatus::OffsetMoved, target));
+    }
     if !negative
         && request.offset < min_offset
         && shard.laggards.borrow_mut().may_skip(key, request.offset, min_offset, host::now())
@@ -240,6 +250,7 @@ async fn read(
         None if messages.is_empty() => PullStatus::NoMatch,
         None => PullStatus::Found,
     };
+    shard.note_pulled(key, next_offset);
     // More may have been committed while the disk was read.
     Ok(Pulled { status, messages, next_offset, min_offset, max_offset: max_offset.max(next_offset) })
 }

@@ -6,6 +6,8 @@ pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;
 pub(crate) mod pop;
+pub(crate) mod progress;
+pub(crate) mod reset;
 pub(crate) mod retry;
 pub(crate) mod send;
 

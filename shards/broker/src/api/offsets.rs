@@ -99,7 +99,7 @@ impl Core {
         }
         let group = self.catalog().group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?.id;
         self.call_shard(queue.shard, move |shard| {
-            let moved = shard.move_offset(queue.for_group(group), offset);
+            let moved = shard.accept_offset(queue.for_group(group), offset);
             async move {
                 moved?;
                 shard.settled().await;

@@ -181,6 +181,7 @@ impl Shard {
             let is_topic_dropped = |topic| rule_of(catalog, topic) == Rule::Deleted;
             let records =
                 self.store.machine().0.obsolete(is_topic_dropped, |group| catalog.is_group_dropped(group));
+            self.steering.retain(|key| !is_topic_dropped(key.topic) && !catalog.is_group_dropped(key.group));
             // On a full disk they wait for the next round.
             if records.into_iter().try_for_each(|record| self.log(Some(record))).is_ok() {
                 self.cleanup.sifted_version.set(version);

@@ -160,7 +160,7 @@ impl Catalog {
         Ok(())
     }
 
-    fn is_system_topic(&self, topic: &str) -> bool {
+    pub fn is_system_topic(&self, topic: &str) -> bool {
         let built_in = self.topics.get(topic).is_some_and(|topic| topic.origin != Origin::Client);
         built_in || topic == name::AUTO_CREATE_TEMPLATE || name::is_internal_topic(topic)
     }

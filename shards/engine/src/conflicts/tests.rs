@@ -39,6 +39,7 @@ impl Scene {
                 };
                 let subscriptions = subscriptions.split(',').filter_map(|text| text.split_once(':'));
                 let beat = Heartbeat {
+                    style: Default::default(),
                     group: "g".into(),
                     client_id: client_id.into(),
                     broadcasting: self.broadcasting,
@@ -139,7 +140,13 @@ fn nothing_is_kept_of_a_group_that_has_left() {
     for (number, topic) in [(1, "t"), (2, "u")] {
         let subscriptions =
             Some([(topic.into(), Subscription { version: 0, filter: Ok(Filter::All) })].into());
-        let beat = Heartbeat { group: "g".into(), client_id: "a".into(), broadcasting: false, subscriptions };
+        let beat = Heartbeat {
+            style: Default::default(),
+            group: "g".into(),
+            client_id: "a".into(),
+            broadcasting: false,
+            subscriptions,
+        };
         watch.heartbeat(connection(number), &beat, now);
     }
     assert_eq!(watch.disputes.len(), 1);

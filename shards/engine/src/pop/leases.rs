@@ -98,6 +98,11 @@ impl Leases {
         self.queues.get(&key)?.by_offset.get(&offset).copied()
     }
 
+    /// The end of what has been leased, while any of it is.
+    pub fn cursor(&self, key: GroupQueue) -> Option<u64> {
+        self.queues.get(&key).map(|queue| queue.cursor)
+    }
+
     /// The first leased offset of each queue that has one.
     pub fn first_offsets(&self) -> impl Iterator<Item = (GroupQueue, u64)> {
         self.queues.iter().map(|(&key, queue)| (key, queue.first_offset()))

@@ -1,8 +1,10 @@
-//! Topics and groups: requests 17, 351 and 215; 200, 352 and 207.
+//! Topics and groups: requests 17, 18, 351 and 215; 200, 225, 352 and 207.
 
 use rmq_broker::BrokerError;
 use rmq_guard::audit::Kind;
-use rmq_wire::body::{self, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
+use rmq_wire::body::{
+    self, GroupConfigList, SubscriptionGroupConfig, TopicConfig, TopicConfigList, TopicFilterType,
+};
 
 use super::reply::{Outcome, Reply};
 use super::{Request, Session};
@@ -34,6 +36,19 @@ pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcom
             .map(|(key, value)| (key.into(), value.into()))
             .collect(),
     };
+    put_one_topic(session, request, config).await
+}
+
+/// Those before one that is refused stay.
+pub(super) async fn put_topics(session: Session<'_>, request: &Request) -> Outcome {
+    for config in body::decode::<TopicConfigList>(&request.body)?.topic_config_list {
+        put_one_topic(session, request, config).await?;
+        rmq_clock::yield_now().await;
+    }
+    Ok(Reply::Done)
+}
+
+async fn put_one_topic(session: Session<'_>, request: &Request, config: TopicConfig) -> Outcome {
     let (resource, detail) = (format!("Topic:{}", config.topic_name), describe(&config));
     let deed = Deed { kind: Kind::Config, action: "PutTopic", resource, detail: &detail };
     session.warden.scribe.witness(&request.visitor, deed, session.core.put_topic(config)).await?;
@@ -55,7 +70,19 @@ pub(super) async fn delete_topic(session: Session<'_>, request: &Request) -> Out
 }
 
 pub(super) async fn put_group(session: Session<'_>, request: &Request) -> Outcome {
-    let config: SubscriptionGroupConfig = body::decode(&request.body)?;
+    put_one_group(session, request, body::decode(&request.body)?).await
+}
+
+/// Those before one that is refused stay.
+pub(super) async fn put_groups(session: Session<'_>, request: &Request) -> Outcome {
+    for config in body::decode::<GroupConfigList>(&request.body)?.group_config_list {
+        put_one_group(session, request, config).await?;
+        rmq_clock::yield_now().await;
+    }
+    Ok(Reply::Done)
+}
+
+async fn put_one_group(session: Session<'_>, request: &Request, config: SubscriptionGroupConfig) -> Outcome {
     let (resource, detail) = (format!("Group:{}", config.group_name), describe(&config));
     let deed = Deed { kind: Kind::Config, action: "PutGroup", resource, detail: &detail };
     session.warden.scribe.witness(&request.visitor, deed, session.core.put_group(config)).await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rmq_broker::{BrokerError, Heartbeat, Queue};
+use rmq_broker::{BrokerError, Heartbeat, Queue, Style};
 use rmq_wire::body::{
     self, CheckClientRequestBody, ConsumerData, ConsumerIdList, HeartbeatData, LockBatchRequestBody,
     LockBatchResponseBody, MessageModel, MessageQueue,
@@ -48,6 +48,7 @@ async fn join(
         group: consumer.group_name.into(),
         client_id: client_id.clone(),
         broadcasting: consumer.message_model == MessageModel::Broadcasting,
+        style: Style { consume_type: consumer.consume_type, from_where: consumer.consume_from_where },
         subscriptions: (!without_sub).then_some(subscriptions),
     };
     session.core.heartbeat(session.id, beat).await

@@ -3,6 +3,7 @@
 mod admin;
 mod clients;
 mod follower;
+mod inspect;
 mod listing;
 mod lookup;
 mod needs;
@@ -13,11 +14,13 @@ mod pop;
 mod pop_assignment;
 mod pop_receipts;
 mod pull;
+mod questions;
 mod quotas;
 mod reader;
 mod replicas;
 mod reply;
 mod request_reply;
+mod reset;
 mod room;
 mod send;
 mod sent;
@@ -37,8 +40,9 @@ pub(crate) use follower::stand_by;
 use futures_lite::FutureExt;
 use futures_util::future::LocalBoxFuture;
 pub(crate) use listing::Snapshots;
+pub(crate) use questions::Questions;
 use reply::{Asker, Outcome, Refusal, Reply};
-use rmq_broker::{Client, ConnectionId, Core, Handover};
+use rmq_broker::{Client, ConnectionId, Core, Handover, Introduction, Question};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
@@ -49,7 +53,12 @@ use crate::warden::{Visitor, Warden};
 /// What a request costs beside its bytes: its decoded fields, and the future that serves it.
 const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
 
-const LISTINGS: [i32; 5] = [
+const LISTINGS: &[i32] = &[
+    request::GET_TOPIC_STATS_INFO,
+    request::GET_CONSUME_STATS,
+    request::GET_BROKER_CONSUME_STATS,
+    request::QUERY_CONSUME_TIME_SPAN,
+    request::GET_ALL_PRODUCER_INFO,
     request::GET_ALL_TOPIC_CONFIG,
     request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
     request::AUTH_LIST_USER,
@@ -163,6 +172,14 @@ impl Client for Connection {
 
     fn peer(&self) -> SocketAddr {
         self.peer
+    }
+
+    fn introduction(&self) -> Introduction {
+        self.introduction.get()
+    }
+
+    fn ask(&self, question: Question) -> LocalBoxFuture<'_, Option<Frame<'static>>> {
+        Box::pin(questions::ask(self, question))
     }
 
     fn take_reply(&self, record: Vec<u8>) -> LocalBoxFuture<'_, Handover> {

@@ -3,8 +3,8 @@
 use rmq_guard::access::Action::*;
 use rmq_guard::access::Resource::{self, Group, Topic};
 use rmq_wire::body::{
-    self, BatchAckMessageRequestBody, HeartbeatData, LockBatchRequestBody, QueryAssignmentRequestBody,
-    SetMessageRequestModeRequestBody, SubscriptionGroupConfig,
+    self, BatchAckMessageRequestBody, GroupConfigList, HeartbeatData, LockBatchRequestBody,
+    QueryAssignmentRequestBody, SetMessageRequestModeRequestBody, SubscriptionGroupConfig, TopicConfigList,
 };
 use rmq_wire::frame::Frame;
 use rmq_wire::header::SendHeader;
@@ -117,6 +117,48 @@ pub(super) fn put_group(frame: &Frame, check: &Check) -> Checked {
     put(check, Group(&name), check.catalog(|catalog| catalog.group(&name).is_some()))
 }
 
+pub(super) fn put_topics(frame: &Frame, check: &Check) -> Checked {
+    body::decode::<TopicConfigList>(&frame.body)?.topic_config_list.iter().try_for_each(|it| {
+        put(check, Topic(&it.topic_name), check.catalog(|catalog| catalog.topic(&it.topic_name).is_some()))
+    })
+}
+
+pub(super) fn put_groups(frame: &Frame, check: &Check) -> Checked {
+    body::decode::<GroupConfigList>(&frame.body)?.group_config_list.iter().try_for_each(|it| {
+        put(check, Group(&it.group_name), check.catalog(|catalog| catalog.group(&it.group_name).is_some()))
+    })
+}
+
+/// What a consumer's process holds is more than its group's other members may see.
+pub(super) fn inspect_consumer(frame: &Frame, check: &Check) -> Checked {
+    check.need(Get.on(group(frame, "consumerGroup")))
+}
+
+/// A topic that is named must be one that the caller may see, since the answer has its offsets.
+pub(super) fn see_lag(frame: &Frame, check: &Check) -> Checked {
+    let named =
+        ["topic", "topicList"].into_iter().filter_map(|name| frame.field(name)).flat_map(|it| it.split(';'));
+    see_members(frame, check)?;
+    named.filter(|name| !name.is_empty()).try_for_each(|name| check.need(Get.on(Topic(name)).or(Sub)))
+}
+
+pub(super) fn see_group_in_topic(frame: &Frame, check: &Check) -> Checked {
+    see_group(frame, check).and_then(|()| see_topic(frame, check))
+}
+
+pub(super) fn see_index(frame: &Frame, check: &Check) -> Checked {
+    look_up(frame, check)?;
+    frame.field("consumerGroup").map_or(Ok(()), |_| see_members(frame, check))
+}
+
+pub(super) fn see_readers(frame: &Frame, check: &Check) -> Checked {
+    check.need(Get.on(topic(frame)))
+}
+
+pub(super) fn reset(frame: &Frame, check: &Check) -> Checked {
+    [topic(frame), group(frame, "group")].into_iter().try_for_each(|it| check.need(Update.on(it).or(Sub)))
+}
+
 pub(super) fn delete_topic(frame: &Frame, check: &Check) -> Checked {
     check.need(Delete.on(topic(frame)))
 }
@@ -128,6 +170,14 @@ pub(super) fn delete_group(frame: &Frame, check: &Check) -> Checked {
 pub(super) static VIEW: Positioned = Positioned {
     besides: |_, _| Ok(()),
     position: |frame| Ok(frame.number::<i64>("offset")? as u64),
+    is_half: false,
+    need: |topic| Sub.on(topic).or(Get),
+    checked_topic: None,
+};
+
+pub(super) static CONSUME_DIRECTLY: Positioned = Positioned {
+    besides: |frame, check| check.need(Update.on(group(frame, "consumerGroup"))),
+    position: super::inspect::connections::named_position,
     is_half: false,
     need: |topic| Sub.on(topic).or(Get),
     checked_topic: None,

@@ -1,10 +1,11 @@
 //! The check of a request against the [table](super::table), before anything else is done with it.
 
-use rmq_broker::{BrokerError, Catalog};
+use rmq_broker::{BrokerError, Catalog, Introduction};
 use rmq_guard::access::{Action, Cause, Need, Operation, Resource};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::Frame;
 
+use super::inspect::runtime::now_ms;
 use super::reply::{Asker, Refusal};
 use super::{GO_CLIENT_VERSION, Request, Session, nodes, table};
 use crate::warden::Visitor;
@@ -52,12 +53,20 @@ impl Check<'_> {
     }
 }
 
-/// Says whom a request is from if it may go on, and otherwise answers it.
+/// Says whom a request is from if it may go on, and otherwise answers it. `frame` was decoded from `bytes`.
 #[inline]
-pub(super) fn screen(session: Session, frame: &Frame) -> Option<Visitor> {
-    // We ask clients nothing that they answer.
+pub(super) fn screen(session: Session, frame: &Frame, bytes: &[u8]) -> Option<Visitor> {
     if frame.is_response() {
+        session.connection.questions.take_answer(frame);
         return None;
+    }
+    if frame.code == request::HEART_BEAT {
+        let language = rmq_wire::frame::language(bytes, frame.encoding);
+        session.connection.introduction.set(Introduction {
+            language,
+            version: frame.version,
+            heard_ms: now_ms(),
+        });
     }
     check(session, frame).map_err(|refusal| refuse(session, frame, refusal)).ok()
 }

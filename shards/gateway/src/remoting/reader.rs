@@ -164,7 +164,7 @@ fn start_frames<'a>(
         };
         if !is_send {
             let frame = Frame::decode(bytes)?;
-            if let Some(visitor) = permission::screen(session, &frame) {
+            if let Some(visitor) = permission::screen(session, &frame, bytes) {
                 session.start(frame, visitor, length, in_flight);
             }
         }

@@ -5,11 +5,12 @@ use rmq_guard::access::Action::*;
 use rmq_wire::code::request::*;
 use rmq_wire::code::response;
 
+use super::inspect::{connections, progress, runtime};
 use super::permission::Permission::{self, *};
 use super::reply::{Outcome, Refusal, Reply};
 use super::{
     Request, Session, admin, clients, follower, listing, lookup, needs, nodes, offsets, pop, pop_assignment,
-    pop_receipts, pull, quotas, replicas, request_reply, users, waits,
+    pop_receipts, pull, quotas, replicas, request_reply, reset, users, waits,
 };
 
 macro_rules! requests {
@@ -84,6 +85,30 @@ requests! {
     GET_SUBSCRIPTIONGROUP_CONFIG => Has(needs::see_group), admin::group(session, request).await;
     GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Has(needs::list_groups), listing::groups(session, request).await;
     DELETE_SUBSCRIPTIONGROUP => Has(needs::delete_group), Box::pin(admin::delete_group(session, request)).await;
+
+    UPDATE_AND_CREATE_TOPIC_LIST => Has(needs::put_topics), Box::pin(admin::put_topics(session, request)).await;
+    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => Has(needs::put_groups), Box::pin(admin::put_groups(session, request)).await;
+    INVOKE_BROKER_TO_RESET_OFFSET => Has(needs::reset), Box::pin(reset::reset(session, request)).await;
+
+    GET_TOPIC_STATS_INFO => Has(needs::see_topic), Box::pin(progress::of_topic(session, request)).await;
+    GET_CONSUME_STATS => Has(needs::see_lag), Box::pin(progress::of_group(session, request)).await;
+    GET_BROKER_CONSUME_STATS => OnCluster(Get), Box::pin(progress::of_all_groups(session, request)).await;
+    QUERY_CONSUME_TIME_SPAN => Has(needs::see_group_in_topic), Box::pin(progress::in_time(session, request)).await;
+    QUERY_TOPIC_CONSUME_BY_WHO => Has(needs::see_readers), Box::pin(progress::groups_of_topic(session, request)).await;
+    QUERY_TOPICS_BY_CONSUMER => Has(needs::see_group), Box::pin(progress::topics_of_group(session, request)).await;
+    QUERY_CONSUME_QUEUE => Has(needs::see_index), Box::pin(progress::index(session, request)).await;
+
+    GET_CONSUMER_CONNECTION_LIST => Has(needs::see_members), Box::pin(connections::consumers(session, request)).await;
+    QUERY_SUBSCRIPTION_BY_CONSUMER => Has(needs::see_group), connections::subscription_of_group(session, request);
+    GET_PRODUCER_CONNECTION_LIST => OnCluster(Get), Box::pin(connections::producers(session, request)).await;
+    GET_ALL_PRODUCER_INFO => OnCluster(Get), Box::pin(connections::all_producers(session)).await;
+    GET_CONSUMER_RUNNING_INFO => Has(needs::inspect_consumer), Box::pin(connections::running_info(session, request)).await;
+    CONSUME_MESSAGE_DIRECTLY => OnMessage(&needs::CONSUME_DIRECTLY), Box::pin(connections::consume_directly(session, request)).await;
+
+    GET_BROKER_CONFIG => OnCluster(Get), runtime::settings(session);
+    GET_BROKER_RUNTIME_INFO => OnCluster(Get), Box::pin(runtime::status(session)).await;
+    VIEW_BROKER_STATS_DATA => OnCluster(Get), Box::pin(runtime::statistic(session, request)).await;
+    GET_SYSTEM_TOPIC_LIST_FROM_BROKER => Has(needs::list_topics), runtime::system_topics(session);
 
     AUTH_CREATE_USER | AUTH_UPDATE_USER | AUTH_DELETE_USER => OnUsers(Update), Box::pin(users::edit(session, request)).await;
     AUTH_CREATE_ACL | AUTH_UPDATE_ACL | AUTH_DELETE_ACL => OnUsers(Update), Box::pin(users::edit(session, request)).await;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rmq_broker::Catalog;
+use rmq_broker::{Amount, Catalog, Flow};
 use rmq_guard::audit::Meter;
 use rmq_guard::quota::{Exceeded, Pace, Tenant, Usage};
 use rmq_wire::message::size;
@@ -11,6 +11,10 @@ use super::{Passport, Visitor, Warden};
 
 /// A request that would be held for longer is refused. Clients give a send 3 s.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+
+fn amount(Usage { messages, bytes }: Usage) -> Amount {
+    Amount { messages: messages as u64, bytes: bytes as u64, requests: 1 }
+}
 
 impl Visitor {
     /// It consumes if it has a `group`, and sends if it has none.
@@ -58,6 +62,13 @@ impl Warden {
         (admitted, self.scribe.send_meter(&catalog, visitor, topic))
     }
 
+    /// For a send that [`Self::admit_send`] let through, once it is stored.
+    pub fn count_sent(&self, topic: &str, usage: Usage) {
+        if let Some(topic) = self.core.catalog().topic(topic) {
+            self.core.count(Flow::Sent { topic: topic.id }, amount(usage));
+        }
+    }
+
     /// Before a read. Its refusal is to be held back too, since clients ask again at once.
     pub fn admit_read(
         &self,
@@ -82,6 +93,12 @@ impl Warden {
         if messages > 0 {
             let usage = Usage { messages, bytes: records.len() };
             self.charge(&self.core.catalog(), visitor.tenant(topic, Some(group)), || usage);
+            // A peek consumes nothing, and a look-up has no group.
+            if let Some(flow) =
+                Flow::consumed(&self.core.catalog(), topic, group).filter(|_| action != "Peek")
+            {
+                self.core.count(flow, amount(usage));
+            }
             self.scribe.note_read(visitor, action, (topic, group), usage);
         }
     }

@@ -119,3 +119,10 @@ pub struct SubscriptionGroupWrapper {
     pub forbidden_table: BTreeMap<String, BTreeMap<String, i32>>,
     pub data_version: DataVersion,
 }
+
+/// The body of UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST (225).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupConfigList {
+    pub group_config_list: Vec<SubscriptionGroupConfig>,
+}

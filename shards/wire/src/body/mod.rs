@@ -21,8 +21,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use group::{
-    CustomizedRetryPolicy, ExponentialRetryPolicy, GroupRetryPolicy, RetryPolicyType, SimpleSubscriptionData,
-    SubscriptionGroupConfig, SubscriptionGroupWrapper,
+    CustomizedRetryPolicy, ExponentialRetryPolicy, GroupConfigList, GroupRetryPolicy, RetryPolicyType,
+    SimpleSubscriptionData, SubscriptionGroupConfig, SubscriptionGroupWrapper,
 };
 pub use heartbeat::{
     CheckClientRequestBody, ConsumeFromWhere, ConsumeType, ConsumerData, ConsumerIdList, HeartbeatData,
@@ -39,8 +39,8 @@ pub use route::{
     TopicList, TopicRouteData,
 };
 pub use topic::{
-    DataVersion, PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig, TopicConfigSerializeWrapper,
-    TopicFilterType,
+    DataVersion, PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig, TopicConfigList,
+    TopicConfigSerializeWrapper, TopicFilterType,
 };
 
 #[derive(Debug, thiserror::Error)]

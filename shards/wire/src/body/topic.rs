@@ -74,3 +74,10 @@ pub struct TopicConfigSerializeWrapper {
     pub topic_config_table: BTreeMap<String, TopicConfig>,
     pub data_version: DataVersion,
 }
+
+/// The body of UPDATE_AND_CREATE_TOPIC_LIST (18).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicConfigList {
+    pub topic_config_list: Vec<TopicConfig>,
+}

@@ -109,6 +109,19 @@ pub(crate) struct Head<'a> {
     remark: Option<Text<'a>>,
 }
 
+/// The language of a frame that has been decoded, by RocketMQ's name. One that RocketMQ 4 lacks is `OTHER`.
+pub fn language(bytes: &[u8], encoding: Encoding) -> &'static str {
+    const NAMES: [&str; 12] =
+        ["JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS"];
+    const KEY: &[u8] = br#""language":""#;
+    let found = match encoding {
+        Encoding::Binary => bytes.get(PREFIX_BYTES + 2).and_then(|&code| NAMES.get(usize::from(code))),
+        Encoding::Json => (bytes.windows(KEY.len()).position(|window| window == KEY))
+            .and_then(|at| NAMES.iter().find(|name| bytes[at + KEY.len()..].starts_with(name.as_bytes()))),
+    };
+    found.unwrap_or(&"OTHER")
+}
+
 /// The code of a frame whose header begins with it, as most do.
 #[inline(always)]
 pub(crate) fn peek_code(bytes: &[u8]) -> Option<i32> {

@@ -178,6 +178,7 @@ impl Shard {
 
     /// Gives the group an offset in the queue if it has none, or one past the end. Says whether it had none.
     async fn settle_offset(&self, key: GroupQueue, start: Start) -> Result<bool, BrokerError> {
+        self.steering.note_pop(key);
         let (queue, stored) = (queue_of(key), self.progress_in(key).offset(key));
         if let Some(offset) = stored {
             let end = self.store.bounds(queue).max_offset;

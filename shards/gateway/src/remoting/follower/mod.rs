@@ -21,7 +21,7 @@ enum Need {
     Nothing,
     /// It stores a message.
     Send,
-    /// It changes topics, groups, users or quotas.
+    /// It changes topics, groups, users or quotas, or resets offsets.
     Catalog,
     /// It reads or changes consumers' progress, or a wait. A slave serves some of these while the master is away.
     State,
@@ -38,6 +38,8 @@ fn need(frame: &Frame) -> Need {
             Need::Send
         }
         UPDATE_AND_CREATE_TOPIC | DELETE_TOPIC_IN_BROKER | SET_MESSAGE_REQUEST_MODE => Need::Catalog,
+        UPDATE_AND_CREATE_TOPIC_LIST | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => Need::Catalog,
+        INVOKE_BROKER_TO_RESET_OFFSET => Need::Catalog,
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP | DELETE_SUBSCRIPTIONGROUP => Need::Catalog,
         AUTH_CREATE_USER..=AUTH_DELETE_USER | AUTH_CREATE_ACL..=AUTH_DELETE_ACL | UPDATE_QUOTA => {
             Need::Catalog
@@ -67,7 +69,7 @@ pub(super) fn start<'a>(
     in_flight: &InFlight<'a>,
 ) -> Result<(), FrameError> {
     let (frame, core) = (Frame::decode(bytes)?, session.core);
-    let Some(visitor) = permission::screen(session, &frame) else { return Ok(()) };
+    let Some(visitor) = permission::screen(session, &frame, bytes) else { return Ok(()) };
     let need = need(&frame);
     if frame.code == request::RELAYED_CLIENT {
         relay.forbid();

@@ -1,0 +1,103 @@
+//! Upstream's `mqadmin`, in a JVM of its own, with a name server and a broker.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver};
+
+use crate::java::java;
+use crate::support::broker::{BROKER_NAME, Broker};
+use crate::support::name_server::NameServer;
+use crate::support::{PATIENCE, wait_until};
+
+pub struct Mqadmin {
+    jvm: Child,
+    lines: Receiver<String>,
+    pub is_5: bool,
+    pub broker: Broker,
+    pub names: NameServer,
+}
+
+impl Mqadmin {
+    pub fn start(version: &str) -> Self {
+        let names = NameServer::new().started();
+        let broker = names.broker(2).started();
+        names.await_master(BROKER_NAME);
+        let home = broker.folder();
+        fs::create_dir(home.join("conf")).unwrap();
+        for name in ["conf/logback_tools.xml", "logback.xml"] {
+            fs::write(home.join(name), "<configuration><root level='OFF'/></configuration>").unwrap();
+        }
+        let mut jvm = (java(version, Some("tools"), home).env("ROCKETMQ_HOME", home))
+            .env("NAMESRV_ADDR", names.address().to_string())
+            .args([
+                "-Drmq.logback.configurationFile=logback.xml",
+                "-Drocketmq.client.rebalance.waitInterval=1000",
+                "tools.Shell",
+            ])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (output, (sender, lines)) = (BufReader::new(jvm.stdout.take().unwrap()), mpsc::channel());
+        std::thread::spawn(move || {
+            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Self { jvm, lines, is_5: version.starts_with('5'), broker, names }
+    }
+
+    /// Gives what it printed, with one space between words. `BROKER` stands for the broker's address.
+    #[track_caller]
+    pub fn attempt(&mut self, command: &str) -> String {
+        let command = command.replace("BROKER", &self.broker.address().to_string());
+        writeln!(self.jvm.stdin.as_mut().unwrap(), "{command}").unwrap();
+        let mut printed = String::new();
+        loop {
+            match self.lines.recv_timeout(PATIENCE) {
+                Ok(line) if line == "@end" => break,
+                Ok(line) => printed += &(Vec::from_iter(line.split_whitespace()).join(" ") + "\n"),
+                Err(error) => panic!("{command}: {error}, after:\n{printed}"),
+            }
+        }
+        printed.replace(&self.broker.address().to_string(), "BROKER")
+    }
+
+    /// It must not fail, and must print each of `expected`.
+    #[track_caller]
+    pub fn run(&mut self, command: &str, expected: &[&str]) -> String {
+        let printed = self.attempt(command);
+        let is_right = !printed.contains("Exception") && expected.iter().all(|text| printed.contains(text));
+        assert!(is_right, "{command} should print {expected:?}, and printed:\n{printed}");
+        printed
+    }
+
+    /// Runs it until it does.
+    #[track_caller]
+    pub fn await_output(&mut self, command: &str, expected: &[&str]) {
+        let deadline = std::time::Instant::now() + PATIENCE / 2;
+        wait_until(command, || {
+            let printed = self.attempt(command);
+            expected.iter().all(|text| printed.contains(text)) || std::time::Instant::now() > deadline
+        });
+        self.run(command, expected);
+    }
+
+    /// Waits for this many more bodies, and gives them in order.
+    #[track_caller]
+    pub fn consumed(&mut self, count: usize) -> Vec<String> {
+        let mut bodies = Vec::new();
+        wait_until("the consumer's messages", || {
+            bodies.extend(self.attempt("@consumed").split_whitespace().map(String::from));
+            bodies.len() >= count
+        });
+        bodies.sort();
+        bodies
+    }
+}
+
+impl Drop for Mqadmin {
+    fn drop(&mut self) {
+        let _ = self.jvm.kill();
+        let _ = self.jvm.wait();
+    }
+}
