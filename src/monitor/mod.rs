@@ -1,8 +1,9 @@
 //! Watches one broker through all its roles, on the control thread: the alerts, and the HTTP port that shows them.
 
-mod http;
+pub mod http;
 mod metrics;
 mod readings;
+mod routes;
 mod webhook;
 
 use std::cell::{Cell, RefCell};
@@ -69,7 +70,7 @@ impl Monitor {
     pub async fn run(&self, listener: Option<TcpListener>) -> Infallible {
         tokio::select! {
             never = self.keep_watch() => never,
-            never = http::serve(self, listener) => never,
+            never = http::serve(self, &self.config.perimeter.tls, listener) => never,
         }
     }
 

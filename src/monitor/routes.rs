@@ -1,0 +1,48 @@
+//! What a broker's HTTP port serves, and to whom.
+
+use hyper::StatusCode;
+use rmq_guard::access::{Action, Authority, Denial, Resource};
+use rmq_guard::audit::Subject;
+
+use super::http::{self, Access, Call, Route, Site};
+use super::{Monitor, metrics};
+
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+impl Site for Monitor {
+    const ROUTES: &[Route<Self>] = &[Route {
+        path: "/metrics",
+        access: Access::OnCluster(Action::Get),
+        page: |monitor, _| {
+            Box::pin(async { http::text(StatusCode::OK, PROMETHEUS_TEXT, metrics::page(monitor)) })
+        },
+    }];
+
+    fn authenticates(&self) -> bool {
+        self.config.access.authenticates
+    }
+
+    async fn check(&self, call: &Call<'_>, action: Action) -> Result<(), Denial> {
+        let (authority, (name, password)) = (self.authority(), call.login());
+        let checked =
+            authority.identify_password(call.gate, &name, &password).and_then(|caller| {
+                match self.config.access.authorizes {
+                    true => authority.allow(&caller, action.on(Resource::Cluster)),
+                    false => Ok(()),
+                }
+            });
+        checked.inspect_err(|denial| self.note_denial(denial))
+    }
+}
+
+impl Monitor {
+    /// For the users and rules as they are now.
+    pub fn authority(&self) -> Authority {
+        let subjects = self.broker.borrow().upgrade().map(|broker| broker.catalog().subjects().clone());
+        Authority::new(&self.config.access, subjects.unwrap_or_default())
+    }
+
+    pub fn note_denial(&self, denial: &Denial) {
+        self.sums.borrow_mut().refuse(Subject::denial(denial), 1, 0);
+    }
+}
