@@ -14,7 +14,7 @@ use crate::api::find_topic;
 use crate::broker::Shared;
 use crate::core::HOME;
 use crate::sensitive::check_rules;
-use crate::{BrokerError, Core, host};
+use crate::{BrokerError, Core, Counted, host};
 
 #[derive(Default)]
 pub(crate) struct CatalogMachine(pub Catalog);
@@ -80,11 +80,13 @@ impl Core {
     /// Creates or updates a topic. Its attributes are edits, as `+key` or `-key`.
     pub async fn put_topic(self: &Rc<Self>, config: TopicConfig) -> Result<(), BrokerError> {
         let has_key = self.settings().sensitive.hash_key.is_some();
-        self.change_catalog(move |catalog| check_rules(catalog.put_topic(config)?, has_key)).await.map(drop)
+        let change = self.change_catalog(move |catalog| check_rules(catalog.put_topic(config)?, has_key));
+        self.timed(|succeeded| Counted::TopicPut { succeeded }, change).await.map(drop)
     }
 
     pub async fn put_group(self: &Rc<Self>, config: SubscriptionGroupConfig) -> Result<(), BrokerError> {
-        self.change_catalog(|catalog| catalog.put_group(config)).await.map(drop)
+        let change = self.change_catalog(|catalog| catalog.put_group(config));
+        self.timed(|succeeded| Counted::GroupPut { succeeded }, change).await.map(drop)
     }
 
     /// Says whether there was such a topic.

@@ -17,6 +17,7 @@ use crate::api::pop::CorePop;
 use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
 use crate::filters::FilterCache;
+use crate::gauges::CoreMeter;
 use crate::host::Port;
 use crate::members::MembersWriter;
 use crate::producers::ProducersWriter;
@@ -61,6 +62,7 @@ pub struct Core {
     pub(crate) pop: CorePop,
     pub(crate) standby: CoreStandby,
     pub(crate) traffic: CoreTraffic,
+    pub(crate) meter: CoreMeter,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These three are used only on [`HOME`].
@@ -84,6 +86,7 @@ impl Core {
             pop: CorePop::default(),
             standby: CoreStandby::default(),
             traffic: CoreTraffic::default(),
+            meter: CoreMeter::default(),
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),

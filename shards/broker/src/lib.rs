@@ -10,6 +10,7 @@ mod clients;
 mod core;
 mod error;
 mod filters;
+mod gauges;
 #[cfg_attr(test, path = "sim/host.rs")]
 mod host;
 mod members;
@@ -44,10 +45,14 @@ pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends,
 pub use broker::Broker;
 pub use clients::{Introduction, Question};
 pub use error::{BrokerError, StartError};
+pub use gauges::{
+    Connections, CoreGauges, Counted, DiskGauges, Gauges, GroupLag, MessageKind, ShardGauges, Spread, WaitGauges,
+};
 pub use replication::{
     CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role,
 };
 pub use replies::{Handover, ReplyError};
+pub use rmq_clock::Latencies;
 pub use rmq_engine::catalog::{Catalog, CatalogError};
 pub use rmq_engine::filter::{Filter, FilterError, SQL92};
 pub use rmq_engine::membership::{ConnectionId, Heartbeat, Style, Subscription};
@@ -55,7 +60,7 @@ pub use rmq_engine::pop::Renewal;
 pub use rmq_engine::pop::assignment::RequestMode;
 pub use rmq_engine::traffic::{Amount, Figures, Flow, Window};
 pub use rmq_engine::waits::delay::Delays;
-pub use rmq_store::{Flush, Limit, Receipt, StoreError};
+pub use rmq_store::{CacheGauges, Counts, Flush, Limit, Receipt, StoreError, StoreGauges};
 pub use runtime::executor::start_bare_core;
 pub use security::SecuritySettings;
 pub use sensitive::{HollowCopy, SensitiveSettings};

@@ -18,9 +18,11 @@ use crate::api::pop::ShardPop;
 use crate::api::reset::Steering;
 use crate::broker::Shared;
 use crate::cleanup::Cleanup;
+use crate::gauges::lags::KnownTimes;
+use crate::gauges::waits::Census;
 use crate::standby::ShardStandby;
 use crate::waits::Waiting;
-use crate::{BrokerError, CommitRule, Core, Durability, host};
+use crate::{BrokerError, CommitRule, Core, Counted, Durability, host};
 
 #[derive(Default)]
 pub(crate) struct ShardMachine(pub ShardState);
@@ -55,6 +57,8 @@ pub(crate) struct Shard {
     pub pop: ShardPop,
     pub steering: Steering,
     pub standby: ShardStandby,
+    pub known_times: KnownTimes,
+    pub census: Census,
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
@@ -81,6 +85,8 @@ impl Shard {
             pop: ShardPop::default(),
             steering: Steering::default(),
             standby: ShardStandby::default(),
+            known_times: KnownTimes::default(),
+            census: Census::default(),
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),
             expiring_locks: Cell::new(false),
@@ -192,6 +198,11 @@ impl Shard {
         }
         let record = self.store.machine().0.locks.release(key, client);
         self.log(record)
+    }
+
+    /// Counts on the shard's core.
+    pub fn count(&self, what: Counted, sum: u64, count: u64) {
+        self.core.upgrade().inspect(|core| core.meter.counters.add(what, sum, count));
     }
 
     pub fn is_deleted(&self, topic: u32) -> bool {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::core::HOME;
 use crate::shard::now_ms;
-use crate::{Core, host};
+use crate::{Core, Counted, host};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -38,6 +38,10 @@ pub struct Totals {
 
 impl Core {
     pub fn count(self: &Rc<Self>, flow: Flow, amount: Amount) {
+        if let Flow::Consumed { topic, group } = flow {
+            self.meter.counters.add(Counted::Consumed { topic, group }, amount.bytes, amount.messages);
+            *self.meter.consumed.borrow_mut() += amount;
+        }
         let was_empty = self.traffic.fresh.borrow().is_empty();
         *self.traffic.fresh.borrow_mut().entry(flow).or_default() += amount;
         if was_empty {

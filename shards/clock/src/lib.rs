@@ -1,9 +1,10 @@
-//! The tasks of one glommio executor, with their timers and yielding.
+//! The tasks of one glommio executor, with their timers and yielding, and the measures of their time.
 //!
 //! glommio's own timers are all scanned on every turn of its reactor, and each sleep of the core then
 //! arms and cancels a kernel timer. Here they sit in a tree behind one timerfd, which is set again only
 //! when the earliest deadline comes forward. So a timeout that never fires costs no system call.
 
+mod histogram;
 mod tasks;
 mod throttle;
 
@@ -21,6 +22,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
+pub use histogram::{Histogram, Latencies};
 pub use tasks::{run_and_clear, spawn, spawn_driver, uninterrupted};
 pub use throttle::Throttle;
 
@@ -54,6 +56,11 @@ pub async fn sleep_until(deadline: Instant) {
 /// the first: glommio turns its reactor when no task is ready.
 pub async fn yield_now() {
     CLOCK.with(Rc::clone).always_ready.writable().await.expect("a poll of an eventfd");
+}
+
+/// What the calling thread has used since it began.
+pub fn thread_cpu_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 struct Clock {

@@ -22,7 +22,7 @@ use crate::log::format::Record;
 use crate::log::segment::SegmentFile;
 use crate::queue::index::Entry;
 
-use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+use crate::{CacheGauges, Disk, Machine, Position, QueueKey, Store, StoreError};
 
 const OPEN_SEGMENTS_MAX: usize = 32;
 const CACHED_BLOCK_BYTES_MAX: u64 = 256 << 10;
@@ -71,6 +71,10 @@ impl<F> Backlog<F> {
         self.open_segments.borrow_mut().remove(&segment);
         self.wishes.borrow_mut().retain(|(file, _)| file.start != segment);
         self.forgotten_count.update(|count| count + 1);
+    }
+
+    pub fn cache_gauges(&self) -> CacheGauges {
+        self.blocks.borrow().gauges()
     }
 
     fn block_of(&self, segment: Position, place: Position) -> Position {

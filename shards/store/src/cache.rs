@@ -5,6 +5,8 @@ use std::hash::Hash;
 use hashlink::LinkedHashMap;
 use rustc_hash::FxBuildHasher;
 
+use crate::CacheGauges;
+
 pub(crate) struct Cache<K, V> {
     items: LinkedHashMap<K, (V, usize), FxBuildHasher>,
     weight: usize,
@@ -30,6 +32,10 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
             self.weight -= evicted;
         }
         self.items.insert(key, (value, weight));
+    }
+
+    pub fn gauges(&self) -> CacheGauges {
+        CacheGauges { bytes: self.weight as u64, bytes_max: self.weight_max as u64 }
     }
 
     pub fn remove(&mut self, key: &K) {

@@ -68,6 +68,7 @@ pub(crate) struct Group {
     pub drafts: Range<usize>,
     pub bytes: usize,
     pub first_offset: u64,
+    pub is_ordered: bool,
 }
 
 #[derive(Default)]
@@ -92,6 +93,16 @@ pub struct Receipt<'a> {
     pub positions: &'a [Position],
     /// If `queue` is a held one: the group's one message, and the length of its record.
     pub held: Option<(&'a [u8], u32)>,
+}
+
+/// One group of messages, for those who count them.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    pub queue: QueueKey,
+    pub is_ordered: bool,
+    pub messages: u64,
+    /// In the layout of a pull.
+    pub bytes: u64,
 }
 
 impl Drafts {
@@ -121,6 +132,7 @@ impl Drafts {
             drafts: self.drafts.len()..self.drafts.len(),
             bytes: 0,
             first_offset: 0,
+            is_ordered: false,
         });
     }
 
@@ -146,6 +158,21 @@ impl Drafts {
         let group = self.groups.last_mut().expect("begin_group comes first");
         group.queue = QueueKey::held(group.queue.topic, number);
         self.holds = true;
+    }
+
+    /// Only the last group's [`Summary`] shows it.
+    pub fn mark_ordered(&mut self) {
+        self.groups.last_mut().expect("begin_group comes first").is_ordered = true;
+    }
+
+    #[inline]
+    pub fn summaries(&self) -> impl Iterator<Item = Summary> {
+        self.groups.iter().map(|group| Summary {
+            queue: group.queue,
+            is_ordered: group.is_ordered,
+            messages: group.drafts.len() as u64,
+            bytes: (group.bytes - group.drafts.len() * MESSAGE_PREFIX_BYTES) as u64,
+        })
     }
 
     pub fn may_hold(&self) -> bool {

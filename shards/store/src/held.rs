@@ -79,9 +79,18 @@ impl<D: Disk, M: Machine> Store<D, M> {
         &self,
         queue: QueueKey,
         end: Position,
+        visit: impl FnMut(Held, u32),
+    ) -> Result<(), StoreError> {
+        self.visit_held_in(queue, 0..end, visit).await
+    }
+
+    /// The same for those at these positions.
+    pub async fn visit_held_in(
+        &self,
+        queue: QueueKey,
+        Range { start: mut next, end }: Range<Position>,
         mut visit: impl FnMut(Held, u32),
     ) -> Result<(), StoreError> {
-        let mut next = 0;
         loop {
             let step = |entries: &[Entry]| {
                 let entries = entries.iter().take(ENTRIES_PER_STEP).take_while(|entry| entry.start() < end);

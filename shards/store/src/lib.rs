@@ -10,6 +10,7 @@ pub mod disk;
 mod drafts;
 mod error;
 mod file;
+mod gauges;
 mod held;
 mod ids;
 mod log;
@@ -27,8 +28,9 @@ mod store;
 mod wait;
 
 pub use disk::Disk;
-pub use drafts::{Drafts, Receipt, Terms};
+pub use drafts::{Drafts, Receipt, Summary, Terms};
 pub use error::{NoSpace, StoreError};
+pub use gauges::{CacheGauges, Counts, StoreGauges};
 pub use held::Held;
 pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
 pub use lookup::{Found, KeyQuery};

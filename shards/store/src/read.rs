@@ -238,6 +238,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         if is_gone() {
             return nothing();
         }
+        let counts = &mut *self.log.meter.counts.borrow_mut();
+        counts.messages_read_from_memory += rest.len() as u64;
+        counts.messages_read_from_disk += (selection.entries.len() - rest.len()) as u64;
+        counts.bytes_read += selection.bytes as u64;
         let tail = &self.log.appender.borrow().tail;
         rest.iter().for_each(|entry| tail.warm(entry.position.get(), entry.length.get() as usize));
         for entry in rest {

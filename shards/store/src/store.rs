@@ -240,6 +240,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
             .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
         self.log.sends_waiting.update(|count| count + drafts.groups.len());
         drafts.positions.reserve_exact(drafts.drafts.len());
+        let counts = &mut *self.log.meter.counts.borrow_mut();
+        counts.messages_appended += drafts.drafts.len() as u64;
+        counts.message_bytes_appended += drafts.record_bytes() as u64;
         Ok(self.clock_ms.get())
     }
 

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use rmq_engine::waits::bucket_of;
 use rmq_engine::waits::delay::{Delays, Wait};
 use rmq_store::Terms;
+use rmq_wire::grpc::property::MESSAGE_GROUP;
 use rmq_wire::message::{Message, PROPERTIES_BYTES_MAX, property, sys_flag};
 
 use crate::shard::now_ms;
@@ -23,6 +24,8 @@ pub(super) struct Composed<'a> {
     pub terms: Terms<'a>,
     /// It has a property that can make it wait.
     pub may_wait: bool,
+    /// It has a message group.
+    pub is_ordered: bool,
 }
 
 /// Where and how a message waits.
@@ -145,11 +148,12 @@ impl Composer {
             matches!(name, MSG_REGION | TRACE_ON | CLUSTER | POP_CK | SENSITIVE_HOME)
         };
         let mut terms = Terms::default();
-        let (mut as_sent, mut may_wait) = (true, false);
+        let (mut as_sent, mut may_wait, mut is_ordered) = (true, false, false);
         for (name, value) in property::pairs(sent) {
             if !terms.note(name, value) && name != property::WAIT {
                 check_property(name)?;
                 may_wait |= Delays::concerns(name);
+                is_ordered |= name == MESSAGE_GROUP;
                 as_sent &= !is_ours(name);
             }
         }
@@ -174,6 +178,7 @@ impl Composer {
             properties: stored,
             terms: if add_unique_key { Terms::of(stored) } else { terms },
             may_wait,
+            is_ordered,
         })
     }
 }

@@ -88,7 +88,11 @@ impl Core {
         if crate::sim::Bug::DropRetry.is_planted() {
             return self.resend(copy, delivery).await.or(Ok(Durability::Committed));
         }
-        self.resend_copy(copy, (found.queue.topic, &message), delivery).await
+        let durability = self.resend_copy(copy, (found.queue.topic, &message), delivery).await?;
+        if delivery == Delivery::AtOnce {
+            self.count_dead_letter(first_topic.1, back.group);
+        }
+        Ok(durability)
     }
 
     /// For a send straight to a group's retry topic: the topic of dead letters, if the message belongs there instead.
@@ -111,7 +115,7 @@ impl Core {
         if times > retries_max.unwrap_or(own_max)
             || join_all((0..shard_count).map(holds_lock)).await.contains(&true)
         {
-            return self.dead_letter_topic(group).await.map(Some);
+            return self.dead_letter_topic(group).await.inspect(|_| self.count_dead_letter(topic, group)).map(Some);
         }
         Ok(None)
     }

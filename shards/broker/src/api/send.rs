@@ -15,7 +15,7 @@ use rmq_wire::name;
 use super::compose::{Composed, Composer, Hold, check_property};
 use super::find_topic;
 use crate::shard::now_ms;
-use crate::{BrokerError, Core, Queue};
+use crate::{BrokerError, Core, Queue, host};
 
 /// What the messages of one send share.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +71,8 @@ pub(crate) enum Sender {
 /// Sends for one shard, each with the caller's token for it.
 pub struct Sends<T> {
     shard: u8,
+    /// Of the last. A client's are never mixed with the broker's own.
+    sender: Sender,
     drafts: Drafts,
     tokens: Vec<T>,
 }
@@ -101,6 +103,7 @@ impl<T> Outgoing<T> {
         let index = self.shards.iter().position(|sends| sends.shard == shard).unwrap_or_else(|| {
             self.shards.push(Sends {
                 shard,
+                sender: Sender::Client,
                 drafts: Drafts::with_capacity(self.bytes_expected / shard_count),
                 tokens: Vec::with_capacity(16),
             });
@@ -173,6 +176,7 @@ impl Core {
         let queue =
             Queue::of(topic, queue_id, topic.config.write_queue_nums.max(topic.config.read_queue_nums))?;
         let sends = outgoing.for_shard(queue.shard, catalog.shard_count());
+        sends.sender = sender;
         sends.drafts.begin_group(queue.key);
         let (drafts, place) = (&mut sends.drafts, (topic, queue.key));
         let drafted = if catalog.has_guarded_topics() && topic.is_guarded() && !is_hollow {
@@ -189,7 +193,7 @@ impl Core {
 
     /// The sends take their place in their queues in the order of these calls, awaited or not.
     pub fn submit<T>(self: &Rc<Self>, sends: Sends<T>) -> impl Future<Output = Stored<T>> + use<T> {
-        let Sends { shard, mut drafts, tokens } = sends;
+        let (Sends { shard, sender, mut drafts, tokens }, core, began) = (sends, self.clone(), host::now());
         let stored = self.call_shard(shard, move |shard| {
             let appended = shard.append(&mut drafts);
             async move {
@@ -199,8 +203,11 @@ impl Core {
                 }
             }
         });
-        async {
+        async move {
             let (drafts, outcome) = stored.await;
+            if sender == Sender::Client && outcome.is_ok() {
+                core.count_sends(&drafts, host::now() - began);
+            }
             Stored { drafts, tokens, outcome }
         }
     }
@@ -282,8 +289,11 @@ impl Core {
             if send.sys_flag & sys_flag::HOLLOW == 0 {
                 self.check_body_size(payload.body.len())?;
             }
-            let Composed { properties, terms, may_wait } =
+            let Composed { properties, terms, may_wait, is_ordered } =
                 Composer::compose(payload.properties, send.add_unique_key, suffix, &mut scratch)?;
+            if is_ordered {
+                drafts.mark_ordered();
+            }
             let mut sys_flag = send.sys_flag | if multi_tag { sys_flag::MULTI_TAG } else { 0 };
             if may_wait
                 && sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::TRANSACTION_PREPARED

@@ -141,7 +141,7 @@ impl Shard {
                         && waits.fate(timer) == Fate::Waiting
                         && waits.recalled_count() < self.state_keys_max
                 };
-                self.log(is_waiting.then_some(ShardRecord::Wait(WaitRecord::Escaped(timer))))
+                if is_waiting { self.log_wait(WaitRecord::Escaped(timer)) } else { Ok(()) }
             }
         }
     }

@@ -19,13 +19,13 @@ use rmq_store::{Drafts, Found, Position, QueueKey, Terms};
 use rmq_wire::message::Message;
 
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core, host};
+use crate::{BrokerError, Core, Counted, host};
 
 /// The held queue of a topic's half messages. Those of its timers are numbered by bucket.
 pub(crate) const HALVES: u32 = (1 << 31) - 1;
 
 pub(crate) struct Waiting {
-    window: RefCell<Window>,
+    pub window: RefCell<Window>,
     /// The window has a new first timer.
     timers_changed: Event,
     /// The window is low, or a bucket has its first timer.
@@ -61,7 +61,8 @@ impl Shard {
     pub(crate) fn append_holding(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
         drafts.remark(|queue, mark| self.admit(queue, mark as i64).map(|due_ms| due_ms as u64))?;
         let queue_count = self.store.held_queue_count();
-        self.store.append_messages(drafts, now_ms())?;
+        let now_ms = now_ms();
+        self.store.append_messages(drafts, now_ms)?;
         if self.store.held_queue_count() > queue_count {
             self.waiting.load_wanted.notify(1);
         }
@@ -75,6 +76,7 @@ impl Shard {
                     .expect("a log that has just taken messages");
                 self.waiting.half_added.notify(1);
             } else {
+                self.count(Counted::TimerSet { topic }, (mark - now_ms).max(0) as u64 / 1000, 1);
                 let window = &mut *self.waiting.window.borrow_mut();
                 if mark < window.earliest_ms() {
                     self.waiting.timers_changed.notify(1);
@@ -109,8 +111,12 @@ impl Shard {
             }
     }
 
-    fn log_wait(&self, record: WaitRecord) -> Result<(), BrokerError> {
-        self.log(Some(ShardRecord::Wait(record)))
+    pub(crate) fn log_wait(&self, record: WaitRecord) -> Result<(), BrokerError> {
+        let ended = match record {
+            WaitRecord::Recalled(timer) | WaitRecord::Escaped(timer) => self.counted(&[timer]),
+            _ => Vec::new(),
+        };
+        self.log(Some(ShardRecord::Wait(record))).map(|()| self.uncount(ended))
     }
 
     /// Adds a held message's copy for its own queue.

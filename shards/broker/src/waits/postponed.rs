@@ -11,7 +11,7 @@ use rmq_wire::message::Message;
 use super::decode;
 use super::timers::held;
 use crate::shard::Shard;
-use crate::{BrokerError, host};
+use crate::{BrokerError, Counted, host};
 
 /// With more than this the disk is failing as a whole, and the shard's timers wait for it.
 pub(super) const POSTPONED_MAX: usize = if cfg!(test) { 4 } else { 1024 };
@@ -82,6 +82,8 @@ impl Shard {
         }
         let (bytes, mut drafts) = (bytes.map_err(|error| self.read_fault(error))?, Drafts::default());
         self.draft_release(&mut drafts, timer.topic, Message { prepared_position: 0, ..decode(&bytes) });
-        self.append_releases(&mut drafts, [resolved]).map(drop)
+        self.append_releases(&mut drafts, [resolved])?;
+        self.count(Counted::TimerFired { topic: timer.topic }, 0, 1);
+        Ok(())
     }
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::HALVES;
 use super::postponed::POSTPONED_MAX;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, host};
+use crate::{BrokerError, Counted, host};
 
 /// A bucket is read from the disk this long before it begins.
 const LOAD_AHEAD_MS: i64 = 60_000;
@@ -166,7 +166,10 @@ impl Shard {
         if !postponed.is_empty() {
             self.waiting.timer_postponed.notify(1);
         }
+        let ended = self.counted(&fired);
         let end = self.append_releases(&mut drafts, Waits::fire(fired.iter().copied()).chain(postponed))?;
+        self.uncount(ended);
+        drafts.summaries().for_each(|it| self.count(Counted::TimerFired { topic: it.queue.topic }, 0, 1));
         fired.into_iter().for_each(|timer| window.remove(timer));
         Ok(end)
     }

@@ -15,7 +15,7 @@ use rmq_wire::name;
 use super::{HALVES, decode};
 use crate::api::send::Delivery;
 use crate::shard::{Shard, now_ms};
-use crate::{BrokerError, Core, Durability, host};
+use crate::{BrokerError, Core, Counted, Durability, host};
 
 const SWEEP_INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_secs(1);
@@ -263,7 +263,7 @@ impl Shard {
                 self.store.machine_mut().0.waits.apply(closed);
                 return Ok(());
             }
-            return self.log_wait(closed);
+            return self.log_wait(closed).map(|()| self.count(Counted::Rollback { topic: half.topic }, 0, 1));
         }
         let committed = Message {
             sys_flag: message.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT,
@@ -273,7 +273,9 @@ impl Shard {
         };
         let mut drafts = Drafts::with_capacity(half.length as usize);
         self.draft_release(&mut drafts, half.topic, committed);
-        self.append_releases(&mut drafts, [closed]).map(drop)
+        self.append_releases(&mut drafts, [closed])?;
+        self.count(Counted::Commit { topic: half.topic }, (now_ms() - message.stored_at_ms).max(0) as u64 / 1000, 1);
+        Ok(())
     }
 
     pub(crate) async fn read_half(&self, position: Position, half: Half) -> Result<Vec<u8>, BrokerError> {

@@ -103,6 +103,11 @@ impl Leases {
         self.queues.get(&key).map(|queue| queue.cursor)
     }
 
+    /// The queue's [cursor](Self::cursor), and how many leases it has.
+    pub fn in_flight(&self, key: GroupQueue) -> Option<(u64, u64)> {
+        self.queues.get(&key).map(|queue| (queue.cursor, queue.by_offset.len() as u64))
+    }
+
     /// The first leased offset of each queue that has one.
     pub fn first_offsets(&self) -> impl Iterator<Item = (GroupQueue, u64)> {
         self.queues.iter().map(|(&key, queue)| (key, queue.first_offset()))

@@ -25,6 +25,7 @@ use space::Space;
 use zeroing::Zeroing;
 
 use crate::file::Folder;
+use crate::gauges::Meter;
 use crate::wait::{Bell, Watermark};
 use crate::{Disk, Flush, Position};
 
@@ -44,6 +45,7 @@ pub(crate) struct CommitLog<D: Disk> {
     mark: Mark<D>,
     space: Space,
     zeroing: Zeroing,
+    pub meter: Meter,
 
     /// Followers may have every byte before this.
     pub closed: Watermark,
@@ -88,6 +90,7 @@ impl<D: Disk> CommitLog<D> {
             mark,
             space,
             zeroing: Zeroing::default(),
+            meter: Meter::default(),
             written: Watermark::new(end),
             synced: Watermark::new(end),
             committed: Watermark::new(end),

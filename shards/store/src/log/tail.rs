@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 use memmap2::{Advice, MmapMut};
 
-use crate::Position;
 use crate::disk::BLOCK_BYTES;
+use crate::{CacheGauges, Position};
 
 const CACHE_LINE_BYTES: usize = 64;
 const CHUNK_BYTES_MAX: usize = 2 << 20;
@@ -34,6 +34,11 @@ impl Tail {
         let chunk_bytes = (bytes_max / 16).next_power_of_two().clamp(BLOCK_BYTES as usize, CHUNK_BYTES_MAX);
         let chunk_count_max = (bytes_max / chunk_bytes).max(2);
         Self { chunks: VecDeque::new(), chunk_bytes, chunk_count_max, start, pinned: start, spare: None }
+    }
+
+    pub fn gauges(&self) -> CacheGauges {
+        let [bytes, bytes_max] = [self.chunks.len(), self.chunk_count_max].map(|it| (it * self.chunk_bytes) as u64);
+        CacheGauges { bytes, bytes_max }
     }
 
     pub fn holds(&self, position: Position) -> bool {

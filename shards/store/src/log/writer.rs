@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::{FutureExt, StreamExt};
 use futures_util::stream::FuturesOrdered;
@@ -85,10 +85,17 @@ impl<D: Disk> CommitLog<D> {
             });
             buffer.fill(0);
         };
-        match file.write(start - segment, (block_end(range.end) - start) as usize, fill).await {
-            Ok(()) => Ok(next_segment.map_or(range.end, |next| next + BLOCK_BYTES)),
-            Err(cause) => Err(cause).context("write", &self.folder.disk, &Kind::Segment.name(segment)),
+        let (length, began) = (block_end(range.end) - start, Instant::now());
+        if let Err(cause) = file.write(start - segment, length as usize, fill).await {
+            return Err(cause).context("write", &self.folder.disk, &Kind::Segment.name(segment));
         }
+        let counts = &mut *self.meter.counts.borrow_mut();
+        counts.writes += 1;
+        counts.bytes_written += length;
+        if self.flush == Flush::Sync {
+            counts.sync_latency.note(began.elapsed(), 1);
+        }
+        Ok(next_segment.map_or(range.end, |next| next + BLOCK_BYTES))
     }
 
     fn note_written(&self, end: Position) {
@@ -128,7 +135,9 @@ impl<D: Disk> CommitLog<D> {
             let files: Vec<(Position, Rc<D::File>)> =
                 self.writable.borrow().iter().filter_map(unsynced).collect();
             for (start, file) in files {
+                let began = Instant::now();
                 file.sync().await.context("sync", &self.folder.disk, &Kind::Segment.name(start))?;
+                self.meter.counts.borrow_mut().sync_latency.note(began.elapsed(), 1);
             }
             self.note_synced(end);
         }

@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::file::{Folder, Kind};
 use crate::log::segment::SegmentFile;
 use crate::wait::Slices;
-use crate::{Disk, Position, QueueKey, StoreError};
+use crate::{CacheGauges, Disk, Position, QueueKey, StoreError};
 
 /// Weighing a small section at this keeps the count of mappings far below the kernel's limit.
 const MAPPING_WEIGHT_MIN: usize = 64 << 10;
@@ -161,6 +161,10 @@ impl<D: Disk> Sealed<D> {
             among.start = segment + 1;
         }
         Ok(None)
+    }
+
+    pub fn cache_gauges(&self) -> CacheGauges {
+        self.sections.borrow().gauges()
     }
 
     fn segment_from(&self, position: Position) -> Option<Position> {
