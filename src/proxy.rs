@@ -36,6 +36,7 @@ async fn serve(config: Config) -> Result<()> {
         relay,
         perimeter,
         checks,
+        access_log: None,
     };
     let gateway = rmq_gateway::proxy::start(&settings)?;
 

@@ -46,7 +46,8 @@ pub use broker::Broker;
 pub use clients::{Introduction, Question};
 pub use error::{BrokerError, StartError};
 pub use gauges::{
-    Connections, CoreGauges, Counted, DiskGauges, Gauges, GroupLag, MessageKind, ShardGauges, Spread, WaitGauges,
+    Connections, CoreGauges, Counted, DiskGauges, Gauges, GroupLag, MessageKind, ShardGauges, Spread,
+    WaitGauges,
 };
 pub use replication::{
     CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role,

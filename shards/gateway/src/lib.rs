@@ -4,6 +4,7 @@
 mod connection;
 pub mod grpc;
 mod memory;
+pub mod meters;
 mod outbox;
 pub mod proxy;
 mod remoting;
@@ -47,6 +48,7 @@ impl Drop for Seat {
 struct CoreHandle {
     sockets: async_channel::Sender<(TcpStream, Seat)>,
     grpc_sockets: async_channel::Sender<grpc::Accepted>,
+    questions: async_channel::Sender<meters::Question>,
     connection_count: Arc<AtomicUsize>,
     stopped: Pin<Box<dyn Future<Output = ()>>>,
 }
@@ -68,20 +70,28 @@ impl Gateway {
             let (absentees, settings) = (absentees.clone(), settings.clone());
             let (sockets, accepted) = async_channel::unbounded();
             let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
+            let (questions, asked) = meters::questions();
             let stopped = Box::pin(broker.run_on(index, move |core| async move {
                 let site = Site::new(core, settings);
-                let warden = site.warden.clone();
+                let (warden, meters) = (site.warden.clone(), site.meters.clone());
                 let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, absentees, grpc_accepted));
+                rmq_clock::spawn(meters.answer(asked, None));
                 futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
                 warden.scribe.finish().or(rmq_clock::sleep(LAST_RECORDS_TIMEOUT)).await;
             }));
-            CoreHandle { sockets, grpc_sockets, connection_count: Arc::default(), stopped }
+            CoreHandle { sockets, grpc_sockets, questions, connection_count: Arc::default(), stopped }
         };
         Self { cores: (0..broker.settings().cores.len()).map(start).collect() }
     }
 
     pub fn connection_count(&self) -> usize {
         self.cores.iter().map(|core| core.connection_count.load(Ordering::Relaxed)).sum()
+    }
+
+    pub fn probe(&self) -> meters::Probe {
+        meters::Probe(
+            self.cores.iter().map(|it| (it.questions.clone(), it.connection_count.clone())).collect(),
+        )
     }
 
     /// Gives a Remoting connection, in non-blocking mode, to the core that has the fewest.
@@ -109,7 +119,9 @@ impl Gateway {
 
     /// Stops reading requests, answers those that were read, and closes every connection.
     pub async fn stop(self) {
-        self.cores.iter().for_each(|core| _ = (core.sockets.close(), core.grpc_sockets.close()));
+        self.cores
+            .iter()
+            .for_each(|core| _ = (core.sockets.close(), core.grpc_sockets.close(), core.questions.close()));
         for core in self.cores {
             core.stopped.await;
         }

@@ -54,6 +54,11 @@ impl Pool {
         self.used.get() >= self.limit
     }
 
+    /// The bytes in use, and their bound.
+    pub fn gauges(&self) -> [usize; 2] {
+        [self.used.get(), self.limit]
+    }
+
     /// More than charges that asked for room can come to.
     pub fn is_overdrawn(&self) -> bool {
         self.used.get() >= 2 * self.limit

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use crate::connection::Connection;
 use crate::grpc::flow::Pools;
 use crate::memory::{Pool, Signal};
+use crate::meters::Meters;
 use crate::proxy::Commons;
 use crate::warden::Warden;
 use crate::{Seat, Settings, remoting};
@@ -27,6 +28,7 @@ pub(crate) struct Site {
     pub core: Rc<Core>,
     pub settings: Settings,
     pub warden: Rc<Warden>,
+    pub meters: Rc<Meters>,
     pub send_replier: SendReplier,
     /// For topics whose keys and tags a client must not trace.
     pub untraced_replier: SendReplier,
@@ -65,12 +67,14 @@ impl Site {
         let follower = core
             .is_follower()
             .then(|| Commons::new(pools.clone(), core.settings().security.perimeter.clone()));
+        let meters = Meters::new(&pools, None);
         let Pools { requests, replies, parked } = pools;
         let broker = core.settings();
         Rc::new(Self {
             send_replier: SendReplier::new(broker.store_host, &broker.region_id, broker.trace_on),
             untraced_replier: SendReplier::new(broker.store_host, &broker.region_id, false),
             warden: Warden::new(&core, follower.as_ref()),
+            meters,
             core,
             settings,
             read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),

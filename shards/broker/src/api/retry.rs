@@ -115,7 +115,11 @@ impl Core {
         if times > retries_max.unwrap_or(own_max)
             || join_all((0..shard_count).map(holds_lock)).await.contains(&true)
         {
-            return self.dead_letter_topic(group).await.inspect(|_| self.count_dead_letter(topic, group)).map(Some);
+            return self
+                .dead_letter_topic(group)
+                .await
+                .inspect(|_| self.count_dead_letter(topic, group))
+                .map(Some);
         }
         Ok(None)
     }

@@ -125,6 +125,14 @@ impl<T> Stored<T> {
         self.tokens.len()
     }
 
+    pub fn tokens(&self) -> &[T] {
+        &self.tokens
+    }
+
+    pub fn outcome(&self) -> Result<Durability, &BrokerError> {
+        self.outcome.as_ref().copied()
+    }
+
     #[inline]
     pub fn for_each(&self, mut visit: impl FnMut(&T, Result<(Receipt, Durability), &BrokerError>)) {
         match &self.outcome {

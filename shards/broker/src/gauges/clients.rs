@@ -24,7 +24,9 @@ pub struct Connections {
 impl Broker {
     pub async fn connections(&self) -> Connections {
         let list = async |core: Rc<Core>| {
-            Vec::from_iter(core.clients.borrow().iter().map(|(&number, client)| (number, client.introduction())))
+            Vec::from_iter(
+                core.clients.borrow().iter().map(|(&number, client)| (number, client.introduction())),
+            )
         };
         let cores = Vec::from_iter(self.on_every_core(list).await.into_iter().map(FxHashMap::from_iter));
         let tally = |connections: &mut dyn Iterator<Item = ConnectionId>| {
@@ -42,6 +44,9 @@ impl Broker {
         }));
         consumers.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let producers = self.shared.producers.load().all();
-        Connections { producers: tally(&mut producers.into_iter().map(|(.., connection)| connection)), consumers }
+        Connections {
+            producers: tally(&mut producers.into_iter().map(|(.., connection)| connection)),
+            consumers,
+        }
     }
 }

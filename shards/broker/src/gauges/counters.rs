@@ -35,20 +35,41 @@ pub enum MessageKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Counted {
     /// Clients' messages, by the bytes of their records.
-    Sent { topic: u32, kind: MessageKind },
+    Sent {
+        topic: u32,
+        kind: MessageKind,
+    },
     /// The same.
-    Consumed { topic: u32, group: u32 },
-    DeadLetter { topic: u32, group: u32 },
+    Consumed {
+        topic: u32,
+        group: u32,
+    },
+    DeadLetter {
+        topic: u32,
+        group: u32,
+    },
     /// By the seconds since the half message was stored.
-    Commit { topic: u32 },
-    Rollback { topic: u32 },
+    Commit {
+        topic: u32,
+    },
+    Rollback {
+        topic: u32,
+    },
     /// By the seconds that it is to wait.
-    TimerSet { topic: u32 },
-    TimerFired { topic: u32 },
+    TimerSet {
+        topic: u32,
+    },
+    TimerFired {
+        topic: u32,
+    },
     /// By the microseconds that it took.
-    TopicPut { succeeded: bool },
+    TopicPut {
+        succeeded: bool,
+    },
     /// The same.
-    GroupPut { succeeded: bool },
+    GroupPut {
+        succeeded: bool,
+    },
 }
 
 impl Counted {
@@ -77,7 +98,9 @@ impl Counted {
     fn ids_mut(&mut self) -> [Option<&mut u32>; 2] {
         match self {
             Self::Consumed { topic, group } | Self::DeadLetter { topic, group } => [Some(topic), Some(group)],
-            Self::Sent { topic, .. } | Self::Commit { topic } | Self::Rollback { topic } => [Some(topic), None],
+            Self::Sent { topic, .. } | Self::Commit { topic } | Self::Rollback { topic } => {
+                [Some(topic), None]
+            }
             Self::TimerSet { topic } | Self::TimerFired { topic } => [Some(topic), None],
             Self::TopicPut { .. } | Self::GroupPut { .. } => [None, None],
         }

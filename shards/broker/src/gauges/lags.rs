@@ -93,12 +93,19 @@ impl Shard {
         lags
     }
 
-    async fn queue_lag(&self, key: GroupQueue, now_ms: i64, earlier: &Times, times: &mut Times) -> Option<GroupLag> {
+    async fn queue_lag(
+        &self,
+        key: GroupQueue,
+        now_ms: i64,
+        earlier: &Times,
+        times: &mut Times,
+    ) -> Option<GroupLag> {
         let queue = QueueKey { topic: key.topic, queue: key.queue };
         let bounds = self.store.bounds(queue);
         let within = |offset: u64| offset.clamp(bounds.min_offset, bounds.max_offset);
         let consumed = within(self.progress_in(key).offset(key)?);
-        let lag = GroupLag { group: key.group, topic: key.topic, slowest_queue: key.queue, ..GroupLag::default() };
+        let lag =
+            GroupLag { group: key.group, topic: key.topic, slowest_queue: key.queue, ..GroupLag::default() };
         if consumed == bounds.max_offset {
             return Some(GroupLag { slowest_offset: consumed, ..lag });
         }

@@ -110,7 +110,8 @@ impl Broker {
             send_latency: *core.meter.send_latency.borrow(),
         });
         let shards = self.on_every_shard(Shard::gauges);
-        let (cores, shards, replication) = futures_util::future::join3(cores, shards, self.replication()).await;
+        let (cores, shards, replication) =
+            futures_util::future::join3(cores, shards, self.replication()).await;
         Gauges { cores, shards, replication }
     }
 

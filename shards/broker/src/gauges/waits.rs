@@ -77,7 +77,11 @@ impl Shard {
 
     pub(crate) fn uncount(&self, counted: Vec<QueueKey>) {
         for queue in counted {
-            self.census.0.borrow_mut().entry(queue).and_modify(|bucket| bucket.waiting = bucket.waiting.saturating_sub(1));
+            self.census
+                .0
+                .borrow_mut()
+                .entry(queue)
+                .and_modify(|bucket| bucket.waiting = bucket.waiting.saturating_sub(1));
         }
     }
 

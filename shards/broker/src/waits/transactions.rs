@@ -274,7 +274,11 @@ impl Shard {
         let mut drafts = Drafts::with_capacity(half.length as usize);
         self.draft_release(&mut drafts, half.topic, committed);
         self.append_releases(&mut drafts, [closed])?;
-        self.count(Counted::Commit { topic: half.topic }, (now_ms() - message.stored_at_ms).max(0) as u64 / 1000, 1);
+        self.count(
+            Counted::Commit { topic: half.topic },
+            (now_ms() - message.stored_at_ms).max(0) as u64 / 1000,
+            1,
+        );
         Ok(())
     }
 

@@ -16,6 +16,7 @@ use rmq_wire::grpc::{self, Code, Malformed, Protobuf, Status, StatusResponse};
 use super::flow::{Flow, Mark};
 use super::permit::Proof;
 use crate::memory::Charge;
+use crate::meters::{Details, Response, Visit};
 use crate::warden::Visitor;
 
 /// What a call costs beside its request: its stream, and the future that serves it.
@@ -29,8 +30,8 @@ static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
 /// gRPC's own statuses.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Failure {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Failure {
     InvalidArgument = 3,
     PermissionDenied = 7,
     ResourceExhausted = 8,
@@ -117,6 +118,7 @@ pub(super) struct Call<'a> {
     pub proof: Option<Box<Proof>>,
     /// Nobody, until it has been permitted.
     pub visitor: Visitor,
+    pub visit: Visit,
     charge: Charge,
     respond: SendResponse<Reply>,
     /// Once the response's headers have gone.
@@ -124,7 +126,13 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(flow: &'a Flow, peer: SocketAddr, headers: &HeaderMap, respond: SendResponse<Reply>) -> Self {
+    pub fn new(
+        flow: &'a Flow,
+        peer: SocketAddr,
+        headers: &HeaderMap,
+        respond: SendResponse<Reply>,
+        visit: Visit,
+    ) -> Self {
         let header = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
         let client_id = Some(header(&CLIENT_ID).trim_ascii()).filter(|id| id.len() <= CLIENT_ID_BYTES_MAX);
         Self {
@@ -139,6 +147,7 @@ impl<'a> Call<'a> {
                 .and_then(|left| flow.last_active.get().checked_add(left)),
             proof: None,
             visitor: Visitor::direct(Caller::nobody(peer)),
+            visit,
             charge: flow.requests.charge(0),
             respond,
             stream: None,
@@ -224,6 +233,15 @@ impl<'a> Call<'a> {
 
     /// Ends the call. If the client has gone, there is nobody to tell.
     pub fn end(mut self, outcome: Result<Option<Reply>, Fault>) {
+        self.visit.note_response(match &outcome {
+            Ok(_) => Response::Status(Code::Ok as i32),
+            Err(Fault::Refused(status)) => Response::Status(status.code() as i32),
+            Err(Fault::Failed(failure, _)) => Response::Failed(*failure),
+            Err(Fault::Cancelled) => Response::None,
+        });
+        if self.visit.is_logged() {
+            self.visit.describe(Details { user: Some(self.visitor.name()), ..Details::default() });
+        }
         let (reply, failure) = match outcome {
             Ok(reply) => (reply, None),
             Err(Fault::Refused(status)) => (Some(self.reply(&StatusResponse::from(status))), None),

@@ -14,7 +14,8 @@ use super::check::name_of;
 use super::inbound::{Inbound, Limit, USUAL, decode};
 use super::link::Link;
 use super::permit::Proof;
-use super::{clients, pull, receipts, receive, route, send, telemetry};
+use super::{clients, logged, pull, receipts, receive, route, send, telemetry};
+use crate::meters::{Called, Details, Visit};
 
 const SERVICE: &str = "/apache.rocketmq.v2.MessagingService/";
 /// What a send may have beside its bodies.
@@ -26,7 +27,13 @@ pub(super) fn start<B: Backend>(
     respond: SendResponse<Reply>,
 ) -> LocalBoxFuture<'_, ()> {
     let (head, body) = request.into_parts();
-    let (mut call, inbound) = (Call::new(&link.flow, link.peer, &head.headers, respond), Inbound::new(body));
+    let visit =
+        Visit::new(&link.front.meters, Called::grpc(Called::UNKNOWN), link.peer, link.flow.last_active.get());
+    if visit.is_logged() {
+        logged::note_headers(&visit, &head.headers);
+    }
+    let (mut call, inbound) =
+        (Call::new(&link.flow, link.peer, &head.headers, respond, visit), Inbound::new(body));
     call.proof = link.front.checker.is_on().then(|| Proof::of(&head.headers));
     let refuse = |call: Call, fault| {
         call.end(Err(fault));
@@ -38,6 +45,7 @@ pub(super) fn start<B: Backend>(
         ($($method:literal, $it:ident: $request:ty $(= $decode:expr, $limit:expr)? => $needs:expr, $handler:path;)+) => {
             match head.uri.path().strip_prefix(SERVICE).unwrap_or_default() {
                 $($method => Box::pin(async move {
+                    call.visit.name(Called::grpc($method));
                     let outcome = async {
                         let (decode, limit) = calls!(@or $(($decode, $limit),)? (decode, USUAL),);
                         let mut request = inbound.only(&mut call, limit).await?;
@@ -47,7 +55,12 @@ pub(super) fn start<B: Backend>(
                             request = request.to_vec().into();
                             call.room_for_reply(0).await?;
                         }
+                        let request_bytes = Some(request.len());
                         let $it: $request = decode(request)?;
+                        if call.visit.is_logged() {
+                            call.visit.describe(Details { request_bytes, ..Details::default() });
+                            logged::note_needs(&call.visit, &$needs);
+                        }
                         if call.proof.is_some() {
                             Box::pin(link.permit(&mut call, $method, &$needs)).await?;
                         }
@@ -57,7 +70,7 @@ pub(super) fn start<B: Backend>(
                     call.end(outcome.map(Some));
                 }),)+
                 // It needs a user, and each of its settings needs all that it lists.
-                "Telemetry" => Box::pin(telemetry::converse(link, call, inbound)),
+                "Telemetry" => Box::pin(telemetry::converse(link, call, inbound, logged::client(&head.headers))),
                 "SyncLiteSubscription" => {
                     refuse(call, Status::new(Code::NotImplemented, "lite topics are not supported").into())
                 }

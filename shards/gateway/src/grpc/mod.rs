@@ -14,6 +14,7 @@ pub(crate) mod flow;
 mod inbound;
 mod link;
 mod local;
+mod logged;
 mod permit;
 mod pull;
 mod receipts;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 pub(crate) use absent::Absentees;
 use backend::Backend;
+pub(crate) use call::Failure;
 use flow::{Latch, Pools};
 use futures_lite::FutureExt;
 use permit::Checker;
@@ -40,6 +42,7 @@ use rmq_guard::tls::Tls;
 
 use crate::Seat;
 use crate::memory::Signal;
+use crate::meters::Meters;
 use crate::proxy::Commons;
 use crate::proxy::directory::Directory;
 use crate::proxy::voucher::Voucher;
@@ -73,6 +76,7 @@ struct Front<B> {
     checker: Checker,
     rules: Rules,
     pools: Pools,
+    meters: Rc<Meters>,
     /// Every connection reads into this.
     read_buffer: RefCell<Box<[u8]>>,
     inflater: compression::Inflater,
@@ -97,7 +101,7 @@ pub(crate) async fn serve_local(
         local::Local::new(site.core.clone()),
         Checker::Broker(site.warden.clone()),
         rules,
-        pools,
+        (pools, site.meters.clone()),
         absentees,
         accepted,
     )
@@ -106,7 +110,7 @@ pub(crate) async fn serve_local(
 
 /// Serves the brokers that the name servers know.
 pub(crate) async fn serve_remote(
-    commons: Rc<Commons>,
+    (commons, meters): (Rc<Commons>, Rc<Meters>),
     directory: Rc<Directory>,
     voucher: Option<Rc<Voucher>>,
     rules: Rules,
@@ -115,7 +119,15 @@ pub(crate) async fn serve_remote(
 ) {
     let pools = commons.pools.clone();
     let checker = voucher.map_or(Checker::Nobody, Checker::Proxy);
-    serve(remote::Remote::new(commons, directory, rules), checker, rules, pools, absentees, accepted).await;
+    serve(
+        remote::Remote::new(commons, directory, rules),
+        checker,
+        rules,
+        (pools, meters),
+        absentees,
+        accepted,
+    )
+    .await;
 }
 
 /// Serves the sockets that arrive until their channel closes, then ends every connection.
@@ -123,7 +135,7 @@ async fn serve<B: Backend>(
     backend: B,
     checker: Checker,
     rules: Rules,
-    pools: Pools,
+    (pools, meters): (Pools, Rc<Meters>),
     absentees: Absentees,
     accepted: async_channel::Receiver<Accepted>,
 ) {
@@ -132,6 +144,7 @@ async fn serve<B: Backend>(
         checker,
         rules,
         pools,
+        meters,
         read_buffer: RefCell::new(vec![0; READ_BUFFER_BYTES].into()),
         inflater: compression::Inflater::default(),
         absentees,

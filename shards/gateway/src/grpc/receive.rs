@@ -110,6 +110,7 @@ pub(super) async fn receive<B: Backend>(
             rmq_clock::yield_now().await;
         } else {
             call.park(call.bytes() + watch_bytes)?;
+            call.visit.note_poll();
         }
         let terminated = async {
             origin.client.terminated.wait().await;

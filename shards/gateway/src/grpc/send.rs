@@ -15,7 +15,7 @@ use rmq_wire::message::sys_flag;
 use super::backend::{Answer, Backend, Outbound, Queue, Route};
 use super::call::{Call, Fault, Reply};
 use super::link::Link;
-use super::{Front, check, draft, now_ms};
+use super::{Front, check, draft, logged, now_ms};
 
 const BATCH_MESSAGES_MAX: usize = 1024;
 /// What a message of a batch takes on its way, beside its bytes.
@@ -28,6 +28,9 @@ pub(super) async fn send<B: Backend>(
     request: Bytes,
 ) -> Result<Reply, Fault> {
     let front = &*link.front;
+    if call.visit.is_logged() {
+        logged::note_send(&call.visit, &request);
+    }
     let messages: Vec<_> = sent_messages(&request).take(BATCH_MESSAGES_MAX + 1).collect::<Result<_, _>>()?;
     let first = check_batch(&messages)?;
     // The request, and the records that are made of it.

@@ -18,8 +18,9 @@ use super::deliver::{self, Responses};
 use super::dispatch::{group, topic};
 use super::inbound::{Inbound, STREAM_WINDOW_BYTES, USUAL, decode};
 use super::link::Link;
-use super::{Front, check};
+use super::{Front, check, logged};
 use crate::memory::Charge;
+use crate::meters::{Called, GrpcClient};
 
 const METHOD: &str = "Telemetry";
 /// RocketMQ's waits between a push consumer's attempts.
@@ -35,8 +36,14 @@ enum Event {
     Announce,
 }
 
-pub(super) async fn converse<B: Backend>(link: &Link<B>, mut call: Call<'_>, inbound: Inbound) {
-    let fault = match serve(link, &mut call, inbound).await {
+pub(super) async fn converse<B: Backend>(
+    link: &Link<B>,
+    mut call: Call<'_>,
+    inbound: Inbound,
+    make: GrpcClient,
+) {
+    call.visit.name(Called { is_long_polling: true, ..Called::grpc(METHOD) });
+    let fault = match serve(link, &mut call, inbound, &make).await {
         Ok(()) => return call.end(Ok(None)),
         // Clients look only at how the stream ends.
         Err(Fault::Refused(refusal)) => {
@@ -63,14 +70,19 @@ pub(super) async fn converse<B: Backend>(link: &Link<B>, mut call: Call<'_>, inb
     call.end(Err(fault));
 }
 
-async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inbound) -> Result<(), Fault> {
+async fn serve<B: Backend>(
+    link: &Link<B>,
+    call: &mut Call<'_>,
+    mut inbound: Inbound,
+    make: &GrpcClient,
+) -> Result<(), Fault> {
     clients::check_id(call)?;
     link.permit(call, METHOD, &[]).await?;
     call.begin()?;
     link.front.absentees.hear(&call.client_id);
     let (front, client) = (&*link.front, link.clients.find_or_add(call));
     let (sender, checks) = async_channel::unbounded();
-    let (mut producer, mut announced_count) = (None, 0);
+    let (mut producer, mut announced_count, mut enrolment) = (None, 0, None);
     let period = (front.rules.heartbeat_timeout / 4).min(ANNOUNCE_PERIOD_MAX);
     let mut announce_at = Instant::now() + period;
     loop {
@@ -111,8 +123,9 @@ async fn serve<B: Backend>(link: &Link<B>, call: &mut Call<'_>, mut inbound: Inb
                 // The other commands answer questions that are never asked.
                 if let TelemetryCommand { settings: Some(settings), .. } = decode(command)? {
                     inbound.during(link.permit(call, METHOD, &needs(&settings))).await?;
-                    let settings =
-                        Some(inbound.during(answer(front, &client, call.language, settings)).await?);
+                    let settings = inbound.during(answer(front, &client, call.language, settings)).await?;
+                    enrolment.replace(front.meters.enrol(logged::with_settings(make, &settings)));
+                    let settings = Some(settings);
                     call.send(call.reply(&TelemetryCommand { status: Some(Status::ok()), settings }))?;
                 }
             }

@@ -24,6 +24,7 @@ pub use voucher::Checks;
 use voucher::Voucher;
 
 use crate::grpc::flow::Pools;
+use crate::meters::{self, AccessLog, Meters};
 use crate::site::READ_BUFFER_BYTES;
 use crate::{CoreHandle, Gateway, grpc};
 
@@ -41,6 +42,7 @@ pub struct Settings {
     /// It has the nodes' secret only if there are `checks`: with it, the proxy may do anything.
     pub perimeter: Perimeter,
     pub checks: Option<Checks>,
+    pub access_log: Option<AccessLog>,
 }
 
 /// For Remoting clients.
@@ -75,18 +77,21 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
         let (sockets, accepted) = async_channel::unbounded();
         let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
         let (settings, (ended, stopped)) = (settings.clone(), oneshot::channel());
-        let (absentees, quotas) = (absentees.clone(), quotas.clone());
+        let (absentees, quotas, (questions, asked)) =
+            (absentees.clone(), quotas.clone(), meters::questions());
         rmq_broker::start_bare_core(index, cpu, move || async move {
             // The other half is for what is not charged: caches, sockets' own buffers, and the allocator's slack.
             let pools = Pools::sharing(settings.memory_budget_bytes / 2 / settings.cores.len());
+            let meters = Meters::new(&pools, settings.access_log);
             let commons = Commons::new(pools, settings.perimeter);
             let directory = Directory::asking(&commons, &settings.name_servers, &settings.cluster_name);
             let voucher = settings.checks.map(|checks| Voucher::new(&commons, &directory, checks, quotas));
             if let Some(voucher) = voucher.clone().filter(|_| index == 0) {
                 rmq_clock::spawn(voucher.follow_quotas());
             }
+            rmq_clock::spawn(meters.clone().answer(asked, Some(directory.clone())));
             let grpc = grpc::serve_remote(
-                commons.clone(),
+                (commons.clone(), meters.clone()),
                 directory.clone(),
                 voucher.clone(),
                 settings.rules,
@@ -95,13 +100,14 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
             );
             futures_lite::future::zip(
                 grpc,
-                relay::serve(commons, directory, voucher, settings.relay, accepted),
+                relay::serve((commons, meters.clone()), directory, voucher, settings.relay, accepted),
             )
             .await;
+            meters.pass_records_on();
             let _ = ended.send(());
         })?;
         let stopped = Box::pin(async { _ = stopped.await });
-        Ok(CoreHandle { sockets, grpc_sockets, connection_count: Arc::default(), stopped })
+        Ok(CoreHandle { sockets, grpc_sockets, questions, connection_count: Arc::default(), stopped })
     };
     Ok(Gateway { cores: settings.cores.iter().enumerate().map(start).collect::<Result<_, _>>()? })
 }

@@ -34,6 +34,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use follower::Relay;
 pub(crate) use follower::stand_by;
@@ -86,6 +87,8 @@ struct Request {
     visitor: Visitor,
     charge: Cell<Option<Charge>>,
     bytes: usize,
+    read_at: Instant,
+    has_waited: Cell<bool>,
 }
 
 impl Deref for Request {
@@ -123,7 +126,8 @@ impl<'a> Session<'a> {
     fn admit(self, frame: Frame, visitor: Visitor, frame_bytes: usize) -> Request {
         let bytes = frame_bytes + frame.fields.len() * 64 + REQUEST_OVERHEAD_BYTES;
         let charge = Cell::new(Some(self.connection.requests.charge(bytes)));
-        Request { frame: frame.into_owned(), visitor, charge, bytes }
+        let (read_at, has_waited) = (self.connection.last_active(), Cell::new(false));
+        Request { frame: frame.into_owned(), visitor, charge, bytes, read_at, has_waited }
     }
 
     /// For a request that has been [screened](permission::screen).
@@ -137,7 +141,7 @@ impl<'a> Session<'a> {
             // A small request can have a large reply.
             self.connection.replies.room_for(0).await;
             let outcome = handle(self, &request).await;
-            Asker::of(&request).answer(self.connection, outcome);
+            Asker::of(&request).answer(self.connection, outcome, request.read_at, request.has_waited.get());
         });
     }
 

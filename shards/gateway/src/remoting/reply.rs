@@ -1,16 +1,19 @@
 //! Answers, and the one place where the broker's errors become response codes.
 
+use std::time::Instant;
+
 use rmq_broker::{BrokerError, CatalogError, FilterError};
 use rmq_guard::access::Denial;
 use rmq_guard::quota::Exceeded;
 use rmq_wire::body::{self, BodyError};
-use rmq_wire::code::response;
+use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
 use rmq_wire::header::{PullReply, SendFrame};
 
 use rmq_wire::message::Stamp;
 
 use crate::connection::Connection;
+use crate::meters::{Called, Response};
 
 /// A remark may quote what the client sent, at any length.
 const REMARK_BYTES_MAX: usize = 1024;
@@ -67,7 +70,7 @@ impl Reply {
 }
 
 pub(super) struct Refusal {
-    code: i32,
+    pub code: i32,
     remark: String,
 }
 
@@ -154,6 +157,7 @@ impl From<BrokerError> for Refusal {
 /// What an answer needs to know of its request.
 #[derive(Clone, Copy)]
 pub(super) struct Asker {
+    pub code: i32,
     pub opaque: i32,
     pub encoding: Encoding,
     pub one_way: bool,
@@ -161,11 +165,17 @@ pub(super) struct Asker {
 
 impl Asker {
     pub fn of(frame: &Frame) -> Self {
-        Self { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() }
+        let code = request::widened(frame.code, frame.encoding);
+        Self { code, opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() }
     }
 
     pub fn of_send(frame: &SendFrame) -> Self {
-        Self { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.one_way }
+        Self { code: frame.code, opaque: frame.opaque, encoding: frame.encoding, one_way: frame.one_way }
+    }
+
+    #[inline]
+    pub fn called(self, response: i32) -> Called {
+        Called::remoting(self.code, self.one_way, Response::Remoting(response))
     }
 
     /// Lets `fields` add to the header. A one-way request gets nothing.
@@ -186,7 +196,9 @@ impl Asker {
         }
     }
 
+    /// For a request that has only just been read.
     pub fn refuse(self, connection: &Connection, refusal: Refusal) {
+        connection.site.meters.note(self.called(refusal.code), connection.last_active(), 1);
         connection.outbox().write(|out| self.write_refusal(out, connection, refusal));
     }
 
@@ -202,9 +214,16 @@ impl Asker {
         }
     }
 
-    pub fn answer(self, connection: &Connection, outcome: Outcome) {
+    /// The request was read at `since`.
+    pub fn answer(self, connection: &Connection, outcome: Outcome, since: Instant, is_long_polling: bool) {
+        let response = match &outcome {
+            Ok(Reply::Answered) => return,
+            Err(Refusal { code, .. }) | Ok(Reply::Fields { code, .. } | Reply::Pull { code, .. }) => *code,
+            Ok(_) => response::SUCCESS,
+        };
+        connection.site.meters.note(Called { is_long_polling, ..self.called(response) }, since, 1);
         match outcome {
-            Err(refusal) => self.refuse(connection, refusal),
+            Err(refusal) => connection.outbox().write(|out| self.write_refusal(out, connection, refusal)),
             Ok(Reply::Answered) => {}
             Ok(Reply::NotStored { queue_id }) => {
                 self.respond(connection, response::SUCCESS, Vec::new(), |frame| {

@@ -63,6 +63,7 @@ pub(super) async fn reply(session: Session<'_>, request: &Request) -> Outcome {
 async fn store(session: Session<'_>, request: &Request, header: SendHeader<'_>) -> Outcome {
     let topic = header.topic.clone();
     let frame = SendFrame {
+        code: request.code,
         encoding: request.encoding,
         opaque: request.opaque,
         one_way: request.is_one_way(),

@@ -42,6 +42,7 @@ pub(super) fn park(session: Session, request: &Request, extra_bytes: usize) -> b
     let has_room = parked.has_room(bytes);
     if has_room {
         request.charge.set(Some(parked.charge(bytes)));
+        request.has_waited.set(true);
     }
     has_room
 }

@@ -9,7 +9,7 @@ use rmq_wire::code::response;
 use rmq_wire::header::SendReply;
 
 use super::Session;
-use super::reply::Asker;
+use super::reply::{Asker, Refusal};
 use crate::connection::{Connection, InFlight};
 
 const USUAL_REPLY_BYTES: usize = 224;
@@ -27,9 +27,11 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Token>, in_fli
     let Session { connection, core, .. } = session;
     for sends in outgoing.into_sends() {
         let mut charge = connection.requests.charge(sends.byte_count());
-        let stored = core.submit(sends);
+        let (stored, read_at) = (core.submit(sends), connection.last_active());
         in_flight.add(async move {
-            let held = answer(session, &stored.await);
+            let stored = stored.await;
+            let held = answer(session, &stored);
+            time(connection, &stored, read_at);
             // A quota bounds how many there are.
             charge.set(0);
             if !held.is_empty() {
@@ -84,6 +86,15 @@ fn answer(session: Session, stored: &Stored<Token>) -> Vec<(u16, Vec<u8>)> {
     });
     count(run);
     held
+}
+
+/// Sends that were stored together have one outcome, and most have one request code too.
+fn time(connection: &Connection, stored: &Stored<Token>, read_at: Instant) {
+    let response = stored.outcome().map_or_else(|error| Refusal::from(error.clone()).code, code_of);
+    let kind = |token: &Token| (token.asker.code, token.asker.one_way);
+    for run in stored.tokens().chunk_by(|one, other| kind(one) == kind(other)) {
+        connection.site.meters.note(run[0].asker.called(response), read_at, run.len() as u64);
+    }
 }
 
 #[inline]

@@ -37,7 +37,8 @@ impl Tail {
     }
 
     pub fn gauges(&self) -> CacheGauges {
-        let [bytes, bytes_max] = [self.chunks.len(), self.chunk_count_max].map(|it| (it * self.chunk_bytes) as u64);
+        let [bytes, bytes_max] =
+            [self.chunks.len(), self.chunk_count_max].map(|it| (it * self.chunk_bytes) as u64);
         CacheGauges { bytes, bytes_max }
     }
 

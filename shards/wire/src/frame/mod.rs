@@ -124,7 +124,7 @@ pub fn language(bytes: &[u8], encoding: Encoding) -> &'static str {
 
 /// The code of a frame whose header begins with it, as most do.
 #[inline(always)]
-pub(crate) fn peek_code(bytes: &[u8]) -> Option<i32> {
+pub fn peek_code(bytes: &[u8]) -> Option<i32> {
     let (prefix, header) = bytes.split_first_chunk()?;
     match header_shape(prefix, bytes.len()).ok()?.0 {
         Encoding::Json => json::leading_code(header).map(|(code, _)| code),

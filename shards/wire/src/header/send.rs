@@ -9,6 +9,7 @@ use crate::message::{property, push_hex, push_offset_id};
 /// so they are read straight from the header's bytes and not through a [`Frame`](frame::Frame).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SendFrame<'a> {
+    pub code: i32,
     pub encoding: Encoding,
     pub opaque: i32,
     pub one_way: bool,
@@ -79,6 +80,7 @@ impl<'a> SendFrame<'a> {
         }
         let one_way = head.flag & frame::FLAG_ONE_WAY != 0;
         Ok(Some(Self {
+            code: head.code,
             encoding: head.encoding,
             opaque: head.opaque,
             one_way,

@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
 use crate::grpc::flow::{Flow, Pools};
+use crate::meters::{Response, Visit};
 use crate::proxy::Commons;
 use crate::proxy::line::{Line, Lines};
 use crate::proxy::pipe::Pipe;
@@ -28,8 +29,8 @@ struct Question {
 }
 
 /// What an answer needs to know of its request.
-#[derive(Clone, Copy)]
 pub(super) struct Asker {
+    pub visit: Visit,
     pub opaque: i32,
     pub encoding: Encoding,
     pub one_way: bool,
@@ -86,7 +87,8 @@ impl Client {
         }
     }
 
-    pub fn answer(&self, asker: Asker, code: i32, remark: Option<&str>, body: &[u8]) {
+    pub fn answer(&self, asker: &Asker, code: i32, remark: Option<&str>, body: &[u8]) {
+        asker.visit.note_response(Response::Remoting(code));
         if !asker.one_way {
             self.pipe.write(|out| {
                 FrameWriter::response(out, asker.encoding, code, asker.opaque, remark).finish(body)

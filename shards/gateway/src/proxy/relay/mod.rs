@@ -3,6 +3,7 @@
 
 mod client;
 mod header;
+mod logged;
 mod requests;
 
 use std::convert::Infallible;
@@ -26,6 +27,7 @@ use super::{Commons, RelaySettings};
 use crate::Seat;
 use crate::connection::InFlight;
 use crate::grpc::flow::Latch;
+use crate::meters::Meters;
 
 /// What a request costs beside its bytes: its place on a line, and the future that waits for its reply.
 const REQUEST_BYTES: usize = 1 << 10;
@@ -35,6 +37,7 @@ const LINGER: Duration = Duration::from_secs(3);
 /// The Remoting side of one core.
 struct Relay {
     commons: Rc<Commons>,
+    meters: Rc<Meters>,
     directory: Rc<Directory>,
     voucher: Option<Rc<Voucher>>,
     settings: RelaySettings,
@@ -52,13 +55,13 @@ struct Session<'a> {
 
 /// Serves the sockets that arrive until their channel closes, then ends every connection.
 pub(super) async fn serve(
-    commons: Rc<Commons>,
+    (commons, meters): (Rc<Commons>, Rc<Meters>),
     directory: Rc<Directory>,
     voucher: Option<Rc<Voucher>>,
     settings: RelaySettings,
     accepted: async_channel::Receiver<(TcpStream, Seat)>,
 ) {
-    let relay = Rc::new(Relay { commons, directory, voucher, settings, stopping: Latch::default() });
+    let relay = Rc::new(Relay { commons, meters, directory, voucher, settings, stopping: Latch::default() });
     let (alive, all_ended) = async_channel::bounded::<Infallible>(1);
     while let Ok((socket, seat)) = accepted.recv().await {
         let (relay, alive) = (relay.clone(), alive.clone());

@@ -11,7 +11,7 @@ use rmq_guard::access::Action::{Get, Pub, Sub};
 use rmq_guard::access::Resource;
 use rmq_wire::body::{self, MASTER_ID, MessageQueue};
 use rmq_wire::code::{request, response};
-use rmq_wire::frame::{Frame, FrameError};
+use rmq_wire::frame::{self, Frame, FrameError};
 use rmq_wire::name;
 
 use super::client::Asker;
@@ -19,6 +19,7 @@ use super::header::check_header;
 use super::{REQUEST_BYTES, Session};
 use crate::connection::InFlight;
 use crate::memory::Charge;
+use crate::meters::Response;
 use crate::proxy::line::{Pending, Received, Trouble};
 use crate::proxy::voucher::{Objection, Proof};
 
@@ -97,23 +98,28 @@ impl Session<'_> {
     ) -> Result<(), FrameError> {
         let frame = Frame::decode(&bytes)?;
         check_header(&frame, &bytes)?;
-        let asker = Asker { opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() };
+        if frame.is_response() {
+            self.client.pass_back(&frame);
+            return Ok(());
+        }
         let code = request::widened(frame.code, frame.encoding);
+        let visit = self.visit(&frame, code, bytes.len());
+        let asker =
+            Asker { visit, opaque: frame.opaque, encoding: frame.encoding, one_way: frame.is_one_way() };
         match kind(code) {
-            _ if frame.is_response() => self.client.pass_back(&frame),
             None => {
                 let remark = format!(
                     "request code {code} is not supported by the proxy; ask a broker or a name server"
                 );
-                self.client.answer(asker, response::REQUEST_CODE_NOT_SUPPORTED, Some(&remark), &[]);
+                self.client.answer(&asker, response::REQUEST_CODE_NOT_SUPPORTED, Some(&remark), &[]);
             }
             Some(Kind::Route | Kind::ToAny) if asker.one_way => {}
             Some(Kind::Route) => {
                 let topic = frame.field("topic").unwrap_or_default().to_owned();
                 in_flight.add(async move {
                     match self.check_route(&bytes, &topic).await {
-                        Ok(()) => self.route(asker, &topic).await,
-                        Err(trouble) => self.pass_on(asker, Kind::Route, Err(trouble)),
+                        Ok(()) => self.route(&asker, &topic).await,
+                        Err(trouble) => self.pass_on(&asker, Kind::Route, Err(trouble)),
                     }
                     drop(charge);
                 });
@@ -122,21 +128,21 @@ impl Session<'_> {
                 let topic = (code == request::QUERY_ASSIGNMENT)
                     .then(|| body::decode::<Addressed>(&frame.body).unwrap_or_default().topic);
                 in_flight.add(async move {
-                    self.pass_on(asker, Kind::ToAny, self.ask_any(asker, &bytes, topic).await);
+                    self.pass_on(&asker, Kind::ToAny, self.ask_any(&asker, &bytes, topic).await);
                     drop(charge);
                 });
             }
             Some(Kind::ToAll) => match self.relay.directory.masters().await {
-                Err(trouble) => self.pass_on(asker, Kind::ToAll, Err(trouble)),
+                Err(trouble) => self.pass_on(&asker, Kind::ToAll, Err(trouble)),
                 Ok(masters) => {
                     let addresses = BTreeSet::from_iter(masters.iter().map(|master| &master.address));
                     let sent = addresses
                         .into_iter()
-                        .filter_map(|address| self.forward(address, asker, bytes.clone()));
+                        .filter_map(|address| self.forward(address, &asker, bytes.clone()));
                     let sent = Vec::from_iter(sent);
                     charge.set(sent.len() * REQUEST_BYTES);
                     in_flight.add(async move {
-                        self.gather(asker, sent).await;
+                        self.gather(&asker, sent).await;
                         drop(charge);
                     });
                 }
@@ -146,11 +152,11 @@ impl Session<'_> {
                 let timeout = TIMEOUT + Duration::from_millis(hold_ms.unwrap_or(0)).min(HOLD_MAX);
                 let address = self.address_of(broker_name(&frame, code)).await;
                 match address.and_then(|address| Ok((address, self.place(kind, charge)?))) {
-                    Err(trouble) => self.pass_on(asker, kind, Err(trouble)),
+                    Err(trouble) => self.pass_on(&asker, kind, Err(trouble)),
                     Ok((address, charge)) => {
-                        let Some(sent) = self.forward(&address, asker, bytes) else { return Ok(()) };
+                        let Some(sent) = self.forward(&address, &asker, bytes) else { return Ok(()) };
                         in_flight.add(async move {
-                            self.await_reply(asker, kind, sent, timeout).await;
+                            self.await_reply(&asker, kind, sent, timeout).await;
                             drop(charge);
                         });
                     }
@@ -193,24 +199,29 @@ impl Session<'_> {
     }
 
     /// `None` for a one-way request.
-    fn forward(&self, address: &str, asker: Asker, bytes: Vec<u8>) -> Option<Pending> {
+    fn forward(&self, address: &str, asker: &Asker, bytes: Vec<u8>) -> Option<Pending> {
         let line = self.lines.to(address);
         line.forward(bytes);
         (!asker.one_way).then(|| line.expect(asker.opaque))
     }
 
-    async fn await_reply(&self, asker: Asker, kind: Kind, sent: Pending, timeout: Duration) {
+    async fn await_reply(&self, asker: &Asker, kind: Kind, sent: Pending, timeout: Duration) {
         let replied = async { self.pass_on(asker, kind, sent.reply(timeout).await) };
         if kind == Kind::Poll {
+            asker.visit.note_poll();
             replied.or(self.client.pipe.flow.closing.wait()).await
         } else {
             replied.await
         }
     }
 
-    fn pass_on(&self, asker: Asker, kind: Kind, reply: Result<Received, Trouble>) {
+    fn pass_on(&self, asker: &Asker, kind: Kind, reply: Result<Received, Trouble>) {
         let trouble = match reply {
-            Ok(reply) => return self.client.pipe.push(reply.0),
+            Ok(reply) => {
+                let code = frame::peek_code(&reply.0).or_else(|| Some(Frame::decode(&reply.0).ok()?.code));
+                asker.visit.note_response(code.map_or(Response::None, Response::Remoting));
+                return self.client.pipe.push(reply.0);
+            }
             Err(Trouble::Refused { code, remark }) if kind != Kind::NeverRefused => {
                 return self.client.answer(asker, code, Some(&remark), &[]);
             }
@@ -226,7 +237,7 @@ impl Session<'_> {
     }
 
     /// Succeeds if any broker does. The answer has no fields, which keeps clients to heartbeats that say everything.
-    async fn gather(&self, asker: Asker, sent: Vec<Pending>) {
+    async fn gather(&self, asker: &Asker, sent: Vec<Pending>) {
         let mut replies = FuturesUnordered::from_iter(sent.into_iter().map(|sent| sent.reply(TIMEOUT)));
         let mut failure = None;
         while let Some(reply) = replies.next().await {
@@ -244,7 +255,7 @@ impl Session<'_> {
 
     /// The first success, or else the last answer. Every proxy tries the brokers in one order, so a group's members agree.
     /// Only the brokers that have a `topic` know whether its groups pull or pop.
-    async fn ask_any(&self, asker: Asker, bytes: &[u8], topic: Option<String>) -> Result<Received, Trouble> {
+    async fn ask_any(&self, asker: &Asker, bytes: &[u8], topic: Option<String>) -> Result<Received, Trouble> {
         let all = self.relay.directory.masters().await?;
         let mut masters = Vec::from_iter(all.iter());
         if let Some(topic) = topic.filter(|topic| all.len() > 1 && name::check_topic(topic).is_ok())
@@ -288,7 +299,7 @@ impl Session<'_> {
     }
 
     /// The name servers' route, with the proxy in the place of every master. Clients remember routes themselves.
-    async fn route(&self, asker: Asker, topic: &str) {
+    async fn route(&self, asker: &Asker, topic: &str) {
         let route = match name::check_topic(topic) {
             Ok(()) => self.relay.directory.route(topic).await,
             Err(fault) => {

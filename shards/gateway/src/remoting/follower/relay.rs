@@ -104,7 +104,7 @@ impl Relay {
                 Some(outcome) => outcome,
                 None => Box::pin(without_master(session, &request, need)).await,
             };
-            asker.answer(session.connection, outcome);
+            asker.answer(session.connection, outcome, request.read_at, request.has_waited.get());
         });
     }
 
