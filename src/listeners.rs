@@ -18,7 +18,7 @@ use crate::config::{Config, Election, Mode, NameServer, Peer};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
-const VIP_PORT_DISTANCE: u16 = 2;
+pub const VIP_PORT_DISTANCE: u16 = 2;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// A log that cannot open its next file stops the broker, so connections must leave these free.
@@ -115,9 +115,13 @@ pub fn raise_file_limit() -> u64 {
     if raised.is_ok() { limit.maximum } else { limit.current }.unwrap_or(u64::MAX)
 }
 
+pub fn files_reserved(shard_count: usize) -> u64 {
+    FILES_PER_LOG * (shard_count as u64 + 2)
+}
+
 /// The broker's connections, and the name server's.
 pub fn connections_max(file_limit: u64, shard_count: usize) -> (usize, usize) {
-    let free = file_limit.saturating_sub(FILES_PER_LOG * (shard_count as u64 + 2)).max(16) as usize;
+    let free = file_limit.saturating_sub(files_reserved(shard_count)).max(16) as usize;
     (free - free / 4, free / 4)
 }
 

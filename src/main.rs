@@ -1,4 +1,4 @@
-//! The `rmq-shard` binary: a broker, and the subcommands to try it with.
+//! The `rmq-shard` binary: a broker, and the subcommands to run it with.
 
 mod allocator;
 mod cli;
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
             for line in format!("{error:#}").lines() {
                 let _ = writeln!(io::stderr(), "error: {}", cli::printable(line.as_bytes()));
             }
-            ExitCode::FAILURE
+            ExitCode::from(cli::Status::of(&error) as u8)
         }
     }
 }

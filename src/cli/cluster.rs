@@ -3,9 +3,11 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rmq_client::{Access, Connection, parse_addresses};
 use rmq_wire::body::{PERM_WRITE, TopicRouteData};
+
+use super::status::Status;
 
 const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
 /// Longer than a broker's own wait for a sync, so that its verdict arrives first.
@@ -47,10 +49,8 @@ impl Cluster {
                 Err(cause) => causes.push(cause.to_string()),
             }
         }
-        bail!(
-            "{}. Start a broker with `rmq-shard`, or give a name server with -n HOST:PORT",
-            causes.join("; ")
-        )
+        let remedy = "Start a broker with `rmq-shard`, or give a name server with -n HOST:PORT";
+        Err(Status::Unreachable.because(format!("{}. {remedy}", causes.join("; "))))
     }
 
     pub fn ask<T>(&mut self, call: impl FnOnce(&mut Connection) -> rmq_client::Result<T>) -> Result<T> {

@@ -15,8 +15,8 @@ use rmq_wire::message::{Message, property};
 
 use super::cluster::{self, Cluster, Queue, TIMEOUT};
 use super::format::Format;
-use super::parse_topic;
 use super::terminal::print;
+use super::{parse_group, parse_topic};
 
 /// The group under which RocketMQ's own tools read. Its offsets are never committed.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
@@ -236,8 +236,4 @@ impl Consume {
         }
         Ok(())
     }
-}
-
-fn parse_group(name: &str) -> Result<String, rmq_wire::name::NameError> {
-    rmq_wire::name::check_group(name).map(|()| name.to_owned())
 }

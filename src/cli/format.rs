@@ -28,7 +28,7 @@ impl Format {
         let body = body(message);
         let mut line = match self {
             Self::Text => printable(&body).into_bytes(),
-            Self::Json => json(message, broker_name, &body).into_bytes(),
+            Self::Json => safe_json(&whole(message, broker_name, &body)).into_bytes(),
             Self::Raw => body.into_owned(),
         };
         line.push(b'\n');
@@ -70,7 +70,7 @@ pub fn describe(message: &Message) -> Value {
     })
 }
 
-fn json(message: &Message, broker_name: &str, body: &[u8]) -> String {
+pub fn whole(message: &Message, broker_name: &str, body: &[u8]) -> Value {
     let mut object = describe(message);
     object["broker"] = broker_name.into();
     match str::from_utf8(body) {
@@ -79,7 +79,7 @@ fn json(message: &Message, broker_name: &str, body: &[u8]) -> String {
             object["bodyHex"] = body.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
         }
     }
-    safe_json(&object)
+    object
 }
 
 /// JSON itself escapes only the controls below U+0020.

@@ -3,13 +3,24 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, value_parser};
+use clap::{Args, Subcommand, value_parser};
 
-use super::{BrokerFlags, parse_assignment};
+use super::{BrokerFlags, Target, health, parse_assignment};
 use crate::local_cluster::{self, PORT_COUNT, Plan};
 
+const DEFAULT_PORT: u16 = 9876;
+
+#[derive(Subcommand)]
+enum Question {
+    /// Print each broker's role, state and traffic; exit with status 6 if any is not well
+    Status(Target),
+}
+
 #[derive(Args)]
+#[command(subcommand_negates_reqs = true)]
 pub struct LocalCluster {
+    #[command(subcommand)]
+    question: Option<Question>,
     /// Run every part on this machine, on loopback
     #[arg(long, required = true)]
     local: bool,
@@ -17,7 +28,7 @@ pub struct LocalCluster {
     #[arg(long, value_name = "FOLDER")]
     folder: Option<PathBuf>,
     /// The name server's port; the members take the 15 after it
-    #[arg(long, default_value_t = 9876, value_parser = value_parser!(u16).range(1..=i64::from(u16::MAX - PORT_COUNT)))]
+    #[arg(long, default_value_t = DEFAULT_PORT, value_parser = value_parser!(u16).range(1..=i64::from(u16::MAX - PORT_COUNT)))]
     port: u16,
     /// The cores on which each member runs a shard [default: all that the process may use]
     #[arg(long, value_name = "LIST")]
@@ -28,7 +39,17 @@ pub struct LocalCluster {
 }
 
 impl LocalCluster {
-    pub fn run(self, before: BrokerFlags) -> Result<()> {
+    pub fn run(self, before: BrokerFlags, namesrv: Option<String>) -> Result<()> {
+        if let Some(Question::Status(target)) = self.question {
+            before.refuse_with_command()?;
+            let starts =
+                self.local || self.port != DEFAULT_PORT || self.folder.is_some() || self.cores.is_some();
+            ensure!(
+                !starts && self.set.is_empty(),
+                "those options start a cluster; point `cluster status` at one with -n"
+            );
+            return target.run(namesrv, health::status);
+        }
         ensure!(before == BrokerFlags::default(), "put the cluster's options after the word cluster");
         let folder = self.folder.or_else(|| Some(std::env::home_dir()?.join("rmq-shard-cluster")));
         let folder = folder.context("this user has no home folder; pass --folder")?;

@@ -2,18 +2,26 @@
 
 mod audit;
 mod cert;
+mod client;
 mod cluster;
 mod consume;
 mod container;
 mod controller;
+mod doctor;
 mod format;
+mod group;
+mod health;
 mod local_cluster;
 mod login;
 mod masters;
+mod message;
+mod moment;
 mod namesrv;
+mod output;
 mod proxy;
 mod quota;
 mod send;
+mod status;
 mod store;
 mod subjects;
 mod terminal;
@@ -23,12 +31,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Sources;
-use cluster::Cluster;
-use login::Login;
-use masters::Masters;
+use client::{ClientCommand, Target};
+pub use status::Status;
 pub use terminal::{OutputClosed, print, printable};
 
 const EXAMPLES: &str = "\
@@ -37,7 +44,9 @@ Examples:
   rmq-shard -c broker.conf          run with an Apache RocketMQ configuration
   rmq-shard cluster --local         run a replicated group of three on loopback
   rmq-shard send orders hello       send a message, creating the topic
-  rmq-shard consume orders          print the topic's messages";
+  rmq-shard consume orders          print the topic's messages
+  rmq-shard group show billing      see who consumes, and how far behind
+  rmq-shard doctor                  check that this machine can run a broker";
 
 /// A thread-per-core message broker that speaks Apache RocketMQ's protocols.
 ///
@@ -106,7 +115,7 @@ pub enum Command {
     Namesrv(namesrv::Namesrv),
     /// Run a controller, which elects the masters of broker groups
     Controller(controller::Controller),
-    /// Run a name server and a group of three brokers on this machine, to try replication
+    /// Print a cluster's status, or with --local run a group of three brokers on this machine
     Cluster(local_cluster::LocalCluster),
     /// Run several brokers in one process
     Container(container::Container),
@@ -117,6 +126,15 @@ pub enum Command {
     /// Check, read or repair the files of a stopped broker
     #[command(subcommand)]
     Store(store::Store),
+    /// Print the reference of broker.conf's keys, in Markdown
+    Settings,
+    /// Check this machine and the settings, and say how to mend what is wrong
+    Doctor(doctor::Doctor),
+    /// Print the script that completes commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -125,78 +143,28 @@ impl Command {
             Self::Client(command) => flags.refuse_with_command().and_then(|()| command.run(namesrv)),
             Self::Namesrv(server) => server.run(flags),
             Self::Controller(server) => server.run(flags),
-            Self::Cluster(cluster) => cluster.run(flags),
+            Self::Cluster(cluster) => cluster.run(flags, namesrv),
             Self::Container(container) => container.run(flags, namesrv),
             Self::Proxy(proxy) => proxy.run(flags, namesrv),
             Self::Cert(cert) => flags.refuse_with_command().and_then(|()| cert.run()),
             Self::Store(store) => store.run(flags),
+            Self::Doctor(doctor) => doctor.run(flags, namesrv),
+            Self::Settings => {
+                flags.refuse_with_command().and_then(|()| print(crate::config::reference().as_bytes()))
+            }
+            Self::Completions { shell } => {
+                flags.refuse_with_command().and_then(|()| print_completions(shell))
+            }
         }
     }
 }
 
-#[derive(Subcommand)]
-pub enum ClientCommand {
-    /// Create or list topics
-    Topic {
-        #[command(subcommand)]
-        command: topic::Topic,
-        #[command(flatten)]
-        login: Login,
-    },
-    /// Send messages, given as arguments or as lines on standard input
-    Send(WithLogin<send::Send>),
-    /// Print a topic's messages
-    Consume(WithLogin<consume::Consume>),
-    /// Manage users
-    User(OnMasters<subjects::User>),
-    /// Manage the rules of users and roles
-    Acl(OnMasters<subjects::Acl>),
-    /// Manage limits on users, topics and groups
-    Quota(OnMasters<quota::Quota>),
-    /// Print or follow the audit trail
-    Audit(WithLogin<audit::Audit>),
-}
-
-#[derive(Args)]
-pub struct WithLogin<T: Args> {
-    #[command(flatten)]
-    command: T,
-    #[command(flatten)]
-    login: Login,
-}
-
-#[derive(Args)]
-pub struct OnMasters<T: Subcommand> {
-    #[command(subcommand)]
-    command: T,
-    /// Needed only if the name server knows several clusters
-    #[arg(long, global = true)]
-    cluster: Option<String>,
-    #[command(flatten)]
-    login: Login,
-}
-
-impl<T: Subcommand> OnMasters<T> {
-    fn run(self, name_servers: &str, run: fn(T, Masters) -> Result<()>) -> Result<()> {
-        let mut cluster = Cluster::connect(name_servers, self.login.access()?)?;
-        run(self.command, Masters::find(&mut cluster, self.cluster.as_deref())?)
-    }
-}
-
-impl ClientCommand {
-    fn run(self, namesrv: Option<String>) -> Result<()> {
-        let name_servers = &namesrv.or_else(namesrv_from_environment).unwrap_or_default();
-        let connect = |login: Login| Cluster::connect(name_servers, login.access()?);
-        match self {
-            Self::Topic { command, login } => command.run(&mut connect(login)?),
-            Self::Send(WithLogin { command, login }) => command.run(&mut connect(login)?),
-            Self::Consume(WithLogin { command, login }) => command.run(&mut connect(login)?),
-            Self::Audit(WithLogin { command, login }) => command.run(&mut connect(login)?),
-            Self::User(user) => user.run(name_servers, subjects::User::run),
-            Self::Acl(acl) => acl.run(name_servers, subjects::Acl::run),
-            Self::Quota(quota) => quota.run(name_servers, quota::Quota::run),
-        }
-    }
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // clap_complete panics if its writer fails, as a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "rmq-shard", &mut script);
+    // Its script for bash spells a name with a hyphen in two ways, and then completes nothing.
+    print(String::from_utf8_lossy(&script).replace("rmq__subcmd__shard", "rmq__shard").as_bytes())
 }
 
 fn namesrv_from_environment() -> Option<String> {
@@ -210,4 +178,8 @@ fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
 
 fn parse_topic(name: &str) -> Result<String, rmq_wire::name::NameError> {
     rmq_wire::name::check_topic(name).map(|()| name.to_owned())
+}
+
+fn parse_group(name: &str) -> Result<String, rmq_wire::name::NameError> {
+    rmq_wire::name::check_group(name).map(|()| name.to_owned())
 }

@@ -6,13 +6,32 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use rmq_client::Request;
 use rmq_guard::access::Secret;
-use rmq_wire::body::access::{AclInfo, PolicyEntry, PolicyInfo, UserInfo};
+use rmq_wire::body;
+use rmq_wire::body::access::{AclInfo, PolicyEntry, PolicyInfo, USER_PREFIX, UserInfo};
 use rmq_wire::code::request::*;
+use serde_json::json;
 
-use super::masters::Masters;
+use super::masters::{Masters, on_broker};
+use super::output::Cell::Text;
+use super::output::{Column, table};
+use super::status::Status;
 use super::terminal::print_line;
 
 const PASSWORD_LINE_BYTES_MAX: u64 = 4096;
+
+const USERS: &[Column] = &[
+    ("USER", "username", Text),
+    ("BROKER", "broker", Text),
+    ("TYPE", "userType", Text),
+    ("STATUS", "userStatus", Text),
+];
+const RULES: &[Column] = &[
+    ("BROKER", "broker", Text),
+    ("RESOURCE", "resource", Text),
+    ("DECISION", "decision", Text),
+    ("ACTIONS", "actions", Text),
+    ("SOURCES", "sourceIps", Text),
+];
 
 #[derive(Subcommand)]
 pub enum User {
@@ -32,7 +51,13 @@ pub enum User {
     /// Delete a user and its rules
     Delete { name: String },
     /// Print the users
-    List,
+    List {
+        /// Print a table with headings
+        #[arg(short, long)]
+        long: bool,
+    },
+    /// Print a user and its rules
+    Show { name: String },
 }
 
 #[derive(Subcommand)]
@@ -71,7 +96,15 @@ impl User {
             Self::Disable { name } => (AUTH_UPDATE_USER, name, status("disable")),
             Self::Enable { name } => (AUTH_UPDATE_USER, name, status("enable")),
             Self::Delete { name } => (AUTH_DELETE_USER, name, UserInfo::default()),
-            Self::List => {
+            Self::Show { name } => return show(masters, &name),
+            Self::List { long: true } if !masters.output.json => {
+                let rows = masters.each(|name, broker| {
+                    let users = broker.call_json::<Vec<UserInfo>>(&Request::new(AUTH_LIST_USER))?;
+                    Ok(Vec::from_iter(users.iter().map(|user| on_broker(name, user))))
+                });
+                return masters.output.table(rows, USERS).and_then(|()| masters.all_answered());
+            }
+            Self::List { .. } => {
                 return masters.list(AUTH_LIST_USER, |broker, user: UserInfo| {
                     print_line(&[broker, &user.username, &user.user_type, &user.user_status].join("\t"))
                 });
@@ -79,6 +112,30 @@ impl User {
         };
         masters.change(&Request::new(code).field("username", &username).json(&UserInfo { username, ..info }))
     }
+}
+
+fn show(mut masters: Masters, user: &str) -> Result<()> {
+    let mut rules = Vec::new();
+    let brokers = masters.each(|name, broker| {
+        // An empty answer says that there is none.
+        let found = broker.call_ok(&Request::new(AUTH_GET_USER).field("username", user))?.body;
+        if found.is_empty() {
+            return Ok(None);
+        }
+        let acl = broker
+            .call_ok(&Request::new(AUTH_GET_ACL).field("subject", format!("{USER_PREFIX}{user}")))?
+            .body;
+        let AclInfo { policies, .. } = if acl.is_empty() { AclInfo::default() } else { body::decode(&acl)? };
+        rules.extend(policies.iter().flat_map(|policy| &policy.entries).map(|entry| on_broker(name, entry)));
+        Ok(Some(on_broker(name, &UserInfo { password: Secret::default(), ..body::decode(&found)? })))
+    });
+    let absent =
+        || Status::NotFound.because(format!("the user {user} does not exist; see `rmq-shard user list`"));
+    masters.require(!brokers.is_empty(), absent)?;
+    masters.output.show(&json!({ "username": user, "brokers": brokers, "rules": rules }), |shown| {
+        vec![table(&shown["brokers"], USERS), table(&shown["rules"], RULES)]
+    })?;
+    masters.all_answered()
 }
 
 fn with_password() -> Result<UserInfo> {

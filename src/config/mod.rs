@@ -34,6 +34,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use grpc::Grpc;
+pub use keys::reference::page as reference;
 use machine::Machine;
 pub use monitoring::{Monitoring, Webhook};
 pub use properties::escape;
@@ -41,7 +42,7 @@ pub use replication::{Election, Mode, Peer, Replication};
 use settings::Settings;
 pub use sources::Sources;
 
-/// Fields are named after their keys, which docs/configuration.md explains.
+/// Fields are named after their keys, which docs/settings.md explains.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     /// One entry per shard, from 1 to 255 of them. A core may repeat.

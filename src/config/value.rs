@@ -157,7 +157,7 @@ fn parse_bytes(text: &str) -> Option<i64> {
     digits.parse::<i64>().ok()?.checked_mul(unit)
 }
 
-fn show_bytes(bytes: i64) -> String {
+pub fn show_bytes(bytes: i64) -> String {
     [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")]
         .into_iter()
         .find(|(unit, _)| bytes % unit == 0)

@@ -1,4 +1,7 @@
-//! `topic`, `send` and `consume` against the real broker.
+//! The command line against the real broker. `topic create`, `send` and `consume` are here.
+
+mod daily;
+mod doctor;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -31,6 +34,26 @@ fn output(broker: &Broker, line: &str) -> String {
 fn assert_refused(command: &mut Command, remedy: &str) {
     let message = run_refused(command);
     assert!(message.contains(remedy), "{remedy:?} is not in:\n{message}");
+}
+
+#[track_caller]
+fn assert_exit(broker: &Broker, line: &str, status: i32, remedy: &str) {
+    let finished = run(&mut command(broker, line));
+    assert!(
+        finished.status.code() == Some(status) && finished.stderr.contains(remedy),
+        "{line}: {finished:?}"
+    );
+}
+
+/// What a command prints with `--json`.
+#[track_caller]
+fn document(broker: &Broker, line: &str) -> Value {
+    serde_json::from_str(&output(broker, &format!("{line} --json"))).unwrap()
+}
+
+/// One member of each object in a list.
+fn members(list: &Value, name: &str) -> Value {
+    list.as_array().unwrap().iter().map(|object| object[name].clone()).collect()
 }
 
 fn sorted(text: &str) -> Vec<&str> {

@@ -196,3 +196,11 @@ fn forward(listener: TcpListener, target: SocketAddr) -> Receiver<()> {
     });
     reports
 }
+
+#[test]
+fn the_settings_reference_is_what_the_code_says() {
+    let printed = run(rmq_shard().arg("settings")).stdout;
+    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md")).unwrap();
+    assert!(printed.contains("| `flushDiskType` | `SYNC_FLUSH` (upstream: `ASYNC_FLUSH`) |"), "{printed}");
+    assert!(printed == page, "docs/settings.md is stale; run `cargo run -- settings > docs/settings.md`");
+}

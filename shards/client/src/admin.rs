@@ -1,11 +1,27 @@
 //! Routes, topics and groups.
 
-use rmq_wire::body::{self, ClusterInfo, SubscriptionGroupConfig, TopicConfig, TopicList, TopicRouteData};
+use rmq_wire::body::{
+    self, ClusterInfo, MessageQueue, SubscriptionGroupConfig, TopicConfig, TopicList, TopicRouteData,
+};
 use rmq_wire::code::{request, response};
 use rmq_wire::name::AUTO_CREATE_TEMPLATE;
 use serde::de::DeserializeOwned;
 
-use crate::{Connection, Reply, Request, Result, successful};
+use crate::by_queue::offset_table;
+use crate::{Connection, Error, Reply, Request, Result, successful};
+
+/// RocketMQ 5.0.0's ordinal.
+const VERSION_5: i32 = 413;
+
+/// Where a reset puts a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResetTo {
+    /// The first message stored at this time or later, in milliseconds since 1970.
+    Time(i64),
+    End,
+    /// For a single queue.
+    Offset(u64),
+}
 
 impl Connection {
     /// Like [`call`](Self::call), but any response code other than success is an error.
@@ -39,8 +55,13 @@ impl Connection {
 
     /// Creates a topic on a broker, or changes it.
     pub fn create_topic(&mut self, topic: &TopicConfig) -> Result<()> {
-        let attributes: Vec<_> =
-            topic.attributes.iter().map(|(name, value)| format!("+{name}={value}")).collect();
+        self.update_topic(topic, &[])
+    }
+
+    /// The same, and removes some attributes. Those that are named nowhere stay.
+    pub fn update_topic(&mut self, topic: &TopicConfig, removed: &[String]) -> Result<()> {
+        let set = topic.attributes.iter().map(|(name, value)| format!("+{name}={value}"));
+        let attributes = Vec::from_iter(set.chain(removed.iter().map(|name| format!("-{name}"))));
         let request = Request::new(request::UPDATE_AND_CREATE_TOPIC)
             .field("topic", &topic.topic_name)
             .field("defaultTopic", AUTO_CREATE_TEMPLATE)
@@ -73,6 +94,45 @@ impl Connection {
     /// Creates a consumer group on a broker, or changes it.
     pub fn create_group(&mut self, group: &SubscriptionGroupConfig) -> Result<()> {
         self.call_ok(&Request::new(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).json(group)).map(drop)
+    }
+
+    /// It is no error if there is none.
+    pub fn delete_group(&mut self, group: &str, with_offsets: bool) -> Result<()> {
+        let request = Request::new(request::DELETE_SUBSCRIPTIONGROUP).field("groupName", group);
+        // RocketMQ 4.9 and 5 give the flag different names.
+        self.call_ok(&request.field("cleanOffset", with_offsets).field("removeOffset", with_offsets))
+            .map(drop)
+    }
+
+    /// Moves a group in one queue of a topic or in all, and gives the offsets that now hold.
+    pub fn reset_offsets(
+        &mut self,
+        group: &str,
+        topic: &str,
+        queue: Option<i32>,
+        to: ResetTo,
+    ) -> Result<Vec<(MessageQueue, u64)>> {
+        // RocketMQ 4 would ignore the queue, and move them all.
+        if queue.is_some()
+            && self.call(&Request::new(request::GET_TOPIC_STATS_INFO).field("topic", topic))?.version
+                < VERSION_5
+        {
+            let remark = "this broker can only reset all of a topic's queues".into();
+            return Err(Error::Refused { code: response::VERSION_NOT_SUPPORTED, remark });
+        }
+        let (time_ms, offset) = match to {
+            ResetTo::Time(ms) => (ms, -1),
+            ResetTo::End => (-1, -1),
+            ResetTo::Offset(offset) => (0, offset.cast_signed()),
+        };
+        let request = Request::new(request::INVOKE_BROKER_TO_RESET_OFFSET)
+            .field("topic", topic)
+            .field("group", group)
+            .field("queueId", queue.unwrap_or(-1))
+            .field("timestamp", time_ms)
+            .field("offset", offset)
+            .field("isForce", true);
+        offset_table(&self.call_ok(&request)?.body)
     }
 }
 

@@ -13,17 +13,21 @@
 
 mod address;
 mod admin;
+mod by_queue;
 mod connection;
 mod consume;
 mod error;
+mod inspect;
 mod produce;
 mod request;
 #[cfg(test)]
 mod tests;
 
 pub use address::{AddressError, is_host_name, parse_addresses};
+pub use admin::ResetTo;
 pub use connection::{Access, Connection, Reply, Ticket};
 pub use consume::{Pull, PullStatus, Pulled};
 pub use error::{Error, Result, successful};
+pub use inspect::{Consumers, Follower, GroupOffsets, MasterLink, Member, QueueOffsets, Replicas};
 pub use produce::{AUTO_CREATE_QUEUES, NewMessage, Sent};
 pub use request::Request;

@@ -36,5 +36,5 @@ pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
 pub use lookup::{Found, KeyQuery};
 pub use read::{Bounds, Limit, Listed, Read, ReadRequest};
 pub use retention::{Cleaned, Policy, Round, Rule, SegmentSize};
-pub use root::{Root, RootError, prepare_archive_folder};
+pub use root::{Root, RootError, apache_store_file, prepare_archive_folder};
 pub use store::{Flush, Machine, Options, Store};

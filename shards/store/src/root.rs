@@ -155,7 +155,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, RootError> {
 }
 
 /// Empty folders do not count: guides to RocketMQ tell people to make them by hand.
-fn apache_store_file(folder: &Path) -> Option<PathBuf> {
+pub fn apache_store_file(folder: &Path) -> Option<PathBuf> {
     let known = ["checkpoint", "abort", "config/topics.json", "config/consumerOffset.json"];
     let is_segment = |path: &PathBuf| {
         path.file_name()

@@ -1,7 +1,8 @@
-//! Every key that a broker.conf may hold. Parsing, messages, hints and `-p` all come from here.
+//! Every key that a broker.conf may hold. Parsing, messages, hints, `-p` and the reference all come from here.
 
 mod in_effect;
 mod not_built;
+pub mod reference;
 mod tuning;
 
 use std::sync::LazyLock;
@@ -20,6 +21,8 @@ pub enum Status {
     InEffect {
         /// `None` where the default depends on the machine or on other keys.
         default: Option<&'static str>,
+        /// What the reference says where `default` is `None`.
+        default_in_words: &'static str,
         upstream: Upstream,
     },
     /// Tunes the JVM, or a mechanism of upstream's that has no counterpart here.
@@ -62,9 +65,8 @@ const OLDER_SPELLINGS: &[(&str, &str, Option<Kind>)] = &[
 ];
 
 /// Keys in effect come first, so that they win a tie between hints.
-pub static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| {
-    in_effect::KEYS.iter().copied().chain(not_built::keys()).chain(tuning::keys()).collect()
-});
+pub static KEYS: LazyLock<Vec<Key>> =
+    LazyLock::new(|| in_effect::keys().chain(not_built::keys()).chain(tuning::keys()).collect());
 
 fn spellings() -> impl Iterator<Item = Spelling> {
     KEYS.iter().flat_map(|key| {
@@ -98,23 +100,6 @@ mod tests {
         let mut seen = HashSet::new();
         for spelling in spellings() {
             assert!(seen.insert(spelling.name.to_ascii_lowercase()), "{} is listed twice", spelling.name);
-        }
-    }
-
-    #[test]
-    fn the_manual_names_every_key_that_acts() {
-        let manual = [
-            include_str!("../../../docs/configuration.md"),
-            include_str!("../../../docs/tls.md"),
-            include_str!("../../../docs/access.md"),
-            include_str!("../../../docs/audit.md"),
-            include_str!("../../../docs/alerts.md"),
-        ]
-        .concat();
-        for Spelling { name, key, .. } in spellings() {
-            if matches!(key.status, Status::InEffect { .. }) {
-                assert!(manual.contains(&format!("`{name}`")), "the manual lacks {name}");
-            }
         }
     }
 }

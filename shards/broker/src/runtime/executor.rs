@@ -16,7 +16,7 @@ const IO_MEMORY_BYTES: usize = 512 << 10;
 const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Says so, with the remedy, if this process may not use io_uring.
-pub(crate) fn probe_io_uring() -> Result<(), StartError> {
+pub fn probe_io_uring() -> Result<(), StartError> {
     let ring = io_uring::IoUring::new(1).map_err(StartError::IoUring)?;
     ring.submitter().register_probe(&mut io_uring::Probe::new()).map_err(StartError::IoUring)
 }
