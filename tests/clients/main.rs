@@ -12,6 +12,7 @@ mod go;
 mod java;
 mod mqadmin;
 mod name_server;
+mod packages;
 mod pop;
 mod programs;
 mod relay;
