@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use rmq_client::Connection;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
+use crate::logging;
+
 const MEMBER_COUNT: u16 = 3;
 /// VIP, Raft, `listenPort`, `haListenPort` and gRPC.
 const PORTS_PER_MEMBER: u16 = 5;
@@ -102,6 +104,7 @@ fn master_of_whole_group(plan: &Plan) -> Option<String> {
 impl Part {
     fn new(name: String, arguments: Vec<String>) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's file")?);
+        command.env(logging::FORMAT_VARIABLE, logging::format());
         // In a group of its own it does not get the terminal's Ctrl-C, and so stops in its turn.
         command.args(arguments).stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0);
         // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
@@ -127,7 +130,7 @@ impl Part {
             let log = BufReader::new(child.stderr.take().expect("a pipe"));
             std::thread::spawn(move || {
                 for line in log.lines().map_while(Result::ok) {
-                    let _ = io::stderr().write_all(format!("{name:>7} | {line}\n").as_bytes());
+                    let _ = io::stderr().write_all(logging::relayed(&name, &line).as_bytes());
                 }
             });
         }

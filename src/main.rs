@@ -29,10 +29,15 @@ use cli::Arguments;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    logging::init();
+    let log_format = arguments.log_format;
+    logging::init(log_format);
     match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<cli::OutputClosed>() => ExitCode::SUCCESS,
+        Err(error) if log_format == logging::Format::Json => {
+            tracing::error!("{error:#}");
+            ExitCode::from(cli::Status::of(&error) as u8)
+        }
         Err(error) => {
             // A cause may quote a file or a server.
             for line in format!("{error:#}").lines() {

@@ -34,7 +34,9 @@ use anyhow::{Result, bail};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Sources;
+use crate::logging;
 use client::{ClientCommand, Target};
+pub use format::safe_json;
 pub use status::Status;
 pub use terminal::{OutputClosed, print, printable};
 
@@ -57,6 +59,9 @@ pub struct Arguments {
     /// Name servers [default: $NAMESRV_ADDR, else the embedded one at 127.0.0.1:9876]
     #[arg(short, long, global = true, value_name = "HOST:PORT;...")]
     pub namesrv: Option<String>,
+    /// How the log on stderr is written
+    #[arg(long, global = true, env = logging::FORMAT_VARIABLE, default_value = "text", ignore_case = true, value_name = "FORMAT")]
+    pub log_format: logging::Format,
     #[command(flatten)]
     pub broker: BrokerFlags,
     #[command(subcommand)]

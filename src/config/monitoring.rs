@@ -7,7 +7,7 @@ use rmq_engine::catalog::Retention;
 use rmq_guard::access::Secret;
 use rmq_guard::alert::Limits;
 
-use super::network::socket_address;
+use super::metrics::{self, Metrics};
 use super::settings::Settings;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub struct Monitoring {
     pub webhook: Option<Webhook>,
     /// `None` if `metricsPromExporterPort` is 0.
     pub http: Option<SocketAddr>,
+    pub metrics: Metrics,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,12 +49,15 @@ pub fn resolve(settings: &mut Settings) -> Monitoring {
         disk_percent: settings.integer("alertDiskPercent"),
         certificate_days: settings.integer("alertCertificateDays"),
     };
+    let [cluster, name, host] =
+        ["brokerClusterName", "brokerName", "brokerIP1"].map(|key| settings.text(key));
+    let (http, metrics) = metrics::resolve(settings, [&cluster, "broker", &name], &host);
     Monitoring {
         audit_time: audit_time.filter(|_| settings.bool("auditEnable")),
         alerts: settings.bool("alertEnable").then_some(limits),
         webhook: webhook(settings),
-        http: Some(socket_address(settings, "httpBindAddress", "metricsPromExporterPort"))
-            .filter(|it| it.port() != 0),
+        http,
+        metrics,
     }
 }
 

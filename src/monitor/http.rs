@@ -35,7 +35,6 @@ pub type Reply = Response<String>;
 #[derive(Clone, Copy)]
 pub enum Access {
     /// For a page that tells nothing but what a health probe needs.
-    #[allow(dead_code, reason = "no page is open yet")]
     Open,
     OnCluster(Action),
 }
@@ -54,8 +53,8 @@ pub trait Site: Sized + 'static {
     /// Whether callers are asked for a user.
     fn authenticates(&self) -> bool;
 
-    /// Asked only if they are.
-    async fn check(&self, call: &Call<'_>, action: Action) -> Result<(), Denial>;
+    /// Asked only if they are. A refusal has its status and its reason.
+    async fn check(&self, call: &Call<'_>, action: Action) -> Result<(), (StatusCode, String)>;
 
     /// For a path that no route has. It makes its own checks.
     async fn otherwise(&self, _: &Call<'_>) -> Reply {
@@ -161,8 +160,8 @@ async fn answer<S: Site>(site: &S, call: &Call<'_>) -> Reply {
         if !call.is_private() {
             return refusal(StatusCode::FORBIDDEN, IN_THE_CLEAR);
         }
-        if let Err(denial) = site.check(call, action).await {
-            let reply = refusal(status_of(&denial), &denial.to_string());
+        if let Err((status, reason)) = site.check(call, action).await {
+            let reply = refusal(status, &reason);
             return with_header(reply, "www-authenticate", "Basic realm=\"rmq-shard\"");
         }
     }

@@ -1,7 +1,8 @@
 //! Watches one broker through all its roles, on the control thread: the alerts, and the HTTP port that shows them.
 
+pub mod health;
 pub mod http;
-mod metrics;
+pub mod metrics;
 mod readings;
 mod routes;
 mod webhook;
@@ -15,10 +16,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_channel::Receiver;
+pub use readings::certificates;
 use rmq_broker::Broker;
+use rmq_gateway::meters::Probe;
 use rmq_guard::alert::{Notice, Readings, Watch};
 use rmq_guard::audit::{self, Kind, Outcome, Record, Subject, Sums, Trail};
 use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use webhook::Webhook;
 
@@ -37,6 +41,9 @@ pub struct Monitor {
     started: Instant,
     /// The life that serves now.
     broker: RefCell<Weak<Broker>>,
+    probe: RefCell<Option<Probe>>,
+    life_ended: Notify,
+    scraper: metrics::Scraper,
     readings: RefCell<Readings>,
     watch: Option<RefCell<Watch>>,
     webhook: Option<Webhook>,
@@ -54,6 +61,9 @@ impl Monitor {
             trail: (is_stored || settings.alerts.is_some()).then(|| Trail::new(trail)),
             started: Instant::now(),
             broker: RefCell::default(),
+            probe: RefCell::default(),
+            life_ended: Notify::new(),
+            scraper: metrics::Scraper::new(&settings.metrics),
             readings: readings::without_a_life(config).into(),
             watch: settings.alerts.map(|limits| Watch::new(limits, Duration::ZERO).into()),
             webhook: settings.webhook.as_ref().map(Webhook::start).transpose()?,

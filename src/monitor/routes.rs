@@ -5,24 +5,24 @@ use rmq_guard::access::{Action, Authority, Denial, Resource};
 use rmq_guard::audit::Subject;
 
 use super::http::{self, Access, Call, Route, Site};
-use super::{Monitor, metrics};
-
-const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+use super::{Monitor, health, metrics};
 
 impl Site for Monitor {
-    const ROUTES: &[Route<Self>] = &[Route {
-        path: "/metrics",
-        access: Access::OnCluster(Action::Get),
-        page: |monitor, _| {
-            Box::pin(async { http::text(StatusCode::OK, PROMETHEUS_TEXT, metrics::page(monitor)) })
+    const ROUTES: &[Route<Self>] = &[
+        Route {
+            path: "/metrics",
+            access: Access::OnCluster(Action::Get),
+            page: |it, _| Box::pin(metrics::page(it)),
         },
-    }];
+        Route { path: "/healthz", access: Access::Open, page: |it, _| Box::pin(health::live(it)) },
+        Route { path: "/readyz", access: Access::Open, page: |it, _| Box::pin(health::ready(it)) },
+    ];
 
     fn authenticates(&self) -> bool {
         self.config.access.authenticates
     }
 
-    async fn check(&self, call: &Call<'_>, action: Action) -> Result<(), Denial> {
+    async fn check(&self, call: &Call<'_>, action: Action) -> Result<(), (StatusCode, String)> {
         let (authority, (name, password)) = (self.authority(), call.login());
         let checked =
             authority.identify_password(call.gate, &name, &password).and_then(|caller| {
@@ -31,7 +31,9 @@ impl Site for Monitor {
                     false => Ok(()),
                 }
             });
-        checked.inspect_err(|denial| self.note_denial(denial))
+        checked
+            .inspect_err(|denial| self.note_denial(denial))
+            .map_err(|it| (http::status_of(&it), it.to_string()))
     }
 }
 

@@ -135,7 +135,7 @@ impl Life {
         tokio::select! {
             never = ports.accept(gateway, connections_max) => never,
             never = name_server => never,
-            never = monitor.attend(broker) => never,
+            never = monitor.attend(broker, gateway.probe()) => never,
             never = relay_members(broker, group) => never,
             never = relay_changes(broker, topics_changed) => never,
         }

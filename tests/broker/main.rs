@@ -12,6 +12,7 @@ mod damage;
 mod full_disk;
 mod lifecycle;
 mod many_topics;
+mod metrics;
 mod numbered;
 mod placement;
 mod pop;

@@ -61,12 +61,16 @@ impl Peer {
 
     /// Sends a call's headers, and gives its stream.
     pub fn open(&mut self, method: &str, client_id: &str) -> u32 {
+        self.open_with(method, client_id, &[])
+    }
+
+    pub fn open_with(&mut self, method: &str, client_id: &str, more: &[(&str, &str)]) -> u32 {
         let (stream, mut block) = (self.next_stream, Vec::new());
         self.next_stream += 2;
         let path = &*format!("/apache.rocketmq.v2.MessagingService/{method}");
-        for (name, value) in
-            [(":method", "POST"), (":scheme", "http"), (":path", path), ("x-mq-client-id", client_id)]
-        {
+        let usual =
+            [(":method", "POST"), (":scheme", "http"), (":path", path), ("x-mq-client-id", client_id)];
+        for (name, value) in usual.iter().chain(more) {
             block.push(0);
             [name, value].iter().for_each(|text| push_literal(&mut block, text));
         }

@@ -113,11 +113,16 @@ fn a_containers_port() {
 #[test]
 fn the_http_port() {
     let broker = furnished(secured());
+    let proxy = Proxy::new(broker.name_server_address(), 1).started();
+    // A proxy answers as its broker does.
     let status = |access: &Access, path| {
-        get(broker.http_address(), access, path)
-            .ok()
-            .and_then(|response| response.get(9..12)?.parse::<u16>().ok())
+        let [own, proxied] = [broker.http_address(), proxy.http_address()].map(|address| {
+            get(address, access, path).ok().and_then(|response| response.get(9..12)?.parse::<u16>().ok())
+        });
+        assert_eq!(own, proxied, "{path}");
+        own
     };
+    assert_eq!(["/healthz", "/readyz"].map(|path| status(&anonymous(), path)), [Some(200); 2]);
     for access in [anonymous(), signing("stranger", "wrong"), signing(OPERATOR, "wrong")] {
         assert_eq!(status(&access, "/metrics"), Some(401));
     }

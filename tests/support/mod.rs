@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod container;
 pub mod controller;
 pub mod files;
+pub mod metrics;
 pub mod name_server;
 pub mod ports;
 pub mod process;

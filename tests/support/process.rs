@@ -11,7 +11,11 @@ use super::wait_for;
 /// The binary under test, shielded from the caller's own RocketMQ environment.
 pub fn rmq_shard() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rmq-shard"));
-    command.env_remove("NAMESRV_ADDR").env_remove("RUST_LOG").env("NO_COLOR", "1");
+    command
+        .env_remove("NAMESRV_ADDR")
+        .env_remove("RUST_LOG")
+        .env_remove("RMQ_SHARD_LOG_FORMAT")
+        .env("NO_COLOR", "1");
     command
 }
 

@@ -21,9 +21,10 @@ impl Proxy {
         let cores = Vec::from_iter(cores_for(cores).iter().map(usize::to_string)).join(",");
         let args = vec!["-n".into(), name_servers.to_string(), "--cores".into(), cores];
         let ports = Ports::reserve();
-        let (grpc, remoting) = (ports.grpc(), ports.broker());
+        let (grpc, remoting, http) = (ports.grpc(), ports.broker(), ports.http());
         let proxy = Self { process: None, args, ports }
             .set("grpcServerPort", grpc)
+            .set("metricsPromExporterPort", http)
             .set("remotingListenPort", remoting);
         let secured = security::settings_with(&["authenticationEnabled", "authorizationEnabled"]);
         secured.iter().fold(proxy, |proxy, (key, value)| proxy.set(key, value))
@@ -64,6 +65,10 @@ impl Proxy {
 
     pub fn remoting_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.broker()).into()
+    }
+
+    pub fn http_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.http()).into()
     }
 
     pub fn grpc_address(&self) -> SocketAddr {

@@ -1,17 +1,14 @@
 //! Keys of features that are not built yet. A key moves to `in_effect` with its feature.
 
 use super::{Key, Status};
-use crate::config::value::Kind::{self, Bool, Integer, OneOf, Opaque};
+use crate::config::value::Kind::{Bool, Integer, Opaque};
 
 pub fn keys() -> impl Iterator<Item = Key> {
     let by_type = [(SWITCHES, Bool), (NUMBERS, Integer(i64::MIN, i64::MAX)), (TEXTS, Opaque)];
     let by_type =
         by_type.into_iter().flat_map(|(names, kind)| names.split_whitespace().map(move |name| (name, kind)));
-    let accepted = TYPED.iter().copied().chain(by_type);
-    accepted.map(|(name, kind)| Key { name, kind, status: Status::NotBuilt })
+    by_type.map(|(name, kind)| Key { name, kind, status: Status::NotBuilt })
 }
-
-const TYPED: &[(&str, Kind)] = &[("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"]))];
 
 const SWITCHES: &str = "
     allowRecallWhenBrokerNotWriteable autoDeleteUnusedStats autoMessageVersionOnTopicLen
@@ -45,7 +42,7 @@ const NUMBERS: &str = "
     loadBalancePollNameServerInterval maxBatchDeleteFilesNum maxChecksumRange maxFilterMessageSize
     maxHaTransferByteInSecond maxLmqConsumeQueueNum maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize
     maxStatsIdleTimeInMinutes maxTopicLength metricGrpcExporterIntervalInMills
-    metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills metricsOtelCardinalityLimit
+    metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
     popFromRetryProbability popInflightMessageThreshold popLongPollingForceNotifyInterval
     popPollingMapExpireTimeSeconds popPollingMapSize popPollingSize popReviveMaxAttemptTimes
     popReviveMaxReturnSizePerRead pullBatchMaxMessageCount readAheadCacheExpireDuration
@@ -65,8 +62,8 @@ const NUMBERS: &str = "
 const TEXTS: &str = "
     brokerConfigPaths clusterName combineAssignOffsetCQType configBlackList configName controllerDLegerGroup
     controllerDLegerPeers controllerDLegerSelfId controllerStorePath logicalDiskSpaceCleanForciblyThreshold
-    messageStorePlugIn metricsGrpcExporterHeader metricsGrpcExporterTarget metricsLabel
-    metricsPromExporterHost objectStoreAccessKey objectStoreBucket objectStoreEndpoint objectStoreSecretKey
+    messageStorePlugIn metricsGrpcExporterHeader metricsGrpcExporterTarget
+    objectStoreAccessKey objectStoreBucket objectStoreEndpoint objectStoreSecretKey
     readAheadCacheSizeThresholdRate readOnlyCommitLogStorePaths socksProxyConfig
     tieredBackendServiceProvider tieredMetadataServiceProvider tieredStorageLevel tieredStoreFilePath
     timerCheckMetricsWhen";

@@ -3,7 +3,7 @@
 use crate::config::value::Kind::{self, Bool, Integer, Name, OneOf};
 
 /// These mean what they do in a broker.conf, and are checked by its table.
-pub const SHARED: [&str; 14] = [
+pub const SHARED: [&str; 20] = [
     "namesrvAddr",
     "bindAddress",
     "grpcBindAddress",
@@ -18,11 +18,20 @@ pub const SHARED: [&str; 14] = [
     "channelExpiredTimeout",
     "serverChannelMaxIdleTimeSeconds",
     "memoryBudget",
+    "httpBindAddress",
+    "metricsPromExporterPort",
+    "metricsExporterType",
+    "metricsPromExporterHost",
+    "metricsLabel",
+    "metricsOtelCardinalityLimit",
 ];
 
 /// The proxy's own, each with its default.
 pub const OWN: &[(&str, Kind, Option<&str>)] = &[
     ("rocketMQClusterName", Name, Some("DefaultCluster")),
+    ("proxyClusterName", Name, None),
+    ("proxyName", Name, None),
+    ("accessLogPath", Kind::File, None),
     ("remotingListenPort", Integer(0, 65535), Some("8080")),
     ("remotingAccessAddr", Name, None),
     ("proxyMode", OneOf(&["CLUSTER", "LOCAL"]), Some("CLUSTER")),

@@ -4,7 +4,7 @@ mod json;
 mod keys;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rmq_gateway::proxy::{Checks, RelaySettings};
@@ -13,7 +13,7 @@ use rmq_guard::Perimeter;
 use super::machine::Machine;
 use super::settings::{Entry, Settings};
 use super::value::{Kind, MIB, Value, parse_ip};
-use super::{ConfigError, Grpc, Loaded, Sources, cores, network, perimeter, sources};
+use super::{ConfigError, Grpc, Loaded, Metrics, Sources, cores, metrics, network, perimeter, sources};
 
 const NAMED_KEYS_MAX: usize = 200;
 const NAME_CHARACTERS_MAX: usize = 60;
@@ -30,6 +30,10 @@ pub struct Config {
     pub relay: RelaySettings,
     pub perimeter: Perimeter,
     pub checks: Option<Checks>,
+    /// `None` if `metricsPromExporterPort` is 0.
+    pub http: Option<SocketAddr>,
+    pub metrics: Metrics,
+    pub access_log: Option<PathBuf>,
 }
 
 pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
@@ -37,7 +41,7 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
     let machine = Machine::probe()
         .map_err(|error| refuse(format!("cannot read the process's CPU affinity: {error}")))?;
     let from_file = |path: &Path| json::entries(path, &sources::read(path, "an rmq-proxy.json")?);
-    let entries = sources.entries_with(from_file, &["bindAddress", "grpcBindAddress"]);
+    let entries = sources.entries_with(from_file, &["bindAddress", "grpcBindAddress", "httpBindAddress"]);
     let (shared, others): (Vec<_>, Vec<_>) = entries
         .map_err(refuse)?
         .into_iter()
@@ -57,6 +61,8 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
     }
     let relay_listen = network::socket_address(&settings, "bindAddress", "remotingListenPort");
     let access_address = access_address(&mut settings, relay_listen.port());
+    let [cluster, name] = ["proxyClusterName", "proxyName"].map(|key| settings.text(key));
+    let (http, metrics) = metrics::resolve(&mut settings, [&cluster, "proxy", &name], "0.0.0.0");
     let Some(mut grpc) = grpc.filter(|_| settings.problems.is_empty()) else {
         return Err(ConfigError(settings.problems));
     };
@@ -75,6 +81,9 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
         relay,
         perimeter,
         checks,
+        http,
+        metrics,
+        access_log: settings.get("accessLogPath").map(|path| path.to_string().into()),
     };
 
     let listing = listing(&settings);
@@ -115,6 +124,8 @@ fn derive(settings: &mut Settings, machine: &Machine, has_file: bool) {
     if settings.origin("grpcBindAddress").is_none() {
         settings.replace("grpcBindAddress", text(&settings.text("bindAddress")));
     }
+    settings.default_to("proxyClusterName", text(&settings.text("rocketMQClusterName")));
+    settings.default_to("proxyName", text(&machine.host_name));
     settings.default_to("namesrvAddr", text("127.0.0.1:9876"));
     settings.default_to("maxMessageSize", Value::Integer(4 * MIB));
     settings

@@ -44,11 +44,14 @@ fn the_sample_and_the_printed_settings_load_without_a_word() {
 
 #[test]
 fn keys_without_effect_are_named_and_their_values_are_not() {
-    let text = "{\"grpcThreadPoolNums\": 8,\n\"metricsLabel\": {\"a\": \"secret\"},\n\"grpcServerProt\": 1, \"a\\u001b\": 1}";
+    let text = "{\"grpcThreadPoolNums\": 8,\n\"metricCollectorMode\": {\"a\": \"secret\"},\n\"grpcServerProt\": 1, \"a\\u001b\": 1}";
     let (_, log) = with_file(text, printed);
-    for part in
-        ["internals: grpcThreadPoolNums", "yet: metricsLabel", ":3; nearest: grpcServerPort", "a\\u{1b}"]
-    {
+    for part in [
+        "internals: grpcThreadPoolNums",
+        "yet: metricCollectorMode",
+        ":3; nearest: grpcServerPort",
+        "a\\u{1b}",
+    ] {
         assert!(log.contains(part), "{part}: {log}");
     }
     assert!(!log.contains("secret"), "{log}");

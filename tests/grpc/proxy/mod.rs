@@ -2,6 +2,7 @@
 
 mod apache;
 mod config;
+mod watching;
 
 use std::fs;
 

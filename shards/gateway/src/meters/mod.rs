@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 pub use trace::TraceParent;
 
 use crate::grpc::flow::Pools;
-use crate::proxy::directory::Directory;
+use crate::proxy::probe::Servers;
 
 pub(crate) struct Meters {
     calls: RefCell<FxHashMap<Called, Latencies>>,
@@ -78,22 +78,16 @@ impl Meters {
         Enrolment(self.clone(), client)
     }
 
-    /// Ends when the gateway stops. Only a proxy has a `directory`.
+    /// Ends when the gateway stops. Only a proxy has `servers`.
     pub async fn answer(
         self: Rc<Self>,
         questions: async_channel::Receiver<Question>,
-        directory: Option<Rc<Directory>>,
+        servers: Option<Servers>,
     ) {
         while let Ok(question) = questions.recv().await {
             match question {
                 Question::Gauges(answer) => drop(answer.send(self.read())),
-                Question::Brokers(answer) => {
-                    let Some(directory) = directory.clone() else { continue };
-                    rmq_clock::spawn(async move {
-                        let masters = directory.masters().await;
-                        let _ = answer.send(masters.map(|it| it.len()).map_err(|it| it.to_string()));
-                    });
-                }
+                Question::OnProxy(job) => servers.clone().map_or((), job),
             }
         }
     }
@@ -120,7 +114,7 @@ impl Meters {
 
 pub(crate) enum Question {
     Gauges(oneshot::Sender<Reading>),
-    Brokers(oneshot::Sender<Result<usize, String>>),
+    OnProxy(Box<dyn FnOnce(Servers) + Send>),
 }
 
 pub(crate) struct Reading {
@@ -168,12 +162,11 @@ impl Probe {
         Some(gauges)
     }
 
-    /// For a proxy: how many masters it knows, or why it knows none.
-    pub async fn brokers(&self) -> Result<usize, String> {
-        self.ask(0, Question::Brokers).await.unwrap_or_else(|| Err("it is stopping".into()))
-    }
-
-    async fn ask<T>(&self, core: usize, question: fn(oneshot::Sender<T>) -> Question) -> Option<T> {
+    pub(crate) async fn ask<T>(
+        &self,
+        core: usize,
+        question: impl FnOnce(oneshot::Sender<T>) -> Question,
+    ) -> Option<T> {
         let ((answer, answered), questions) = (oneshot::channel(), &self.0[core].0);
         questions.send(question(answer)).await.ok()?;
         answered.await.ok()

@@ -6,6 +6,7 @@ mod dial;
 pub(crate) mod directory;
 pub(crate) mod line;
 mod pipe;
+pub(crate) mod probe;
 mod relay;
 pub(crate) mod voucher;
 
@@ -20,8 +21,8 @@ use rmq_broker::StartError;
 use rmq_clock::Throttle;
 use rmq_guard::Perimeter;
 use rmq_guard::quota::Quotas;
-pub use voucher::Checks;
 use voucher::Voucher;
+pub use voucher::{Checks, Objection};
 
 use crate::grpc::flow::Pools;
 use crate::meters::{self, AccessLog, Meters};
@@ -89,7 +90,8 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
             if let Some(voucher) = voucher.clone().filter(|_| index == 0) {
                 rmq_clock::spawn(voucher.follow_quotas());
             }
-            rmq_clock::spawn(meters.clone().answer(asked, Some(directory.clone())));
+            let servers = probe::Servers { directory: directory.clone(), voucher: voucher.clone() };
+            rmq_clock::spawn(meters.clone().answer(asked, Some(servers)));
             let grpc = grpc::serve_remote(
                 (commons.clone(), meters.clone()),
                 directory.clone(),

@@ -47,7 +47,7 @@ pub(crate) enum Proof<'a> {
 }
 
 /// Each with the text for the caller.
-pub(crate) enum Objection {
+pub enum Objection {
     Identity(String),
     Permission(String),
     CannotCheck(String),

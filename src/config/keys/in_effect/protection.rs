@@ -109,5 +109,14 @@ sections! {
         fixed("metricsPromExporterPort", Integer(0, 65535), "5557"),
         /// The HTTP port's address.
         fixed("httpBindAddress", Ip, "127.0.0.1").ours(),
+        /// `PROM` binds the HTTP port to `metricsPromExporterHost`, unless `httpBindAddress` is set.
+        /// [`/metrics`](metrics.md) is served whatever the value.
+        fixed("metricsExporterType", OneOf(&["DISABLE", "PROM", "OTLP_GRPC", "LOG"]), "DISABLE"),
+        /// The HTTP port's address under `PROM`.
+        derived("metricsPromExporterHost", Kind::Words).by_default("`brokerIP1`"),
+        /// Further labels of the metrics, as `zone:a,rack:7`.
+        derived("metricsLabel", Kind::Words),
+        /// The most series of one metric. The rest share one.
+        fixed("metricsOtelCardinalityLimit", POSITIVE, "50000"),
     }
 }

@@ -1,10 +1,15 @@
-//! Runs the stand-alone proxy until it is told to stop. This thread only accepts connections and watches for signals.
+//! Runs the stand-alone proxy until it is told to stop. This thread accepts connections, serves HTTP and watches for signals.
+
+mod access_log;
+mod routes;
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::proxy::Config;
 use crate::listeners;
+use crate::monitor::http;
+use crate::monitor::metrics::Scraper;
 
 pub fn run(config: Config) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
@@ -21,12 +26,20 @@ async fn serve(config: Config) -> Result<()> {
         relay,
         perimeter,
         checks,
+        http,
+        metrics,
+        access_log,
     } = config;
+    let (access_log, writer) = access_log.as_deref().map(access_log::Writer::start).transpose()?.unzip();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let file_limit = listeners::raise_file_limit();
     let grpc_port = (listeners::bind(grpc.listen, "grpcServerPort")?, grpc.tls.clone());
     let relay_listener =
         relay_listen.map(|address| listeners::bind(address, "remotingListenPort")).transpose()?;
+    let http_listener = http.and_then(|address| {
+        let bound = listeners::bind(address, "metricsPromExporterPort");
+        bound.inspect_err(|error| tracing::warn!("{error}. Going on without /metrics")).ok()
+    });
     let settings = rmq_gateway::proxy::Settings {
         cores,
         name_servers,
@@ -36,9 +49,16 @@ async fn serve(config: Config) -> Result<()> {
         relay,
         perimeter,
         checks,
-        access_log: None,
+        access_log,
     };
     let gateway = rmq_gateway::proxy::start(&settings)?;
+    let routes = routes::Routes {
+        probe: gateway.probe(),
+        scraper: Scraper::new(&metrics),
+        authenticates: checks.is_some(),
+        tls: [settings.perimeter.tls.clone(), grpc.tls.clone()],
+        lost_count: settings.access_log.as_ref().map(|log| log.lost_count.clone()),
+    };
 
     if relay_listen.iter().chain([&grpc.listen]).all(|address| address.ip().is_loopback()) {
         tracing::info!("only this machine can connect; to let others in, start with --listen 0.0.0.0");
@@ -64,9 +84,12 @@ async fn serve(config: Config) -> Result<()> {
         _ = interrupt.recv() => {}
         never = listeners::accept_grpc(Some(&grpc_port), &gateway, connections_max) => match never {},
         never = accept_remoting => match never {},
+        never = http::serve(&routes, &settings.perimeter.tls, http_listener) => match never {},
     }
     tracing::info!("stopping");
     gateway.stop().await;
+    drop(settings);
+    writer.into_iter().for_each(access_log::Writer::finish);
     tracing::info!("stopped");
     Ok(())
 }
