@@ -34,8 +34,9 @@ async fn serve(config: Config) -> Result<()> {
 }
 
 /// The controller runs until it is dropped, and opens at most about `files_max` files and sockets.
-pub async fn start(Config { listen, server }: Config, files_max: u64) -> Result<Server> {
+pub async fn start(Config { listen, server, kept }: Config, files_max: u64) -> Result<Server> {
     let listener = listeners::bind(listen, "this member's port among the controller's peers")?;
+    kept.forget_overruled();
     tracing::info!(
         "controller {} of {} keeps its state in {}",
         server.me,

@@ -5,6 +5,7 @@ mod cli;
 mod config;
 mod container;
 mod controller;
+mod durable;
 mod link;
 mod listeners;
 mod local_cluster;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmq_broker::Catalog;
+use rmq_broker::{Catalog, Tuning};
 use rmq_guard::Perimeter;
 use rmq_wire::body::{MASTER_ID, PERM_READ, PERM_WRITE, QueueData, TopicConfig};
 
@@ -23,7 +23,7 @@ pub struct Identity {
     pub broker_id: i64,
     /// The advertised `host:port`.
     pub address: String,
-    pub permission: u32,
+    pub tuning: Tuning,
     /// The `host:port` at which a master serves its followers, or nothing.
     pub ha_address: String,
     /// A name server refuses a master of an earlier term than the one it has. It is 0 with fixed roles.
@@ -44,7 +44,7 @@ impl Identity {
             broker_name: config.broker_name.clone(),
             broker_id: config.broker_id,
             address: config.advertised_address.clone(),
-            permission: config.broker_permission,
+            tuning: config.tuning.clone(),
             ha_address: config.replication.advertised_address.clone(),
             term: 0,
             acting_master: config.standby.acting_master,
@@ -59,10 +59,15 @@ impl Identity {
         self.broker_id != MASTER_ID || self.term > 0 || self.acting_master
     }
 
+    pub fn permission(&self) -> u32 {
+        self.tuning.get().permission
+    }
+
     /// A topic's permission as routes show it, so that clients avoid a broker that would refuse them.
     pub fn route_permission(&self, topic: &TopicConfig) -> u32 {
-        let unrestricted = self.permission & (PERM_READ | PERM_WRITE) == PERM_READ | PERM_WRITE;
-        if unrestricted { topic.perm } else { topic.perm & self.permission }
+        let permission = self.permission();
+        let unrestricted = permission & (PERM_READ | PERM_WRITE) == PERM_READ | PERM_WRITE;
+        if unrestricted { topic.perm } else { topic.perm & permission }
     }
 
     pub fn queue_data(&self, topic: &TopicConfig) -> QueueData {
@@ -96,7 +101,7 @@ pub mod fake {
                 broker_name: "broker".into(),
                 broker_id: 0,
                 address: "127.0.0.1:1".into(),
-                permission,
+                tuning: rmq_broker::Tunables { permission, ..Default::default() }.into(),
                 ha_address: String::new(),
                 term: 0,
                 acting_master: false,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rmq_broker::{Broker, Delays, Flush, Limit, RetentionSettings, Settings, WaitSettings};
+use rmq_broker::{Broker, Flush, RetentionSettings, Settings, Tunables};
 use rmq_client::{Connection, NewMessage, Pull, Sent};
 use rmq_gateway::Gateway;
 
@@ -52,13 +52,10 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         cluster_name: "cluster".into(),
         broker_name: "broker".into(),
         store_host: (Ipv4Addr::LOCALHOST, 10911).into(),
-        permission: 6,
+        tuning: Tunables { default_topic_queues: QUEUES as u32, ..Tunables::default() }.into(),
         region_id: "region".into(),
         trace_on: false,
         store_replies: false,
-        auto_create_topics: true,
-        default_topic_queues: QUEUES as u32,
-        auto_create_groups: true,
         cluster_topic: false,
         broker_topic: false,
         trace_topic: None,
@@ -67,18 +64,8 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         in_memory: false,
         retention: RetentionSettings {
             period: Duration::from_millis(10),
-            age: 60 * minute,
-            crowded_percent: 100,
             refuse_percent: 100,
             ..RetentionSettings::default()
-        },
-        waits: WaitSettings {
-            delays: Delays { levels: vec![minute], timer_max: minute },
-            recall: true,
-            transactions: true,
-            check_after: minute,
-            check_interval: minute,
-            check_count_max: 1,
         },
         segment_bytes: 2 << 20,
         flush,
@@ -86,12 +73,7 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         sync_spacing: Duration::ZERO,
         message_bytes_max: 1 << 20,
         memory_budget_bytes: 256 << 20,
-        pull_from_memory: Limit { count: 32, bytes: 256 << 10 },
-        pull_from_disk: Limit { count: 32, bytes: 256 << 10 },
-        sql_filters: false,
-        notify_rebalance: false,
         heartbeat_timeout: minute,
-        request_mode: Default::default(),
         security: Default::default(),
         sensitive: Default::default(),
         standby: Default::default(),
@@ -121,7 +103,11 @@ fn live(settings: Settings, ends: [u64; QUEUES], send_count: usize) -> [u64; QUE
     let broker = Broker::start(settings).unwrap();
     let gateway = Gateway::start(
         &broker,
-        rmq_gateway::Settings { idle_timeout: None, short_polling: None, properties: "".into() },
+        rmq_gateway::Settings {
+            idle_timeout: None,
+            short_polling: None,
+            requests: async_channel::bounded(1).0,
+        },
     );
     let (listener, sends) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), &AtomicUsize::new(0));
     thread::scope(|scope| {

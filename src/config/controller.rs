@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rmq_controller::{ServerSettings, parse_peers};
+use rmq_controller::{Keeper, ServerSettings, parse_peers};
 
 use super::flat::{Flat, Key};
 use super::value::Kind::{Bool, Folder, Name, OneOf, Words};
@@ -17,8 +18,8 @@ const KEYS: &[Key] = &[
     Key::fixed("controllerDLegerPeers", Words, Some("n0-127.0.0.1:9878")),
     Key::fixed("controllerDLegerSelfId", Name, None),
     Key::fixed("controllerStorePath", Folder, Some("~/controller")),
-    Key::fixed("enableElectUncleanMaster", Bool, Some("false")),
-    Key::fixed("notifyBrokerRoleChanged", Bool, Some("true")),
+    Key::live("enableElectUncleanMaster", Bool, Some("false")),
+    Key::live("notifyBrokerRoleChanged", Bool, Some("true")),
     Key::fixed("jRaftGroupId", Name, Some("jRaft-Controller")),
     Key::fixed("jRaftServerId", Name, None),
     Key::fixed("jRaftInitConf", Words, None),
@@ -28,12 +29,23 @@ const KEYS: &[Key] = &[
 pub struct Config {
     pub listen: SocketAddr,
     pub server: ServerSettings,
+    pub kept: super::kept::Kept,
+}
+
+impl Config {
+    fn keeping_changes_of(mut self, flat: Flat) -> Self {
+        let flat = Mutex::new(flat);
+        self.server.keeper = Keeper(Some(Arc::new(move |text| {
+            flat.lock().unwrap_or_else(PoisonError::into_inner).update(text).map_err(|refusal| refusal.remark)
+        })));
+        self
+    }
 }
 
 pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
     let mut flat = Flat::read(KEYS, sources, "a controller.conf")?;
     match resolve(&mut flat) {
-        Some(config) => flat.finish(|_| config),
+        Some(config) => flat.finish(|flat| config.keeping_changes_of(flat)),
         None => Err(ConfigError(flat.settings.problems)),
     }
 }
@@ -45,7 +57,7 @@ pub(super) fn take_from(host: &mut Flat, sources: &Sources) -> Result<Option<Con
     host.others.retain(|entry| !KEYS.iter().any(|key| key.name.eq_ignore_ascii_case(&entry.key)));
     flat.settings.problems.retain(|problem| !host.problems.contains(problem));
     host.settings.problems.append(&mut flat.settings.problems);
-    Ok(config)
+    Ok(config.map(|config| config.keeping_changes_of(flat)))
 }
 
 /// `None` comes with a problem in `flat`.
@@ -83,6 +95,7 @@ fn build(flat: &mut Flat) -> Result<Config, Problem> {
         store.ok_or(("controllerStorePath", "must be a full path, since there is no home folder".into()))?;
     // Members on one machine may share the path, as upstream's do.
     let folder = store.join(format!("raft-{}", me.replace('/', "_")));
+    flat.keep_changes_in(folder.join(super::kept::NAME));
     let server = ServerSettings {
         perimeter: flat.perimeter.clone(),
         unclean_election: flat.bool("enableElectUncleanMaster"),
@@ -92,7 +105,7 @@ fn build(flat: &mut Flat) -> Result<Config, Problem> {
     let address = server.address().map_err(|problem| (group_key, format!("cannot be formed: {problem}")))?;
     let port = address.rsplit(':').next().and_then(|port| port.parse().ok()).expect("a peer has a port");
     let ip = parse_ip(&flat.text("bindAddress")).expect("the key's kind is an IP address");
-    Ok(Config { listen: SocketAddr::new(ip, port), server })
+    Ok(Config { listen: SocketAddr::new(ip, port), server, kept: flat.kept.clone() })
 }
 
 /// jRaft gives each member two addresses. The Raft one serves as its name, and only the other is bound.

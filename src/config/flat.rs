@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rmq_guard::Perimeter;
 use rmq_wire::code::response::NO_PERMISSION;
 
+use super::kept::Kept;
 use super::settings::{Entry, Origin, Settings};
 use super::value::{Kind, Value};
 use super::{ConfigError, Loaded, Sources, network, perimeter, properties, sources};
@@ -68,6 +69,7 @@ pub struct Flat {
     /// Those of its keys that every kind of node has.
     pub(super) perimeter_entries: Vec<Entry>,
     pub perimeter: Perimeter,
+    pub kept: Kept,
 }
 
 impl Deref for Flat {
@@ -90,8 +92,14 @@ impl Flat {
             all.into_iter().partition(|entry| perimeter::is_key(&entry.key));
         let mut shared = Settings::new(&perimeter_entries);
         let perimeter = perimeter::resolve(&mut shared, true);
-        let mut flat =
-            Self { own, settings: Settings::default(), others: Vec::new(), perimeter_entries, perimeter };
+        let mut flat = Self {
+            own,
+            settings: Settings::default(),
+            others: Vec::new(),
+            perimeter_entries,
+            perimeter,
+            kept: Kept::default(),
+        };
         (flat.settings.problems, flat.settings.warnings) = (shared.problems, shared.warnings);
         for key in flat.keys() {
             let last = all.iter().rfind(|entry| entry.key.eq_ignore_ascii_case(key.name));
@@ -107,6 +115,27 @@ impl Flat {
         flat.settings.default_to("bindAddress", Value::Text(bound.into()));
         flat.others = all.into_iter().filter(|entry| flat.find(&entry.key).is_none()).collect();
         Ok(flat)
+    }
+
+    /// Lays over the configuration what requests have changed, which is kept in this file.
+    pub(super) fn keep_changes_in(&mut self, path: PathBuf) {
+        let live = self.keys().filter(|key| key.is_live).map(|key| key.name);
+        match Kept::load(Some(path), &self.settings, live) {
+            Ok(kept) => self.adopt(kept),
+            Err(problem) => self.settings.problems.push(problem),
+        }
+    }
+
+    fn adopt(&mut self, kept: Kept) {
+        for (name, value) in kept.iter() {
+            let (key, origin) = (self.find(name).expect("a live key"), Origin::Named("a change at run time"));
+            self.settings.accept_as(
+                key.name,
+                key.kind,
+                &Entry { origin, key: name.into(), value: value.into() },
+            );
+        }
+        self.kept = kept;
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &'static Key> + use<> {
@@ -136,7 +165,9 @@ impl Flat {
             |entry: &&Entry| TUNING_PARTS.iter().any(|it| entry.key.to_ascii_lowercase().contains(it));
         let (tuning, unknown): (Vec<_>, Vec<_>) = self.others.iter().partition(is_tuning);
         let notes = Vec::from_iter(
-            self.named("these keys have no effect, as they tune upstream's internals", &tuning),
+            self.named("these keys have no effect, as they tune upstream's internals", &tuning)
+                .into_iter()
+                .chain(self.kept.note()),
         );
         let unknown = self.named("these keys are not in effect, as they are unknown or not built", &unknown);
         let warnings = std::mem::take(&mut self.settings.warnings).into_iter().chain(unknown).collect();
@@ -166,7 +197,7 @@ impl Flat {
             .collect()
     }
 
-    /// Applies all of a request's properties or none, until the process ends. No file is written.
+    /// Applies all of a request's properties or none. It blocks until they are synced.
     pub fn update(&mut self, text: &[u8]) -> Result<(), Refusal> {
         if text.len() > UPDATE_BYTES_MAX {
             return Err(Refusal::error("an update may have 64 KiB at most"));
@@ -189,10 +220,12 @@ impl Flat {
         if let Some(problem) = changes.problems.first() {
             return Err(Refusal::error(problem));
         }
-        for (name, value) in self.keys().filter_map(|key| Some((key.name, changes.get(key.name)?))) {
-            tracing::info!("on request, {name}={value} until the next start");
-            self.settings.replace(name, value.clone());
-        }
+        let mut kept = self.kept.clone();
+        let changes = Vec::from_iter(self.keys().filter_map(|key| Some((key.name, changes.get(key.name)?))));
+        changes.iter().for_each(|(name, value)| kept.set(name, value.to_string()));
+        kept.save().map_err(Refusal::error)?;
+        changes.iter().for_each(|(name, value)| tracing::info!("changed on request: {name}={value}"));
+        self.adopt(kept);
         Ok(())
     }
 }

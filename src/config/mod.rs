@@ -1,11 +1,13 @@
 //! The broker's settings: read from broker.conf and the command line, checked, and typed.
 
 mod access;
+mod changes;
 pub mod container;
 pub mod controller;
 mod cores;
 pub mod flat;
 mod grpc;
+mod kept;
 mod keys;
 mod machine;
 mod metrics;
@@ -27,6 +29,7 @@ mod sources;
 mod standby;
 #[cfg(test)]
 mod tests;
+mod tunables;
 mod value;
 mod waits;
 
@@ -34,6 +37,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use changes::Changes;
 pub use grpc::Grpc;
 pub use keys::reference::page as reference;
 use machine::Machine;
@@ -49,8 +53,9 @@ pub use sources::Sources;
 pub struct Config {
     /// One entry per shard, from 1 to 255 of them. A core may repeat.
     pub cores: Vec<usize>,
-    /// The keys in effect but the secret ones, as a properties file.
-    pub properties: std::sync::Arc<str>,
+    /// What can change at run time, and what had when the broker started.
+    pub tuning: rmq_broker::Tuning,
+    pub changes: Changes,
     pub cluster_name: String,
     pub broker_name: String,
     /// 0 but for a `SLAVE`.
@@ -71,10 +76,6 @@ pub struct Config {
     pub access: rmq_guard::access::Settings,
     pub monitoring: Monitoring,
 
-    pub broker_permission: u32,
-    pub auto_create_topics: bool,
-    pub default_topic_queues: u32,
-    pub auto_create_groups: bool,
     pub cluster_topic: bool,
     pub broker_topic: bool,
     /// `msgTraceTopicName`, if `traceTopicEnable` is on.
@@ -91,7 +92,6 @@ pub struct Config {
     pub in_memory: bool,
     pub retention: rmq_broker::RetentionSettings,
     pub sensitive: rmq_broker::SensitiveSettings,
-    pub waits: rmq_broker::WaitSettings,
     /// `mappedFileSizeCommitLog`: at least twice `message_bytes_max`, and not rounded to blocks.
     pub segment_bytes: u64,
     pub flush: Flush,
@@ -101,19 +101,12 @@ pub struct Config {
     pub message_bytes_max: usize,
     pub memory_budget_bytes: u64,
 
-    pub pull_from_memory: PullLimit,
-    pub pull_from_disk: PullLimit,
-    /// `enablePropertyFilter`.
-    pub sql_filters: bool,
     pub long_polling: bool,
     pub short_polling_time: Duration,
-    pub notify_consumer_ids_changed: bool,
     /// `serverChannelMaxIdleTimeSeconds`; `None` keeps idle connections for ever.
     pub connection_idle_timeout: Option<Duration>,
     /// `channelExpiredTimeout`: how long a client stays in its groups without a heartbeat.
     pub heartbeat_timeout: Duration,
-    /// `defaultMessageRequestMode` and `defaultPopShareQueueNum`.
-    pub request_mode: rmq_broker::RequestMode,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,13 +128,6 @@ pub enum NameServer {
 pub enum Flush {
     Sync,
     Async,
-}
-
-/// The most that one pull returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PullLimit {
-    pub bytes: usize,
-    pub count: u32,
 }
 
 pub struct Loaded<C = Config> {
@@ -171,9 +157,16 @@ fn load_on(machine: &Machine, sources: &Sources) -> Result<Loaded, ConfigError> 
     if !settings.problems.is_empty() {
         return Err(ConfigError(settings.problems));
     }
-    let config = Config { properties: report::properties(&settings).into(), ..config };
-    let (listing, notes) =
-        (report::listing(&settings, &config), report::tuning(&settings).into_iter().collect());
+    let store = Some(&*config.store_root).filter(|_| !config.in_memory);
+    let changes = Changes::load(&settings, machine.memory_bytes, store)
+        .map_err(|problem| ConfigError(vec![problem]))?;
+    let (changed, tunables) = changes.in_effect(settings::Origin::Named("a change at run time"));
+    if !changed.problems.is_empty() {
+        return Err(ConfigError(changed.problems));
+    }
+    let notes = report::tuning(&settings).into_iter().chain(changes.kept.note()).collect();
+    let config = Config { tuning: tunables.into(), changes, ..config };
+    let listing = report::listing(&changed, &config);
     let not_built = report::not_built(&settings);
     let mut warnings = settings.warnings;
     warnings.extend(not_built);

@@ -73,6 +73,9 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
         None if flat.origin("kvConfigPath").is_some() => {}
         None => flat.settings.refuse("kvConfigPath", "must be set, since there is no home folder"),
     }
+    // Name servers on one machine may share the folder.
+    let name = format!("{}.{}", flat.text("listenPort"), super::kept::NAME);
+    flat.keep_changes_in(PathBuf::from(flat.text("kvConfigPath")).with_file_name(name));
     let is_host = flat.bool("enableControllerInNamesrv");
     let controller = if is_host { super::controller::take_from(&mut flat, sources)? } else { None };
     flat.finish(|settings| Config {

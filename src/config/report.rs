@@ -26,7 +26,9 @@ pub fn properties(settings: &Settings) -> String {
     let shown = KEYS
         .iter()
         .filter(|key| matches!(key.status, Status::InEffect { .. }) && !matches!(key.kind, Kind::Opaque));
-    shown.map(|key| format!("{}={}\n", key.name, properties::escape(&settings.text(key.name)))).collect()
+    let lines = shown.map(|key| format!("{}={}\n", key.name, properties::escape(&settings.text(key.name))));
+    // Version 4's exportConfigs fails without it.
+    lines.chain(["filterServerNums=0\n".into()]).collect()
 }
 
 /// The effective settings as a broker.conf, in which a remark cannot share a line with its key.

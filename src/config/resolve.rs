@@ -3,13 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rmq_broker::RequestMode;
-use rmq_wire::body::MessageRequestMode;
-
 use super::machine::Machine;
 use super::settings::Settings;
 use super::value::{Kind, MIB, Value};
-use super::{Config, Flush, Mode, PullLimit, Sources, access, cores, network, perimeter, retention};
+use super::{Config, Flush, Mode, Sources, access, cores, network, perimeter, retention};
 
 /// The result is meaningful only if `settings.problems` is empty afterwards.
 pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) -> Config {
@@ -28,22 +25,21 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
     let access = access::resolve(settings, &perimeter, sources.file.as_deref());
     access::guard_replication(settings, &access, &mut replication);
     let monitoring = super::monitoring::resolve(settings);
-    let standby = super::standby::resolve(settings, &replication.mode, &name_server, machine);
+    let standby = super::standby::resolve(settings, &replication.mode, &name_server);
     let grpc = super::grpc::resolve(settings, &perimeter.tls);
     let store_root = folders(settings, "storePathRootDir", machine).pop().unwrap_or_default();
     let commit_log_roots = folders(settings, "storePathCommitLog", machine);
     let archive = folders(settings, "storePathArchive", machine).pop();
     let retention = retention::resolve(settings, archive);
     let sensitive = super::sensitive::resolve(settings);
-    let waits = super::waits::resolve(settings);
+    let tunables = super::tunables::resolve(settings, machine.memory_bytes);
 
     let milliseconds = |name| Duration::from_millis(settings.integer(name));
-    let pull_limit =
-        |bytes, count| PullLimit { bytes: settings.integer(bytes), count: settings.integer(count) };
     let idle_timeout = Duration::from_secs(settings.integer("serverChannelMaxIdleTimeSeconds"));
     Config {
         cores,
-        properties: Default::default(),
+        tuning: tunables.into(),
+        changes: Default::default(),
         cluster_name: settings.text("brokerClusterName"),
         broker_name: settings.text("brokerName"),
         broker_id: settings.integer("brokerId"),
@@ -57,10 +53,6 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         perimeter,
         access,
         monitoring,
-        broker_permission: settings.integer("brokerPermission"),
-        auto_create_topics: settings.bool("autoCreateTopicEnable"),
-        default_topic_queues: settings.integer("defaultTopicQueueNums"),
-        auto_create_groups: settings.bool("autoCreateSubscriptionGroup"),
         cluster_topic: settings.bool("clusterTopicEnable"),
         broker_topic: settings.bool("brokerTopicEnable"),
         trace_topic: settings.bool("traceTopicEnable").then(|| settings.text("msgTraceTopicName")),
@@ -72,7 +64,6 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         in_memory: !settings.bool("storeMsgTrue"),
         retention,
         sensitive,
-        waits,
         segment_bytes: settings.integer("mappedFileSizeCommitLog"),
         flush: if settings.text("flushDiskType") == "ASYNC_FLUSH" { Flush::Async } else { Flush::Sync },
         sync_flush_timeout: milliseconds("syncFlushTimeout"),
@@ -80,22 +71,10 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         flush_interval: milliseconds("flushIntervalCommitLog"),
         message_bytes_max: settings.integer("maxMessageSize"),
         memory_budget_bytes: settings.integer("memoryBudget"),
-        pull_from_memory: pull_limit(
-            "maxTransferBytesOnMessageInMemory",
-            "maxTransferCountOnMessageInMemory",
-        ),
-        pull_from_disk: pull_limit("maxTransferBytesOnMessageInDisk", "maxTransferCountOnMessageInDisk"),
-        sql_filters: settings.bool("enablePropertyFilter"),
         long_polling: settings.bool("longPollingEnable"),
         short_polling_time: milliseconds("shortPollingTimeMills"),
-        notify_consumer_ids_changed: settings.bool("notifyConsumerIdsChangedEnable"),
         connection_idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
         heartbeat_timeout: milliseconds("channelExpiredTimeout"),
-        request_mode: RequestMode {
-            mode: MessageRequestMode::from_name(&settings.text("defaultMessageRequestMode"))
-                .unwrap_or_default(),
-            shared_with: u32::try_from(settings.integer::<i64>("defaultPopShareQueueNum")).unwrap_or(0),
-        },
     }
 }
 
@@ -118,12 +97,6 @@ fn derive_sizes(settings: &mut Settings, machine: &Machine) {
 
     let quarter = (machine.memory_bytes / 4).cast_signed();
     settings.default_to("memoryBudget", Value::Integer(quarter.max(64 * MIB)));
-    for (disk, memory) in [
-        ("maxTransferBytesOnMessageInDisk", "maxTransferBytesOnMessageInMemory"),
-        ("maxTransferCountOnMessageInDisk", "maxTransferCountOnMessageInMemory"),
-    ] {
-        settings.default_to(disk, Value::Integer(settings.integer(memory)));
-    }
 }
 
 /// The key's folders, with a leading `~` replaced by the home folder.

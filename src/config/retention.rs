@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rmq_broker::RetentionSettings;
+use rmq_broker::{Expiry, RetentionSettings};
 
 use super::settings::Settings;
 use super::value::Value;
@@ -19,20 +19,24 @@ pub fn resolve(settings: &mut Settings, archive: Option<PathBuf>) -> RetentionSe
     }
     // The lower bounds are upstream's.
     let mut percent = |name, min| clamped(settings, name, min..=100) as u8;
-    let crowded_percent = percent("diskMaxUsedSpaceRatio", 10);
     let force_percent = percent("diskSpaceCleanForciblyRatio", 30);
     let refuse_percent = percent("diskSpaceWarningLevelRatio", 35);
     RetentionSettings {
         period: Duration::from_millis(clamped(settings, "logFlushInterval", period_ms) as u64),
-        age: Duration::from_secs(settings.integer::<u64>("fileReservedTime").saturating_mul(3600)),
-        hours: settings.text("deleteWhen").split(';').filter_map(|hour| hour.trim().parse().ok()).collect(),
-        crowded_percent,
         erase_delay: Duration::from_millis(settings.integer("messageEraseDelay")),
         archive,
         bytes_max: settings.get("logRetentionBytes").map(|_| settings.integer("logRetentionBytes")),
         force_percent: settings.bool("cleanFileForciblyEnable").then_some(force_percent),
         refuse_percent,
         free_bytes_min: settings.integer("diskFreeBytesMin"),
+    }
+}
+
+pub fn expiry(settings: &mut Settings) -> Expiry {
+    Expiry {
+        age: Duration::from_secs(settings.integer::<u64>("fileReservedTime").saturating_mul(3600)),
+        hours: settings.text("deleteWhen").split(';').filter_map(|hour| hour.trim().parse().ok()).collect(),
+        crowded_percent: clamped(settings, "diskMaxUsedSpaceRatio", 10..=100) as u8,
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Entry {
 }
 
 /// The value of each key that was set, and of each key in effect that has its default.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     values: BTreeMap<&'static str, Value>,
     origins: BTreeMap<&'static str, Origin>,
@@ -89,7 +89,7 @@ impl Settings {
         }
     }
 
-    fn accept(&mut self, spelling: Spelling, Entry { origin, value: text, .. }: &Entry) {
+    pub fn accept(&mut self, spelling: Spelling, Entry { origin, value: text, .. }: &Entry) {
         let Spelling { name, kind, key } = spelling;
         let may_be_empty = matches!(
             key.name,

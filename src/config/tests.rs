@@ -213,8 +213,9 @@ fn the_samples_load_without_a_warning() {
 #[test]
 fn retention_keeps_upstreams_meanings_but_drops_nothing_unexpired_by_default() {
     let defaults = loaded("").config.retention;
+    let expiry = &loaded("").config.tuning.get().expiry;
     assert_eq!(
-        (defaults.age.as_secs(), &defaults.hours[..], defaults.period.as_secs()),
+        (expiry.age.as_secs(), &expiry.hours[..], defaults.period.as_secs()),
         (72 * 3600, &[4][..], 10)
     );
     assert_eq!((defaults.bytes_max, defaults.force_percent, defaults.refuse_percent), (None, None, 100));
@@ -222,8 +223,11 @@ fn retention_keeps_upstreams_meanings_but_drops_nothing_unexpired_by_default() {
     let file = "fileReservedTime=168 \ndeleteWhen=04;16\ncleanResourceInterval=500\ncleanFileForciblyEnable=true\n\
                 diskSpaceCleanForciblyRatio=5\nstorePathCommitLog=/a, ~/b";
     let Loaded { config, warnings, .. } = loaded(file);
-    let set = config.retention;
-    assert_eq!((set.age.as_secs(), &set.hours[..], set.period.as_millis()), (168 * 3600, &[4, 16][..], 500));
+    let (set, expiry) = (config.retention, &config.tuning.get().expiry);
+    assert_eq!(
+        (expiry.age.as_secs(), &expiry.hours[..], set.period.as_millis()),
+        (168 * 3600, &[4, 16][..], 500)
+    );
     assert_eq!(set.force_percent, Some(30));
     assert_has(&warnings[0], "diskSpaceCleanForciblyRatio=5 is taken as 30");
     assert_eq!(config.commit_log_roots, [Path::new("/a"), Path::new("/home/mq/b")]);

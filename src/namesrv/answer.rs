@@ -26,6 +26,9 @@ impl Service for NameServer {
         match frame.code {
             request::PUT_KV_CONFIG => self.set_key(frame, Some(frame.required("value")?)).await,
             request::DELETE_KV_CONFIG => self.set_key(frame, None).await,
+            request::UPDATE_NAMESRV_CONFIG => {
+                self.update_settings(&frame.body).await.map(|()| Answer::default())
+            }
             _ => self.answer_at_once(frame, from),
         }
     }
@@ -104,10 +107,6 @@ impl NameServer {
                     .ok_or_else(|| not_found(format!("there is no namespace {namespace:?}")))
             }
             request::GET_NAMESRV_CONFIG => Ok(Answer::body(self.settings().listing())),
-            request::UPDATE_NAMESRV_CONFIG => {
-                self.update_settings(&frame.body)?;
-                Ok(Answer::default())
-            }
             code => Err(Refusal::new(
                 response::REQUEST_CODE_NOT_SUPPORTED,
                 format!("request code {code} is not supported by a name server"),

@@ -1,14 +1,16 @@
 //! The name server's keys and values, in one JSON file that Apache RocketMQ can read and write too.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
+
+use crate::durable;
 
 const FORMAT_VERSION: u32 = 1;
 /// So that any namespace fits a reply.
@@ -65,12 +67,14 @@ impl Store {
 }
 
 fn read(path: &Path) -> Result<Namespaces> {
-    let (mut bytes, shown) = (Vec::new(), path.display());
-    match File::open(path).and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)) {
+    let shown = path.display();
+    let bytes = match durable::read(path, FILE_BYTES_MAX) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            bail!("{shown} is larger than 8 MiB; check kvConfigPath")
+        }
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Namespaces::new()),
         read => read.with_context(|| format!("cannot read {shown} (kvConfigPath)"))?,
     };
-    ensure!(bytes.len() <= FILE_BYTES_MAX, "{shown} is larger than 8 MiB; check kvConfigPath");
     // The version is read by itself, since a later format may differ in all the rest.
     let json = serde_json::from_slice::<serde_json::Value>(&bytes);
     let version = json.as_ref().ok().and_then(|json| json.get("formatVersion")?.as_u64());
@@ -89,27 +93,15 @@ fn read(path: &Path) -> Result<Namespaces> {
 /// Name servers on one machine share the default path, so each change starts from the file, under a lock.
 fn rewrite(path: &Path, change: impl FnOnce(&mut Namespaces)) -> Result<Namespaces> {
     let folder = path.parent().context("it names no file")?;
-    create_durably(folder)?;
+    durable::create_folder(folder)?;
     let folder = File::open(folder)?;
     folder.lock()?;
     let mut contents = Contents { format_version: FORMAT_VERSION, config_table: read(path)? };
     change(&mut contents.config_table);
     let bytes = serde_json::to_vec_pretty(&contents)?;
     ensure!(bytes.len() <= FILE_BYTES_MAX, "it would pass its limit of 8 MiB; delete some keys");
-
-    let draft: PathBuf = path.with_added_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(&bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    folder.sync_all()?;
+    durable::replace(path, &bytes)?;
     Ok(contents.config_table)
-}
-
-fn create_durably(folder: &Path) -> io::Result<()> {
-    let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
-    fs::create_dir_all(folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
 #[cfg(test)]

@@ -28,13 +28,14 @@ pub struct NameServer {
     pub started_at: Instant,
     pub warnings: Mutex<Throttle>,
     table: Mutex<Table>,
-    settings: Mutex<Flat>,
+    settings: Arc<Mutex<Flat>>,
     rules: watch::Sender<Rules>,
     notifier: Notifier,
 }
 
 impl NameServer {
     fn open(keys_path: &Path, settings: Flat) -> Result<Arc<Self>> {
+        settings.kept.forget_overruled();
         Ok(Arc::new(Self {
             keys: kv::Store::open(keys_path)?,
             started_at: Instant::now(),
@@ -42,7 +43,7 @@ impl NameServer {
             table: Mutex::default(),
             rules: watch::Sender::new(Rules::new(&settings)),
             notifier: Notifier::new(settings.perimeter.clone()),
-            settings: Mutex::new(settings),
+            settings: Arc::new(Mutex::new(settings)),
         }))
     }
 
@@ -58,11 +59,13 @@ impl NameServer {
         *self.rules.borrow()
     }
 
-    pub fn update_settings(&self, text: &[u8]) -> Result<(), Refusal> {
-        let mut settings = self.settings();
-        settings.update(text)?;
-        self.rules.send_replace(Rules::new(&settings));
-        Ok(())
+    pub async fn update_settings(&self, text: &[u8]) -> Result<(), Refusal> {
+        let (settings, rules, text) = (self.settings.clone(), self.rules.clone(), text.to_vec());
+        let update = move || {
+            let mut settings = settings.lock().unwrap_or_else(PoisonError::into_inner);
+            settings.update(&text).map(|()| _ = rules.send_replace(Rules::new(&settings)))
+        };
+        tokio::task::spawn_blocking(update).await.map_err(Refusal::error)?
     }
 
     /// For a change to the members of groups.

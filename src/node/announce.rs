@@ -62,7 +62,7 @@ fn retention(config: &Config) {
     let retention = &config.retention;
     tracing::info!(
         "messages are kept for at least {} hours (fileReservedTime), unless their topic has its own reserve.time",
-        retention.age.as_secs() / 3600
+        config.tuning.get().expiry.age.as_secs() / 3600
     );
     if let Some(bytes) = retention.bytes_max {
         tracing::warn!(

@@ -66,7 +66,7 @@ impl Life {
 
     /// Opens the broker and then serves. It is called once, and cancelled when the role changes.
     pub async fn run(&self, node: &mut Node) -> Ending {
-        let Node { config, host, listeners, monitor, has_served, closed_since } = node;
+        let Node { config, host, listeners, monitor, to_tuner, has_served, closed_since } = node;
         let serve = async {
             // A lone broker's recovery does end, and its clients have nowhere else to go.
             let is_alone = config.replication.mode == Mode::AsyncMaster;
@@ -82,6 +82,11 @@ impl Life {
             }
             *closed_since = None;
             let is_first = !std::mem::replace(has_served, true);
+            let (settings, rules) = (
+                settings::for_gateway(config, to_tuner.clone()),
+                config.grpc.as_ref().map(|grpc| grpc.rules),
+            );
+            self.gateway.get_or_init(|| Gateway::start_with(&self.broker, settings, rules));
             Ok(self.serve(config, monitor, &mut listeners.clients, host.file_limit, is_first).await)
         };
         let followers = listeners::accept_followers(listeners.followers.as_ref(), &self.broker);
@@ -102,10 +107,7 @@ impl Life {
         file_limit: u64,
         is_first: bool,
     ) -> Infallible {
-        let broker = &self.broker;
-        let rules = config.grpc.as_ref().map(|grpc| grpc.rules);
-        let gateway =
-            self.gateway.get_or_init(|| Gateway::start_with(broker, settings::for_gateway(config), rules));
+        let (broker, gateway) = (&self.broker, self.gateway.get().expect("a life that has opened"));
         let routes: Arc<dyn Routes> =
             Arc::new(BrokerRoutes { identity: self.identity.clone(), broker: Arc::downgrade(broker) });
         let (topics_changed, topic_changes) = watch::channel(());

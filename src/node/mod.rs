@@ -9,6 +9,7 @@ mod fixed;
 mod life;
 mod member_file;
 mod settings;
+mod tuner;
 
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
@@ -40,6 +41,7 @@ struct Node {
     host: Host,
     listeners: Listeners,
     monitor: Rc<Monitor>,
+    to_tuner: async_channel::Sender<rmq_gateway::SettingsRequest>,
     has_served: bool,
     /// Since when clients have had no gateway.
     closed_since: Option<Instant>,
@@ -52,11 +54,21 @@ type Stop<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 pub async fn run(config: Config, host: Host, stop: impl Future<Output = ()>) -> Result<()> {
     let (mut listeners, monitor) = (Listeners::bind(&config)?, Monitor::new(&config)?);
     let http = listeners.http.take();
-    let node =
-        Node { config, host, listeners, monitor: monitor.clone(), has_served: false, closed_since: None };
+    let (to_tuner, requests) = async_channel::bounded(1);
+    let tuner = tuner::serve(config.changes.clone(), config.tuning.clone(), requests);
+    let node = Node {
+        config,
+        host,
+        listeners,
+        monitor: monitor.clone(),
+        to_tuner,
+        has_served: false,
+        closed_since: None,
+    };
     let stop = pin!(stop);
     tokio::select! {
         outcome = take_role(node, stop) => outcome,
+        never = tuner => match never {},
         never = monitor.run(http) => match never {},
     }
 }

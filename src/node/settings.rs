@@ -1,33 +1,29 @@
 //! The configuration, as the broker and the gateway take it.
 
-use rmq_broker::{Flush, Limit};
+use rmq_broker::Flush;
+use rmq_gateway::SettingsRequest;
 use rmq_guard::audit::Trail;
 
 use crate::config::{self, Config};
 
-pub fn for_gateway(config: &Config) -> rmq_gateway::Settings {
+pub fn for_gateway(
+    config: &Config,
+    requests: async_channel::Sender<SettingsRequest>,
+) -> rmq_gateway::Settings {
     let short_polling = (!config.long_polling).then_some(config.short_polling_time);
-    rmq_gateway::Settings {
-        idle_timeout: config.connection_idle_timeout,
-        short_polling,
-        properties: config.properties.clone(),
-    }
+    rmq_gateway::Settings { idle_timeout: config.connection_idle_timeout, short_polling, requests }
 }
 
 pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Settings {
-    let limit = |limit: config::PullLimit| Limit { count: limit.count as usize, bytes: limit.bytes };
     rmq_broker::Settings {
         cores: config.cores.clone(),
         cluster_name: config.cluster_name.clone(),
         broker_name: config.broker_name.clone(),
         store_host: config.store_host,
-        permission: config.broker_permission,
+        tuning: config.tuning.clone(),
         region_id: config.region_id.clone(),
         trace_on: config.trace_on,
         store_replies: config.store_replies,
-        auto_create_topics: config.auto_create_topics,
-        default_topic_queues: config.default_topic_queues,
-        auto_create_groups: config.auto_create_groups,
         cluster_topic: config.cluster_topic,
         broker_topic: config.broker_topic,
         trace_topic: config.trace_topic.clone(),
@@ -42,7 +38,6 @@ pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Setting
             audit_time: config.monitoring.audit_time,
         },
         sensitive: config.sensitive.clone(),
-        waits: config.waits.clone(),
         standby: config.standby.clone(),
         segment_bytes: config.segment_bytes,
         flush: match config.flush {
@@ -53,11 +48,6 @@ pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Setting
         sync_spacing: config.sync_spacing,
         message_bytes_max: config.message_bytes_max,
         memory_budget_bytes: config.memory_budget_bytes as usize,
-        pull_from_memory: limit(config.pull_from_memory),
-        pull_from_disk: limit(config.pull_from_disk),
-        sql_filters: config.sql_filters,
-        notify_rebalance: config.notify_consumer_ids_changed,
         heartbeat_timeout: config.heartbeat_timeout,
-        request_mode: config.request_mode,
     }
 }

@@ -37,6 +37,7 @@ pub struct Registrar {
     /// The catalog's version when a topic last changed. While it stands, a name server keeps what an
     /// operator has changed there, as with `mqadmin wipeWritePerm`.
     told_version: u64,
+    told_permission: u32,
     /// Topics whose routes are still to be withdrawn. They outlast a broken connection.
     deleted: BTreeSet<String>,
 }
@@ -59,6 +60,7 @@ impl Registrar {
             is_open,
             told: routes.catalog(),
             told_version: routes.catalog().version(),
+            told_permission: routes.identity().permission(),
             deleted: BTreeSet::new(),
         }
     }
@@ -170,6 +172,12 @@ impl Registrar {
             return session.ask_for_master().await;
         }
         self.topics_changed.mark_unchanged();
+        let permission = self.routes.identity().permission();
+        let scope = if std::mem::replace(&mut self.told_permission, permission) == permission {
+            scope
+        } else {
+            Scope::All
+        };
         let earlier = std::mem::replace(&mut self.told, self.routes.catalog());
         let changed: BTreeSet<&str> = self.told.topics_changed_since(&earlier).collect();
         for &name in &changed {

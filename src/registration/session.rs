@@ -70,7 +70,8 @@ impl Session {
             let part: Vec<_> = topics.by_ref().take(requests::TOPICS_PER_REQUEST).collect();
             let version = DataVersion {
                 counter: version as i64,
-                timestamp: index,
+                // It must differ from the last, or the name server keeps what it has.
+                timestamp: (i64::from(self.identity.permission()) << 32) + index,
                 state_version: self.identity.term as i64,
             };
             // Upstream takes a table of exactly one topic for an update, and refuses it from an unknown broker.

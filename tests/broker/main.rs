@@ -21,6 +21,7 @@ mod registration;
 mod remoting;
 mod reset;
 mod retention;
+mod settings;
 mod store_tools;
 mod upgrade;
 mod waits;

@@ -132,7 +132,7 @@ fn a_file_of_keys_that_cannot_be_read_stops_the_start_and_stays() {
 
 #[test]
 fn a_request_changes_only_allowed_settings_and_all_or_none() {
-    let names = NameServer::new().set("configBlackList", "enableTopicList").started();
+    let mut names = NameServer::new().set("configBlackList", "enableTopicList").started();
     let mut admin = names.connect();
     for (also, code) in [
         ("kvConfigPath=elsewhere", 16),
@@ -151,6 +151,9 @@ fn a_request_changes_only_allowed_settings_and_all_or_none() {
                 .body("enableAllTopicList=false\nneedWaitForService=true\nwaitSecondsForService=9999"),
         )
         .unwrap();
+    names.kill();
+    names.start();
+    let mut admin = names.connect();
     assert!(admin.topic_list().unwrap_err().to_string().contains("enableAllTopicList"));
     assert!(admin.route("t").unwrap_err().to_string().contains("needWaitForService"));
     let listing = admin.call_ok(&Request::new(319)).unwrap().body;

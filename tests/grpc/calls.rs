@@ -1,7 +1,10 @@
 //! The API call by call. The scenarios are in `python/producing.py` and `python/consuming.py`.
 
+use rmq_wire::code::request::GET_CONSUMER_CONNECTION_LIST;
+
 use crate::programs::Program;
 use crate::stage::{Stage, broker};
+use crate::support::wait_for;
 
 pub const PRODUCING: Program = Program::Python("producing.py");
 pub const CONSUMING: Program = Program::Python("consuming.py");
@@ -84,4 +87,21 @@ fn a_receipt_handle_outlasts_a_crash() {
     assert_eq!(offset(&stage), Some(0));
     CONSUMING.play("ack_one", stage.endpoint(), &[&handle]);
     assert_eq!(offset(&stage), Some(1));
+}
+
+#[test]
+fn a_consumer_is_shown_to_administrators_and_takes_no_share_of_the_queues() {
+    let stage = Stage::new(broker());
+    let (endpoint, mut admin) = (stage.endpoint(), stage.remoting());
+    let ask = rmq_client::Request::new(GET_CONSUMER_CONNECTION_LIST).field("consumerGroup", "Retrying");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            Program::Python("scenarios.py").play("a_push_consumer_retries_and_then_gives_up", endpoint, &[])
+        });
+        let shown: serde_json::Value = wait_for("the consumer", || admin.call_json(&ask).ok());
+        assert_eq!(shown["connectionSet"][0]["language"], "PYTHON", "{shown}");
+        assert_eq!(shown["subscriptionTable"]["Normal"]["topic"], "Normal", "{shown}");
+        assert_eq!(admin.consumer_ids("Retrying").unwrap_or_default(), [""; 0]);
+    });
+    wait_for("the consumer to go", || admin.call_ok(&ask).err());
 }

@@ -40,6 +40,7 @@ pub(crate) struct Shared {
     pub catalog_changed: Event,
     pub quotas: rmq_guard::quota::Quotas,
     pub membership: ArcSwap<Membership>,
+    pub guests: ArcSwap<Membership>,
     pub disputes: ArcSwap<Disputes>,
     pub producers: ArcSwap<Producers>,
     /// Absent while this broker is the whole cluster.
@@ -64,6 +65,7 @@ impl Shared {
             catalog_changed: Event::new(),
             quotas: Default::default(),
             membership: ArcSwap::default(),
+            guests: ArcSwap::default(),
             disputes: ArcSwap::default(),
             producers: ArcSwap::default(),
             route_queries: ArcSwapOption::empty(),

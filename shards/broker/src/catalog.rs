@@ -145,7 +145,7 @@ impl Core {
         }
         name::check_group(group)?;
         let group = group.to_owned();
-        if !self.settings().auto_create_groups || self.is_follower() {
+        if !self.tunables().auto_create_groups || self.is_follower() {
             return Err(BrokerError::NoGroup(group));
         }
         self.change_catalog(move |catalog| catalog.ensure_group(&group)).await.map(drop)

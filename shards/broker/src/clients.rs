@@ -32,16 +32,25 @@ pub struct Question {
 }
 
 impl Core {
-    /// `None` while it has no members.
+    /// With its guests, who speak gRPC. `None` while no consumer is connected.
     pub fn consumer_group(&self, group: &str) -> Option<Arc<ConsumerGroup>> {
-        self.shared.membership.load().get(group).cloned()
+        match [&self.shared.membership, &self.shared.guests].map(|all| all.load().get(group).cloned()) {
+            [Some(members), Some(guests)] => {
+                let mut both = Arc::unwrap_or_clone(members);
+                both.members.extend(guests.members.clone());
+                for (topic, subscription) in &guests.subscriptions {
+                    both.subscriptions.entry(topic.clone()).or_insert_with(|| subscription.clone());
+                }
+                Some(Arc::new(both))
+            }
+            [members, guests] => members.or(guests),
+        }
     }
 
-    /// The groups whose members subscribe to the topic.
+    /// The groups whose consumers subscribe to the topic. One may come twice.
     pub fn subscribers(&self, topic: &str) -> Vec<Arc<str>> {
-        let membership = self.shared.membership.load();
-        membership
-            .iter()
+        let (members, guests) = (self.shared.membership.load(), self.shared.guests.load());
+        (members.iter().chain(guests.iter()))
             .filter(|(_, it)| it.subscriptions.contains_key(topic))
             .map(|(name, _)| name.clone())
             .collect()

@@ -18,6 +18,7 @@ use crate::broker::Shared;
 use crate::catalog::CatalogWriter;
 use crate::filters::FilterCache;
 use crate::gauges::CoreMeter;
+use crate::guests::GuestsWriter;
 use crate::host::Port;
 use crate::members::MembersWriter;
 use crate::producers::ProducersWriter;
@@ -65,9 +66,10 @@ pub struct Core {
     pub(crate) meter: CoreMeter,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
-    /// These three are used only on [`HOME`].
+    /// These four are used only on [`HOME`].
     pub(crate) catalog_writer: OnceCell<CatalogWriter>,
     pub(crate) members_writer: MembersWriter,
+    pub(crate) guests_writer: GuestsWriter,
     pub(crate) producers_writer: ProducersWriter,
     pub(crate) clients: RefCell<FxHashMap<u64, Rc<dyn Client>>>,
     pub(crate) abandon_notices: rmq_clock::Throttle,
@@ -90,6 +92,7 @@ impl Core {
             shards: OnceCell::new(),
             catalog_writer: OnceCell::new(),
             members_writer: MembersWriter::default(),
+            guests_writer: GuestsWriter::default(),
             producers_writer: ProducersWriter::default(),
             clients: RefCell::default(),
             abandon_notices: rmq_clock::Throttle::default(),

@@ -23,7 +23,7 @@ impl Core {
         if kind != SQL92 {
             return Filter::parse(kind, expression);
         }
-        if !self.settings().sql_filters {
+        if !self.tunables().sql_filters {
             return Err(FilterError::SqlDisabled);
         }
         let (filters, bytes) = &mut *self.filters.0.borrow_mut();

@@ -11,6 +11,7 @@ mod core;
 mod error;
 mod filters;
 mod gauges;
+mod guests;
 #[cfg_attr(test, path = "sim/host.rs")]
 mod host;
 mod members;
@@ -31,6 +32,7 @@ mod standby;
 #[cfg(not(test))]
 mod storage;
 mod traffic;
+mod tuning;
 mod waits;
 
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
@@ -46,7 +48,7 @@ pub use broker::Broker;
 pub use clients::{Introduction, Question};
 pub use error::{BrokerError, StartError};
 pub use gauges::{
-    Connections, CoreGauges, Counted, DiskGauges, Gauges, GroupLag, MessageKind, ShardGauges, Spread,
+    Connections, CoreGauges, Counted, DiskGauges, Gauges, GroupLag, MessageKind, ShardGauges, Spread, Status,
     WaitGauges,
 };
 pub use replication::{
@@ -65,9 +67,10 @@ pub use rmq_store::{CacheGauges, Counts, Flush, Limit, Receipt, StoreError, Stor
 pub use runtime::executor::{probe_io_uring, start_bare_core};
 pub use security::SecuritySettings;
 pub use sensitive::{HollowCopy, SensitiveSettings};
-pub use settings::{RetentionSettings, Settings, WaitSettings};
+pub use settings::{RetentionSettings, Settings};
 pub use standby::{Envoy, StandbySettings};
 pub use traffic::Totals;
+pub use tuning::{Expiry, Tunables, Tuning, WaitSettings};
 pub use waits::transactions::{TransactionCheck, Verdict};
 
 pub use crate::core::{Client, Core};

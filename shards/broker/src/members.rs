@@ -93,6 +93,7 @@ impl Core {
         self.post(HOME, move |home| {
             let rebalances = home.members_writer.roster.borrow_mut().disconnect(connection);
             home.publish_members(rebalances);
+            home.change_guests(|roster| roster.disconnect(connection));
             home.change_producers(|roster| roster.disconnect(connection));
         });
     }
@@ -160,7 +161,7 @@ impl Core {
     pub(crate) fn notify_members(self: &Rc<Self>, Rebalance { group, connections }: Rebalance) {
         let wanted =
             self.catalog().group(&group).is_some_and(|group| group.config.notify_consumer_ids_changed_enable);
-        for connection in connections.into_iter().filter(|_| wanted && self.settings().notify_rebalance) {
+        for connection in connections.into_iter().filter(|_| wanted && self.tunables().notify_rebalance) {
             let group = group.clone();
             self.with_client(connection, move |client| client.rebalance(&group));
         }

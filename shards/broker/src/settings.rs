@@ -3,9 +3,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rmq_engine::catalog::BuiltInTopic;
-use rmq_engine::pop::assignment::RequestMode;
 use rmq_store::disk::BLOCK_BYTES;
-use rmq_store::{Flush, Limit, LogId, Options, StoreId};
+use rmq_store::{Flush, LogId, Options, StoreId};
 use rmq_wire::body::{PERM_INHERIT, PERM_READ, PERM_WRITE, TopicConfig};
 use rmq_wire::name;
 
@@ -32,14 +31,11 @@ pub struct Settings {
     pub broker_name: String,
     /// The address that records and message ids carry.
     pub store_host: SocketAddr,
-    pub permission: u32,
+    pub tuning: crate::Tuning,
     pub region_id: String,
     pub trace_on: bool,
     pub store_replies: bool,
 
-    pub auto_create_topics: bool,
-    pub default_topic_queues: u32,
-    pub auto_create_groups: bool,
     pub cluster_topic: bool,
     pub broker_topic: bool,
     pub trace_topic: Option<String>,
@@ -50,7 +46,6 @@ pub struct Settings {
     /// No file is touched, and nothing outlives the process.
     pub in_memory: bool,
     pub retention: RetentionSettings,
-    pub waits: WaitSettings,
     pub security: crate::SecuritySettings,
     pub sensitive: crate::SensitiveSettings,
     pub standby: crate::StandbySettings,
@@ -63,14 +58,7 @@ pub struct Settings {
     pub sync_spacing: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: usize,
-
-    pub pull_from_memory: Limit,
-    pub pull_from_disk: Limit,
-    pub sql_filters: bool,
-    pub notify_rebalance: bool,
     pub heartbeat_timeout: Duration,
-    /// For a group that has none of its own for the topic.
-    pub request_mode: RequestMode,
 }
 
 /// Percentages are of a shard's file system.
@@ -78,11 +66,6 @@ pub struct Settings {
 pub struct RetentionSettings {
     /// Between clean-ups.
     pub period: Duration,
-    /// For topics that have no time of their own.
-    pub age: Duration,
-    /// The local hours in which `age` is enforced. Above `crowded_percent` it is at all hours.
-    pub hours: Vec<u8>,
-    pub crowded_percent: u8,
     /// How long a message may stay on the disk past its topic's own time.
     pub erase_delay: Duration,
     pub archive: Option<PathBuf>,
@@ -92,18 +75,6 @@ pub struct RetentionSettings {
     /// Past either of these, sends are refused.
     pub refuse_percent: u8,
     pub free_bytes_min: u64,
-}
-
-/// Timers and transactions.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WaitSettings {
-    pub delays: rmq_engine::waits::delay::Delays,
-    pub recall: bool,
-    pub transactions: bool,
-    /// From a half message to its first check, unless it asks for another time.
-    pub check_after: Duration,
-    pub check_interval: Duration,
-    pub check_count_max: u32,
 }
 
 /// One shard's part of a store in memory.
@@ -206,6 +177,13 @@ impl Settings {
         Options::append_bytes_max(self.shard_segment_bytes()).min(2 * self.message_bytes_max + (64 << 10))
     }
 
+    /// The topic from which those that senders create inherit.
+    pub(crate) fn template_topic(&self) -> BuiltInTopic {
+        let (tunables, perm) = (self.tuning.get(), PERM_READ | PERM_WRITE | PERM_INHERIT);
+        let config = TopicConfig::new(name::AUTO_CREATE_TEMPLATE, tunables.default_topic_queues);
+        BuiltInTopic { config: TopicConfig { perm, ..config }, enabled: tunables.auto_create_topics }
+    }
+
     /// The topics whose routes clients and tools count on.
     pub(crate) fn built_in_topics(&self) -> Vec<BuiltInTopic> {
         let open = PERM_READ | PERM_WRITE;
@@ -215,12 +193,7 @@ impl Settings {
         };
         let template_perm = |usable| if usable { open | PERM_INHERIT } else { PERM_INHERIT };
         let mut topics = vec![
-            topic(
-                name::AUTO_CREATE_TEMPLATE,
-                self.default_topic_queues,
-                open | PERM_INHERIT,
-                self.auto_create_topics,
-            ),
+            self.template_topic(),
             topic(&self.cluster_name, 16, template_perm(self.cluster_topic), true),
             topic(&self.broker_name, 1, template_perm(self.broker_topic), true),
             topic("BenchmarkTest", 1024, open, true),

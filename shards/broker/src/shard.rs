@@ -22,7 +22,7 @@ use crate::gauges::lags::KnownTimes;
 use crate::gauges::waits::Census;
 use crate::standby::ShardStandby;
 use crate::waits::Waiting;
-use crate::{BrokerError, CommitRule, Core, Counted, Durability, host};
+use crate::{Amount, BrokerError, CommitRule, Core, Counted, Durability, Flow, host};
 
 #[derive(Default)]
 pub(crate) struct ShardMachine(pub ShardState);
@@ -202,7 +202,14 @@ impl Shard {
 
     /// Counts on the shard's core.
     pub fn count(&self, what: Counted, sum: u64, count: u64) {
-        self.core.upgrade().inspect(|core| core.meter.counters.add(what, sum, count));
+        let Some(core) = self.core.upgrade() else { return };
+        core.meter.counters.add(what, sum, count);
+        let flow = match what {
+            Counted::TimerSet { .. } => Flow::TimersSet,
+            Counted::TimerFired { .. } => Flow::TimersFired,
+            _ => return,
+        };
+        core.count(flow, Amount { messages: count, bytes: 0, requests: 1 });
     }
 
     pub fn is_deleted(&self, topic: u32) -> bool {

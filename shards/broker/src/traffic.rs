@@ -58,9 +58,15 @@ impl Core {
         let (all, catalog, now_ms) = (&mut *self.traffic.all.borrow_mut(), self.catalog(), now_ms());
         if self.traffic.sifted_version.replace(catalog.retention_version()) != catalog.retention_version() {
             all.retain(|flow| match flow {
-                Flow::Consumed { group, .. } if catalog.is_group_dropped(group) => false,
-                Flow::Sent { topic } | Flow::Consumed { topic, .. } => catalog.topic_by_id(topic).is_some(),
-                Flow::AllSent | Flow::AllConsumed => true,
+                Flow::Consumed { group, .. } | Flow::SentBack { group, .. }
+                    if catalog.is_group_dropped(group) =>
+                {
+                    false
+                }
+                Flow::Sent { topic } | Flow::Consumed { topic, .. } | Flow::SentBack { topic, .. } => {
+                    catalog.topic_by_id(topic).is_some()
+                }
+                _ => true,
             });
         }
         fresh.into_iter().for_each(|(flow, amount)| all.add(flow, amount, now_ms));

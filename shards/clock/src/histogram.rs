@@ -12,7 +12,7 @@ pub struct Histogram<const BUCKETS: usize> {
 }
 
 /// In microseconds, over [`Latencies::BOUNDS_US`].
-pub type Latencies = Histogram<22>;
+pub type Latencies = Histogram<25>;
 
 impl<const BUCKETS: usize> Default for Histogram<BUCKETS> {
     fn default() -> Self {
@@ -36,7 +36,7 @@ impl<const BUCKETS: usize> Histogram<BUCKETS> {
 
 impl Latencies {
     /// RocketMQ's bounds are among them.
-    pub const BOUNDS_US: [u64; 22] = [
+    pub const BOUNDS_US: [u64; 25] = [
         50,
         100,
         150,
@@ -58,6 +58,9 @@ impl Latencies {
         1_000_000,
         2_000_000,
         3_000_000,
+        4_000_000,
+        5_000_000,
+        10_000_000,
         u64::MAX,
     ];
 

@@ -20,7 +20,7 @@ pub use agent::Agent;
 pub use link::Link;
 pub use rmq_engine::election::{Assignment, Decision, Report, Seat};
 pub use server::Server;
-pub use settings::{ServerSettings, StartError, parse_peers};
+pub use settings::{Keeper, ServerSettings, StartError, parse_peers};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -17,6 +17,7 @@ pub struct ServerSettings {
     pub unclean_election: bool,
     /// `notifyBrokerRoleChanged`. Without it, brokers learn of an election at their next heartbeat.
     pub notifies_brokers: bool,
+    pub keeper: Keeper,
     /// Further connections wait in the kernel's backlog. The default is ample for a DLedger group.
     pub connections_max: usize,
     /// The log is replaced by a snapshot after this many entries.
@@ -64,6 +65,7 @@ impl ServerSettings {
             perimeter: Perimeter::default(),
             unclean_election: false,
             notifies_brokers: true,
+            keeper: Keeper::default(),
             connections_max: 128,
             entries_per_snapshot: 1000,
         }
@@ -116,4 +118,17 @@ fn check_peers(peers: &[(String, String)]) -> Result<(), String> {
 
 fn is_plain(text: &str) -> bool {
     text.len() <= TEXT_BYTES_MAX && !text.contains(|it: char| it.is_control() || it.is_whitespace())
+}
+
+type Keep = dyn Fn(&[u8]) -> Result<(), String> + Send + Sync;
+
+/// Stores an operator's changes, given as a properties file, for the next start. It may block.
+/// Without one, they last until then.
+#[derive(Clone, Default)]
+pub struct Keeper(pub Option<std::sync::Arc<Keep>>);
+
+impl std::fmt::Debug for Keeper {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_tuple("Keeper").field(&self.0.is_some()).finish()
+    }
 }

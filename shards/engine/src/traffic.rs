@@ -30,8 +30,22 @@ impl AddAssign for Amount {
 pub enum Flow {
     AllSent,
     AllConsumed,
-    Sent { topic: u32 },
-    Consumed { topic: u32, group: u32 },
+    Sent {
+        topic: u32,
+    },
+    Consumed {
+        topic: u32,
+        group: u32,
+    },
+    /// By a consumer that has failed on them.
+    SentBack {
+        topic: u32,
+        group: u32,
+    },
+    /// Pulls that found nothing.
+    Missed,
+    TimersSet,
+    TimersFired,
 }
 
 impl Flow {
@@ -114,7 +128,8 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn new(now_ms: i64) -> Self {
-        let series = [Flow::AllSent, Flow::AllConsumed].map(|flow| (flow, Box::default()));
+        let series = [Flow::AllSent, Flow::AllConsumed, Flow::Missed, Flow::TimersSet, Flow::TimersFired]
+            .map(|flow| (flow, Box::default()));
         Self {
             started_ms: now_ms,
             series: series.into_iter().collect(),
@@ -127,12 +142,16 @@ impl Traffic {
         self.started_ms
     }
 
-    /// `flow` is of one topic.
+    /// What a topic is sent or gives out counts for the whole broker too.
     pub fn add(&mut self, flow: Flow, amount: Amount, now_ms: i64) {
         self.mornings(now_ms);
-        let all = if matches!(flow, Flow::Sent { .. }) { Flow::AllSent } else { Flow::AllConsumed };
+        let all = match flow {
+            Flow::Sent { .. } => Some(Flow::AllSent),
+            Flow::Consumed { .. } => Some(Flow::AllConsumed),
+            _ => None,
+        };
         let age_ms = self.age_ms(now_ms);
-        for flow in [all, flow] {
+        for flow in all.into_iter().chain([flow]) {
             if self.series.len() < SERIES_MAX || self.series.contains_key(&flow) {
                 let Series { total, minute, hour, day } = &mut **self.series.entry(flow).or_default();
                 for sum in [total, minute.filling(age_ms), hour.filling(age_ms), day.filling(age_ms)] {

@@ -32,8 +32,15 @@ pub struct Settings {
     pub idle_timeout: Option<Duration>,
     /// Without long polling, an empty pull waits this long instead of as long as it asks.
     pub short_polling: Option<Duration>,
-    /// The broker's settings without their secrets, as a properties file.
-    pub properties: Arc<str>,
+    /// To whoever owns the configuration.
+    pub requests: async_channel::Sender<SettingsRequest>,
+}
+
+/// Settings travel as properties files.
+pub struct SettingsRequest {
+    pub change: Option<String>,
+    /// The settings that then hold, without their secrets; or why nothing was changed.
+    pub answer: async_channel::Sender<Result<String, String>>,
 }
 
 /// Counts towards its core's load until it is dropped.

@@ -71,6 +71,7 @@ pub mod request {
         pub const QUERY_CONSUME_TIME_SPAN: i32 = 303;
         pub const GET_SYSTEM_TOPIC_LIST_FROM_NS: i32 = 304;
         pub const GET_SYSTEM_TOPIC_LIST_FROM_BROKER: i32 = 305;
+        pub const CLEAN_EXPIRED_CONSUMEQUEUE: i32 = 306;
         pub const GET_CONSUMER_RUNNING_INFO: i32 = 307;
         pub const CONSUME_MESSAGE_DIRECTLY: i32 = 309;
         pub const SEND_MESSAGE_V2: i32 = 310;
@@ -78,6 +79,7 @@ pub mod request {
         pub const GET_HAS_UNIT_SUB_TOPIC_LIST: i32 = 312;
         pub const GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST: i32 = 313;
         pub const VIEW_BROKER_STATS_DATA: i32 = 315;
+        pub const CLEAN_UNUSED_TOPIC: i32 = 316;
         pub const GET_BROKER_CONSUME_STATS: i32 = 317;
         pub const UPDATE_NAMESRV_CONFIG: i32 = 318;
         pub const GET_NAMESRV_CONFIG: i32 = 319;
@@ -90,6 +92,7 @@ pub mod request {
         pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
         pub const ADD_WRITE_PERM_OF_BROKER: i32 = 327;
         pub const GET_ALL_PRODUCER_INFO: i32 = 328;
+        pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
         pub const QUERY_TOPICS_BY_CONSUMER: i32 = 343;
         pub const QUERY_SUBSCRIPTION_BY_CONSUMER: i32 = 345;
         pub const GET_TOPIC_CONFIG: i32 = 351;

@@ -126,7 +126,7 @@ impl Reading {
             waits: broker.waits().await,
             quotas: broker.quota_uses(),
             catalog: broker.catalog(),
-            permission: broker.settings().permission,
+            permission: broker.settings().tuning.get().permission,
             is_follower,
         }
     }

@@ -11,6 +11,7 @@ crate::on_one_and_two_shards!(
     a_new_group_starts_a_young_or_unwritten_queue_at_0,
     a_commit_belongs_to_one_group_and_queue_and_may_go_back,
     a_commit_needs_its_topic_and_group,
+    a_pull_that_a_commit_has_overtaken_does_not_undo_it,
     offsets_are_found_by_time_across_segments_and_restarts,
 );
 
@@ -38,6 +39,16 @@ fn a_commit_belongs_to_one_group_and_queue_and_may_go_back(shards: usize) {
     for queue in 0..4 {
         assert_eq!(connection.ok(&committed(queue)).number("offset"), u64::from(queue) + 1);
         assert_eq!(connection.ok(&committed(queue).with("consumerGroup", "others")).number("offset"), 5);
+    }
+}
+
+fn a_pull_that_a_commit_has_overtaken_does_not_undo_it(shards: usize) {
+    let (_broker, mut connection) = start_with_topic(Broker::new(shards));
+    connection.ok(&send_batch(1, &["m"; 12]));
+    connection.ok(&commit(1, 10));
+    for (read_from, riding, stored) in [(10, 5, 10), (11, 11, 11), (3, 2, 2)] {
+        connection.ok(&pull(1, read_from).with("sysFlag", 0b101).with("commitOffset", riding));
+        assert_eq!(connection.ok(&committed(1)).number("offset"), stored);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Upstream's `mqadmin`, command by command. Each test asserts the figures that it prints.
 
+mod servers;
 mod shell;
 
 use std::time::{Duration, UNIX_EPOCH};
@@ -91,6 +92,8 @@ fn topics_groups_and_keys(mqadmin: &mut Mqadmin) {
     mqadmin.run("wipeWritePerm -b broker-a", &["OK"]);
     mqadmin.run("addWritePerm -b broker-a", &["OK"]);
     mqadmin.run("updateNamesrvConfig -k orderMessageEnable -v true", &["success"]);
+    mqadmin.names.kill();
+    mqadmin.names.start();
     mqadmin.run("getNamesrvConfig", &["orderMessageEnable = true"]);
 }
 
@@ -158,6 +161,16 @@ fn a_running_consumer(mqadmin: &mut Mqadmin) {
     mqadmin.run(&format!("{by_id} -g billing -d {client}"), &["CR_SUCCESS"]);
     assert_eq!(mqadmin.consumed(1), ["m1"]);
 
+    let seen = [
+        "listed=true\nrouted=2\nconfigured=2\ntopics=true\ngroups=true\nretries=1\nstored=5\nreaders=[billing]\nbehind=0\n",
+        "subscribed=2\nproducers=true\nflush=SYNC_FLUSH\ntracked=CONSUMED\n",
+        "TOPIC_PUT_NUMS=5\n",
+        "GROUP_GET_NUMS=5\n",
+        "SNDBCK_PUT_NUMS=0\nBROKER_PUT_NUMS=5\nBROKER_GET_NUMS=5\n",
+        "capacity=true\ntimed=5\n",
+    ];
+    mqadmin.await_output("@boards orders billing", &seen);
+
     // The consumer goes on committing its old place meanwhile.
     mqadmin.run("resetOffsetByTime -g billing -t orders -s 1", &["broker-a 0 0\n"]);
     assert_eq!(mqadmin.consumed(5), ["m0", "m1", "m2", "m3", "m4"]);
@@ -177,6 +190,10 @@ fn messages(mqadmin: &mut Mqadmin) {
     mqadmin.run("consumeMessage -t orders -b broker-a -i 0 -o 2 -c 1", &["BODY: m2"]);
     mqadmin.run("checkMsgSendRT -t orders -a 3", &["Avg RT"]);
     mqadmin.run("sendMsgStatus -b broker-a -c 2", &["SEND_OK"]);
+    let traced = mqadmin.run("@send orders", &[]);
+    mqadmin.await_output(&format!("queryMsgTraceById -i {}", traced.trim()), &["Pub traced ", "success"]);
+    mqadmin.run("@start clusterRT -c DefaultCluster -a 2 -i 3600", &[]);
+    mqadmin.await_unasked("DefaultCluster broker-a ");
 }
 
 fn the_broker_and_its_traffic(mqadmin: &mut Mqadmin) {
@@ -188,7 +205,7 @@ fn the_broker_and_its_traffic(mqadmin: &mut Mqadmin) {
     let heartbeat = json!({ "clientID": "till@7", "producerDataSet": [{ "groupName": "tills" }] });
     client.call_ok(&Request::new(HEART_BEAT).json(&heartbeat)).unwrap();
 
-    let totals = ["msgPutTotalTodayNow : 5\n", "msgGetTotalTodayNow : 3\n", "putMessageSizeTotal : 10\n"];
+    let totals = ["msgPutTotalTodayNow : 5\n", "msgGetTotalTodayNow : 3\n", "timerCongestNum : 0\n"];
     mqadmin.await_output("brokerStatus -b BROKER", &totals);
     let status = mqadmin.run("brokerStatus -b BROKER", &["brokerActive : true"]);
     let booted = status.lines().find_map(|line| line.strip_prefix("bootTimestamp : ")).unwrap();
@@ -205,4 +222,37 @@ fn the_broker_and_its_traffic(mqadmin: &mut Mqadmin) {
     mqadmin.run("exportConfigs -c DefaultCluster -f exported", &["success"]);
     let exported = std::fs::read_to_string(mqadmin.broker.folder().join("exported/configs.json")).unwrap();
     assert!(exported.contains("SYNC_FLUSH"), "{exported}");
+    mqadmin.run("exportMetrics -c DefaultCluster -f exported", &["success"]);
+    let exported = std::fs::read_to_string(mqadmin.broker.folder().join("exported/metrics.json")).unwrap();
+    assert!(exported.contains("commitLogDiskRatio"), "{exported}");
+
+    mqadmin.run("cleanExpiredCQ -b BROKER", &["success"]);
+    mqadmin.run("cleanUnusedTopic -b BROKER", &["success"]);
+    mqadmin.run("deleteExpiredCommitLog -b BROKER", &["success"]);
+    mqadmin.run("updateBrokerConfig -c DefaultCluster -k brokerPermission -v 4", &["success"]);
+    mqadmin.await_output("topicRoute -t orders", &["\"perm\":4"]);
+    mqadmin.run("updateBrokerConfig -b BROKER -k brokerPermission -v 6", &["success"]);
+    mqadmin.await_output("topicRoute -t orders", &["\"perm\":6"]);
+    assert!(mqadmin.attempt("updateBrokerConfig -b BROKER -k listenPort -v 9").contains("and restart"));
+
+    check_manual(mqadmin);
+}
+
+/// The manual has every command, and those that it calls tested are.
+fn check_manual(mqadmin: &mut Mqadmin) {
+    let (works, others) =
+        include_str!("../../../docs/compatibility.md").split_once("### Commands that do not apply").unwrap();
+    let (tests, printed) =
+        ([include_str!("mod.rs"), include_str!("servers.rs")].concat(), mqadmin.attempt("@list"));
+    let commands = Vec::from_iter(
+        printed.lines().skip(1).map_while(|line| line.split(' ').next().filter(|it| !it.is_empty())),
+    );
+    assert!(commands.len() > 40, "{printed}");
+    let is_missing = |command: &&str| {
+        let is_tested = [format!("\"{command} "), format!("\"{command}\""), format!("@start {command}")]
+            .iter()
+            .any(|it| tests.contains(it));
+        !if is_tested { works } else { others }.contains(&format!("`{command}`"))
+    };
+    assert_eq!(Vec::from_iter(commands.into_iter().filter(is_missing)), [""; 0]);
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
 
 use crate::java::java;
 use crate::support::broker::{BROKER_NAME, Broker};
@@ -21,7 +22,7 @@ pub struct Mqadmin {
 impl Mqadmin {
     pub fn start(version: &str) -> Self {
         let names = NameServer::new().started();
-        let broker = names.broker(2).started();
+        let broker = names.broker(2).set("traceTopicEnable", true).started();
         names.await_master(BROKER_NAME);
         let home = broker.folder();
         fs::create_dir(home.join("conf")).unwrap();
@@ -65,21 +66,34 @@ impl Mqadmin {
     /// It must not fail, and must print each of `expected`.
     #[track_caller]
     pub fn run(&mut self, command: &str, expected: &[&str]) -> String {
-        let printed = self.attempt(command);
-        let is_right = !printed.contains("Exception") && expected.iter().all(|text| printed.contains(text));
-        assert!(is_right, "{command} should print {expected:?}, and printed:\n{printed}");
-        printed
+        self.run_until(Instant::now(), command, expected)
     }
 
     /// Runs it until it does.
     #[track_caller]
-    pub fn await_output(&mut self, command: &str, expected: &[&str]) {
-        let deadline = std::time::Instant::now() + PATIENCE / 2;
-        wait_until(command, || {
+    pub fn await_output(&mut self, command: &str, expected: &[&str]) -> String {
+        self.run_until(Instant::now() + PATIENCE / 2, command, expected)
+    }
+
+    #[track_caller]
+    fn run_until(&mut self, deadline: Instant, command: &str, expected: &[&str]) -> String {
+        loop {
             let printed = self.attempt(command);
-            expected.iter().all(|text| printed.contains(text)) || std::time::Instant::now() > deadline
-        });
-        self.run(command, expected);
+            if !printed.contains("\nat ") && expected.iter().all(|text| printed.contains(text)) {
+                return printed;
+            }
+            assert!(
+                Instant::now() < deadline,
+                "{command} should print {expected:?}, and printed:\n{printed}"
+            );
+            std::thread::sleep(Duration::from_millis(200));
+        }
+    }
+
+    /// For what a command that never ends prints.
+    #[track_caller]
+    pub fn await_unasked(&mut self, expected: &str) {
+        self.await_output("@consumed", &[expected]);
     }
 
     /// Waits for this many more bodies, and gives them in order.

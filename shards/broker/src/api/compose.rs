@@ -39,7 +39,7 @@ pub(super) struct Hold {
 impl Core {
     #[cold]
     pub(super) fn hold(&self, message: &Message, delivery: Delivery) -> Result<Option<Hold>, BrokerError> {
-        let (settings, now_ms) = (&self.settings().waits, now_ms());
+        let (settings, now_ms) = (&self.tunables().waits, now_ms());
         let wait = match delivery {
             Delivery::AtOnce => return Ok(None),
             Delivery::After { delay_ms } => Wait::Level { due_ms: now_ms + delay_ms },
@@ -88,7 +88,7 @@ impl Core {
     }
 
     fn hold_half(&self, message: &Message, now_ms: i64) -> Result<Hold, BrokerError> {
-        let settings = &self.settings().waits;
+        let settings = &self.tunables().waits;
         if !settings.transactions {
             return Err(BrokerError::Forbidden(
                 "this broker takes no transactions (rejectTransactionMessage)".into(),

@@ -6,7 +6,7 @@ use futures_lite::FutureExt;
 use rmq_engine::catalog::Topic;
 use rmq_engine::filter::Filter;
 use rmq_engine::shard_state::GroupQueue;
-use rmq_store::{Bounds, Limit, QueueKey, Read, ReadRequest};
+use rmq_store::{Bounds, QueueKey, Read, ReadRequest};
 use rmq_wire::body::PERM_READ;
 
 use super::find_topic;
@@ -94,7 +94,7 @@ impl Core {
         topic: &str,
         queue_id: i32,
     ) -> Result<Consumer, BrokerError> {
-        if self.settings().permission & PERM_READ == 0 {
+        if self.tunables().permission & PERM_READ == 0 {
             return Err(BrokerError::Forbidden(
                 "this broker serves no pulls (brokerPermission); use another".into(),
             ));
@@ -136,9 +136,16 @@ impl Core {
     }
 
     /// Logs the group's progress without waiting, since losing it only delivers some messages again.
-    pub fn note_progress(self: &Rc<Self>, Consumer { queue, group }: Consumer, offset: u64) {
+    ///
+    /// A pull can be overtaken by a later commit on another connection. So it moves the offset back only if it also reads
+    /// from before that, at `read_from`.
+    pub fn note_progress(self: &Rc<Self>, Consumer { queue, group }: Consumer, offset: u64, read_from: i64) {
         self.post(self.core_of(queue.shard), move |there| {
-            _ = there.shard(queue.shard).accept_offset(queue.for_group(group), offset)
+            let (shard, key) = (there.shard(queue.shard), queue.for_group(group));
+            let stored = shard.progress_in(key).offset(key);
+            if !stored.is_some_and(|stored| offset < stored && stored as i64 <= read_from) {
+                _ = shard.accept_offset(key, offset);
+            }
         });
     }
 
@@ -181,12 +188,12 @@ impl Core {
         offset: i64,
         bytes_granted: usize,
     ) -> Result<Pulled, BrokerError> {
-        let limit = |limit: Limit| Limit { count: limit.count.min(pull.count_max), ..limit };
+        let (from_memory, from_disk) = self.settings().tuning.pull_limits(pull.count_max);
         let request = ReadRequest {
             queue: pull.consumer.queue.key,
             offset: offset.max(0) as u64,
-            from_memory: limit(self.settings().pull_from_memory),
-            from_disk: limit(self.settings().pull_from_disk),
+            from_memory,
+            from_disk,
             bytes_granted,
         };
         let (negative, filter) = (offset < 0, pull.filter.clone());

@@ -11,7 +11,7 @@ use rmq_wire::name;
 
 use super::send::Delivery;
 use crate::waits::decode;
-use crate::{BrokerError, Core, Durability, host};
+use crate::{Amount, BrokerError, Core, Durability, Flow, host};
 
 #[derive(Clone, Copy, Debug)]
 pub struct SendBack<'a> {
@@ -40,7 +40,7 @@ impl Core {
         is_retry: bool,
     ) -> Result<Durability, BrokerError> {
         let config = self.group_config(back.group).await?;
-        if self.settings().permission & PERM_WRITE == 0 {
+        if self.tunables().permission & PERM_WRITE == 0 {
             return Err(BrokerError::Forbidden("this broker takes no retries (brokerPermission)".into()));
         }
         // As upstream: the group has asked for no retries.
@@ -57,7 +57,7 @@ impl Core {
             Ok(level) if times < retries_max => {
                 let topic = format!("{}{}", name::RETRY_PREFIX, back.group);
                 self.ensure_topic(TopicConfig::new(&topic, config.retry_queue_nums as u32)).await?;
-                let delay_ms = self.settings().waits.delays.retry_ms(
+                let delay_ms = self.tunables().waits.delays.retry_ms(
                     level,
                     times.max(0) as u32,
                     &config.group_retry_policy,
@@ -89,6 +89,14 @@ impl Core {
             return self.resend(copy, delivery).await.or(Ok(Durability::Committed));
         }
         let durability = self.resend_copy(copy, (found.queue.topic, &message), delivery).await?;
+        if let Some(Flow::Consumed { topic, group }) =
+            Flow::consumed(&self.catalog(), first_topic.1, back.group)
+        {
+            self.count(
+                Flow::SentBack { topic, group },
+                Amount { messages: 1, bytes: found.message.len() as u64, requests: 1 },
+            );
+        }
         if delivery == Delivery::AtOnce {
             self.count_dead_letter(first_topic.1, back.group);
         }

@@ -268,7 +268,7 @@ impl Core {
         match find_topic(catalog, send.topic) {
             // As in RocketMQ, it is the routes that keep senders from what is not writable. Those who hold an
             // older route are still served, so that draining a topic or a broker fails no send.
-            Ok(topic) if topic.config.order && self.settings().permission & PERM_WRITE == 0 => {
+            Ok(topic) if topic.config.order && self.tunables().permission & PERM_WRITE == 0 => {
                 Err(BrokerError::Forbidden("this broker takes no ordered sends (brokerPermission)".into()))
             }
             Ok(topic) if topic.origin == Origin::Client || send.delivery == Delivery::AtOnce => Ok(topic),
@@ -357,7 +357,7 @@ impl Core {
     /// Checks a batch as a whole: its size, and the properties that were meant for all of it.
     pub fn check_envelope(&self, batch: &Payload) -> Result<(), BrokerError> {
         self.check_body_size(batch.body.len())?;
-        if self.settings().waits.delays.wait_of(batch.properties, false, now_ms())? != Wait::None {
+        if self.tunables().waits.delays.wait_of(batch.properties, false, now_ms())? != Wait::None {
             return Err(waiting_batch());
         }
         property::pairs(batch.properties).try_for_each(|(name, _)| check_property(name))

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use event_listener::Event;
 use futures_lite::FutureExt;
 use futures_util::future::join_all;
 use quota::ShardUse;
@@ -30,6 +31,21 @@ pub(crate) struct Cleanup {
     forced_count: Cell<u64>,
     forced_notices: Throttle,
     faults: Throttle,
+    /// An operator wants what has expired gone, whatever the hour.
+    is_urged: Cell<bool>,
+    /// Only the first shard's is used.
+    asked: Event,
+}
+
+impl Core {
+    /// Cuts short the wait for the next clean-up. A follower removes what its master has, so there it does nothing.
+    pub async fn clean_now(self: &Rc<Self>, at_any_hour: bool) {
+        on_every_shard(self, move |shard, _| async move {
+            shard.cleanup.is_urged.update(|was| was | at_any_hour)
+        })
+        .await;
+        self.call_shard(0, |first| async move { first.cleanup.asked.notify(1) }).await;
+    }
 }
 
 /// Call on the home core, once the catalog is published.
@@ -49,7 +65,7 @@ async fn run(home: Rc<Core>) {
     let mut has_more = false;
     loop {
         if !has_more {
-            host::sleep(settings.period).await;
+            host::sleep(settings.period).or(home.shard(0).cleanup.asked.listen()).await;
         }
         let round = home.catalog_writer().store.clean(&Policy::keeping_all(), None).await;
         report(round.error, &catalog_faults);
@@ -104,8 +120,10 @@ impl Shard {
 
     async fn round(&self, forced_before: Position) -> Round {
         let (settings, now_ms) = (&self.shared.settings.retention, now_ms());
+        let (expiry, is_urged) =
+            (self.shared.settings.tuning.get().expiry.clone(), self.cleanup.is_urged.take());
         let is_crowded =
-            self.volume().await.is_some_and(|volume| volume.bytes_over(settings.crowded_percent) > 0);
+            self.volume().await.is_some_and(|volume| volume.bytes_over(expiry.crowded_percent) > 0);
         let is_pressed = is_crowded
             || forced_before > 0
             || self.store.is_out_of_space()
@@ -115,7 +133,7 @@ impl Shard {
             self.store.lift_pins();
         }
         let is_time =
-            offload(move || local_hour(now_ms)).await.is_some_and(|hour| settings.hours.contains(&hour));
+            offload(move || local_hour(now_ms)).await.is_some_and(|hour| expiry.hours.contains(&hour));
         // Without its archive, only what would never go there is removed.
         let (archive, may_sweep) = match self.archive().await {
             Ok(archive) => (archive, true),
@@ -130,8 +148,8 @@ impl Shard {
             now_ms,
             rule: &|topic| rule_of(&catalog, topic),
             rules_version: catalog.retention_version(),
-            aged_before_ms: match may_sweep && (is_time || is_pressed) {
-                true => Rule::Own(settings.age).stored_from_ms(now_ms),
+            aged_before_ms: match may_sweep && (is_time || is_pressed || is_urged) {
+                true => Rule::Own(expiry.age).stored_from_ms(now_ms),
                 false => i64::MIN,
             },
             forced_before: if may_sweep { forced_before } else { 0 },
@@ -141,6 +159,7 @@ impl Shard {
         self.drop_expired_leases();
         let mut round = self.store.clean(&policy, archive).await;
         report(round.error.take(), &self.cleanup.faults);
+        self.cleanup.is_urged.update(|again| again || (is_urged && (round.has_more || round.is_waiting)));
         self.announce(&round);
         round
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use rmq_clock::Histogram;
 use rmq_engine::catalog::{Catalog, Retention};
-use rmq_engine::traffic::Amount;
+use rmq_engine::traffic::{Amount, Flow};
 use rmq_store::Drafts;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -160,7 +160,7 @@ impl Counters {
 
 impl Core {
     /// For clients' sends that were stored together. Those of one topic that follow each other cost one look-up.
-    pub(crate) fn count_sends(&self, drafts: &Drafts, took: Duration) {
+    pub(crate) fn count_sends(self: &Rc<Self>, drafts: &Drafts, took: Duration) {
         let what = |send: &rmq_store::Summary| {
             let kind = match send.queue.held_number() {
                 Some(HALVES) => MessageKind::Transaction,
@@ -173,12 +173,15 @@ impl Core {
         let (mut sends, mut total) = (drafts.summaries().peekable(), self.meter.sent.get());
         let requests_before = total.requests;
         while let Some(run) = sends.peek().map(what) {
+            let mut amount = Amount::default();
             self.meter.counters.with(run, |spread| {
                 while let Some(send) = sends.next_if(|send| what(send) == run) {
                     spread.add(run.bounds(), send.bytes, send.messages);
-                    total += Amount { messages: send.messages, bytes: send.bytes, requests: 1 };
+                    amount += Amount { messages: send.messages, bytes: send.bytes, requests: 1 };
                 }
             });
+            total += amount;
+            run.ids()[0].inspect(|&topic| self.count(Flow::Sent { topic }, amount));
         }
         self.meter.sent.set(total);
         self.meter.send_latency.borrow_mut().note(took, total.requests - requests_before);

@@ -6,6 +6,7 @@
 mod clients;
 pub(crate) mod counters;
 pub(crate) mod lags;
+mod status;
 pub(crate) mod waits;
 
 use std::cell::{Cell, RefCell};
@@ -19,6 +20,7 @@ pub use lags::GroupLag;
 use rmq_clock::Latencies;
 use rmq_engine::traffic::Amount;
 use rmq_store::StoreGauges;
+pub use status::Status;
 pub use waits::WaitGauges;
 
 use crate::shard::Shard;
@@ -96,6 +98,7 @@ pub(crate) struct CoreMeter {
     pub consumed: RefCell<Amount>,
     pub send_latency: RefCell<Latencies>,
     pub counters: counters::Counters,
+    marks: status::Marks,
 }
 
 /// Its methods here are for a broker that has opened.

@@ -85,7 +85,7 @@ impl Shard {
         }
     }
 
-    async fn wait_gauges(self: Rc<Self>) -> WaitGauges {
+    pub(super) async fn wait_gauges(self: Rc<Self>) -> WaitGauges {
         let mut gauges = WaitGauges::default();
         let mut next = Some(0);
         while let Some(from) = next.take() {

@@ -9,7 +9,7 @@ use rmq_sim::{Media, World};
 use super::clock::WallClock;
 use super::letter::Address;
 use super::model::Model;
-use crate::{Delays, Flush, Limit, RequestMode, RetentionSettings, Settings, WaitSettings};
+use crate::{Delays, Expiry, Flush, Limit, RetentionSettings, Settings, Tunables, Tuning, WaitSettings};
 
 pub const CORES_MAX: usize = 3;
 pub const LEVELS_MS: [i64; 4] = [5, 40, 300, 70_000];
@@ -70,13 +70,9 @@ impl Run {
             cluster_name: "cluster".into(),
             broker_name: "broker".into(),
             store_host: ([127, 0, 0, 1], 10911).into(),
-            permission: 6,
             region_id: "region".into(),
             trace_on: false,
             store_replies: false,
-            auto_create_topics: false,
-            default_topic_queues: 1,
-            auto_create_groups: true,
             cluster_topic: false,
             broker_topic: false,
             trace_topic: None,
@@ -85,12 +81,9 @@ impl Run {
             in_memory: false,
             retention: RetentionSettings {
                 period: (tick * world.pick(&[20, 200])).max(Duration::from_millis(20)),
-                age: self.kept,
-                hours: (0..24).collect(),
                 refuse_percent: 100,
                 ..RetentionSettings::default()
             },
-            waits: self.waits.clone(),
             segment_bytes: world.pick(&[24, 24, 32, 128]) << 10,
             flush: world.pick(&[Flush::Sync, Flush::Sync, Flush::Async { interval }]),
             flush_timeout: if world.one_in(5) { tick * 10 } else { Duration::from_secs(3600) },
@@ -98,12 +91,16 @@ impl Run {
             message_bytes_max: 8 << 10,
             // It sizes the caches, the window of timers and the limits on state.
             memory_budget_bytes: world.pick(&[8 << 10, 64 << 10, 4 << 20]),
-            pull_from_memory: Limit { count: 32, bytes: 16 << 10 },
-            pull_from_disk: Limit { count: world.pick(&[2, 32]), bytes: 8 << 10 },
-            sql_filters: true,
-            notify_rebalance: false,
+            tuning: Tuning::from(Tunables {
+                auto_create_topics: false,
+                default_topic_queues: 1,
+                expiry: Expiry { age: self.kept, hours: (0..24).collect(), crowded_percent: 0 },
+                waits: self.waits.clone(),
+                pull_from_memory: Limit { count: 32, bytes: 16 << 10 },
+                pull_from_disk: Limit { count: world.pick(&[2, 32]), bytes: 8 << 10 },
+                ..Tunables::default()
+            }),
             heartbeat_timeout: Duration::from_secs(1 << 20),
-            request_mode: RequestMode::default(),
             security: Default::default(),
             sensitive: Default::default(),
             standby: Default::default(),

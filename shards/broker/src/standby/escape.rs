@@ -109,7 +109,7 @@ impl Core {
             for position in due {
                 let Ok(half) = shard.undecided(position) else { continue };
                 let (next_ms, count) = checked.entry(position).or_insert((0, half.check_count));
-                *next_ms = now_ms + self.settings().waits.check_interval.as_millis() as i64;
+                *next_ms = now_ms + self.tunables().waits.check_interval.as_millis() as i64;
                 *count = count.saturating_add(1);
                 if let Ok(bytes) = shard.read_half(position, half).await {
                     self.ask_producer(decode(&bytes), *count);

@@ -33,8 +33,6 @@ pub struct StandbySettings {
     pub broker_id: u64,
     /// The group's master is elected, so a follower's clients may take it for the master, and it never stands in.
     pub is_elected: bool,
-    /// A reader that is this far behind, in all shards together, is sent to a slave.
-    pub slow_reader_bytes: Option<u64>,
     pub acting_master: bool,
     pub remote_escape: bool,
     /// A master serves no consumer and ends no wait until its slaves have handed back what they hold.

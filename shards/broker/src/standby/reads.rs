@@ -9,9 +9,9 @@ use rmq_wire::message::Stamp;
 use crate::{Core, Pulled};
 
 impl Core {
-    /// Ask only if [`slow_reader_bytes`](super::StandbySettings::slow_reader_bytes) is set; else it is the master.
+    /// Ask only if [`slow_reader_bytes`](crate::Tunables::slow_reader_bytes) is set; else it is the master.
     pub async fn suggested_broker(self: &Rc<Self>, group: &str, pulled: &Pulled) -> i64 {
-        let Some(slow_bytes) = self.settings().standby.slow_reader_bytes else { return MASTER_ID };
+        let Some(slow_bytes) = self.tunables().slow_reader_bytes else { return MASTER_ID };
         let first = Stamp::read(&pulled.messages).filter(|_| pulled.next_offset < pulled.max_offset);
         let is_slow = match first.and_then(|first| Some((self.shard_of(first.position)?, first.position))) {
             Some((log, position)) => {

@@ -69,7 +69,7 @@ impl Core {
 
     /// Gives the message's unique key once it is certain never to be delivered. Recalling it again does the same.
     pub async fn recall(self: &Rc<Self>, topic: &str, handle: &str) -> Result<String, BrokerError> {
-        if !self.settings().waits.recall {
+        if !self.tunables().waits.recall {
             return Err(BrokerError::Forbidden(
                 "this broker recalls no messages; set recallMessageEnable".into(),
             ));

@@ -106,16 +106,18 @@ impl Core {
     }
 
     pub(super) async fn check_halves(self: Rc<Self>, shard: Rc<Shard>) {
-        let settings = &self.settings().waits;
-        let interval = (settings.check_interval.min(settings.check_after) / 4)
-            .clamp(*SWEEP_INTERVALS.start(), *SWEEP_INTERVALS.end());
+        let interval = || {
+            let settings = &self.tunables().waits;
+            (settings.check_interval.min(settings.check_after) / 4)
+                .clamp(*SWEEP_INTERVALS.start(), *SWEEP_INTERVALS.end())
+        };
         loop {
             if shard.store.first_holding(HALVES..HALVES + 1).is_empty()
                 && shard.store.machine().0.waits.halves().is_empty()
             {
                 shard.waiting.half_added.listen().await;
             }
-            host::sleep(interval).await;
+            host::sleep(interval()).await;
             let now_ms = now_ms();
             let is_due =
                 |(&position, half): (&Position, &Half)| (half.check_at_ms <= now_ms).then_some(position);
@@ -146,7 +148,7 @@ impl Core {
             return shard.log_wait(WaitRecord::Closed { position });
         }
         let bytes = shard.read_half(position, current()?).await?;
-        let (half, message, settings) = (current()?, decode(&bytes), &self.settings().waits);
+        let (half, message, settings) = (current()?, decode(&bytes), self.tunables().waits.clone());
         let check_at_ms = now_ms() + settings.check_interval.as_millis() as i64;
         let is_spent = half.is_abandoned || half.check_count >= settings.check_count_max;
         // A copy among the undecided would outlast a sensitive message, so it is checked for as long as it may be kept.

@@ -73,7 +73,7 @@ pub async fn answer(shared: &Shared, request: &Frame<'_>, from: SocketAddr, out:
         ELECT_MASTER => elect(shared, request).await,
         GET_METADATA_INFO => Ok(metadata(shared)),
         GET_SYNC_STATE_DATA => sync_state(shared, request),
-        UPDATE_CONTROLLER_CONFIG => update_config(shared, request),
+        UPDATE_CONTROLLER_CONFIG => update_config(shared, request).await,
         GET_CONTROLLER_CONFIG => Ok(config(shared)),
         CLEAN_BROKER_DATA => clean(shared, request).await,
         code => {
@@ -265,7 +265,7 @@ fn config(shared: &Shared) -> Answer {
 }
 
 /// Changes all of the keys or none, on this member, until it restarts.
-fn update_config(shared: &Shared, request: &Frame) -> Result<Answer, Failure> {
+async fn update_config(shared: &Shared, request: &Frame<'_>) -> Result<Answer, Failure> {
     let text = std::str::from_utf8(&request.body).map_err(invalid)?;
     let mut changes = BTreeMap::new();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
@@ -279,8 +279,12 @@ fn update_config(shared: &Shared, request: &Frame) -> Result<Answer, Failure> {
         let value = value.to_ascii_lowercase().parse::<bool>();
         changes.insert(key, value.map_err(|_| invalid(format!("{key} must be true or false")))?);
     }
+    if let Some(keep) = shared.settings.keeper.0.clone() {
+        let text = request.body.to_vec();
+        tokio::task::spawn_blocking(move || keep(&text)).await.map_err(invalid)?.map_err(invalid)?;
+    }
     for (key, value) in changes {
-        tracing::info!("an operator set {key}={value}, until this controller restarts");
+        tracing::info!("an operator set {key}={value}");
         if key == NOTIFY_KEY {
             shared.notifies_brokers.store(value, Ordering::Relaxed);
         } else {

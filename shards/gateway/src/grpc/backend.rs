@@ -16,8 +16,8 @@ pub(super) type Answer<T> = Result<T, Status>;
 pub(super) trait Backend: 'static {
     /// What a wait has learned, for the take that follows it.
     type Woken;
-    /// A producer's place among those that are asked about transactions, until it is dropped.
-    type Producer;
+    /// A client's place on the broker's rosters, until it is dropped.
+    type Seat;
 
     async fn route(&self, topic: &str) -> Answer<Route>;
     /// Creates the group, if groups are made on first use.
@@ -36,9 +36,14 @@ pub(super) trait Backend: 'static {
         verdict: Verdict,
         was_asked: bool,
     ) -> Answer<()>;
-    fn producer(&self, peer: SocketAddr, on_check: Box<dyn Fn(Check)>) -> Self::Producer;
+    fn producer(&self, peer: SocketAddr, on_check: Box<dyn Fn(Check)>) -> Self::Seat;
     /// Says which topics' transactions the producer knows. It must be said again within the heartbeat timeout.
-    async fn announce(&self, producer: &Self::Producer, client_id: &str, topics: &[&str]) -> Answer<()>;
+    async fn announce(&self, producer: &Self::Seat, client_id: &str, topics: &[&str]) -> Answer<()>;
+
+    /// Shows a consumer to administrators, for as long as the result is kept. A proxy shows nothing.
+    async fn show_consumer(&self, _: Shown<'_>) -> Option<Self::Seat> {
+        None
+    }
 
     /// Leases what there is now, and about `bytes_granted` at most.
     async fn take(&self, take: &Take<'_>, woken: Option<Self::Woken>, bytes_granted: usize) -> Answer<Taken>;
@@ -214,4 +219,15 @@ pub(super) enum Place {
     End,
     /// The first message stored at or after this time, or the end.
     Time(i64),
+}
+
+/// What a consumer has said of itself.
+pub(super) struct Shown<'a> {
+    pub peer: SocketAddr,
+    pub client_id: &'a str,
+    pub language: &'static str,
+    pub group: &'a str,
+    pub is_push: bool,
+    /// Each with its topic.
+    pub filters: Vec<(&'a str, Expression<'a>)>,
 }

@@ -69,6 +69,20 @@ pub(super) enum Language {
     Other,
 }
 
+/// What admin tools call the language.
+fn remoting_name(language: &[u8]) -> &'static str {
+    match language {
+        b"JAVA" => "JAVA",
+        b"CPP" => "CPP",
+        b"DOT_NET" => "DOTNET",
+        b"GOLANG" => "GO",
+        b"RUST" => "RUST",
+        b"PYTHON" => "PYTHON",
+        b"HTTP" | b"NODE_JS" => "NODE_JS",
+        _ => "OTHER",
+    }
+}
+
 /// Responses on their way out. h2 holds them until the client's window is open.
 pub(super) struct Reply {
     bytes: Vec<u8>,
@@ -113,6 +127,7 @@ pub(super) struct Call<'a> {
     /// Empty if it is missing, or too long.
     pub client_id: Box<str>,
     pub language: Language,
+    pub language_name: &'static str,
     pub deadline: Option<Instant>,
     /// Only where callers are checked.
     pub proof: Option<Box<Proof>>,
@@ -143,6 +158,7 @@ impl<'a> Call<'a> {
                 b"HTTP" | b"NODE_JS" => Language::Node,
                 _ => Language::Other,
             },
+            language_name: remoting_name(header(&LANGUAGE)),
             deadline: parse_timeout(header(&TIMEOUT))
                 .and_then(|left| flow.last_active.get().checked_add(left)),
             proof: None,

@@ -10,9 +10,10 @@ use futures_channel::oneshot;
 use futures_util::future::{LocalBoxFuture, join_all};
 use rmq_broker::{
     Boundary, BrokerError, CatalogError, Client, ConnectionId, Core, Delivery, Durability, Filter, Handle,
-    Handover, Order, Outgoing, PullStatus, Receive, SendRequest, Source, Start, TransactionCheck, Verdict,
-    Woken,
+    Handover, Heartbeat, Introduction, Order, Outgoing, PullStatus, Receive, SendRequest, Source, Start,
+    Style, TransactionCheck, Verdict, Woken,
 };
+use rmq_wire::body::{ConsumeType, SubscriptionData};
 use rmq_wire::grpc::{Code, Lease, ReceiptHandle, Status, TransactionId};
 use rmq_wire::header::ORDERED_REVIVE_QUEUE;
 use rmq_wire::message::{Stamp, size};
@@ -139,12 +140,12 @@ async fn submit(core: Rc<Core>, gathering: Rc<Gathering>) {
 
 impl Backend for Local {
     type Woken = Woken;
-    type Producer = Enlisted;
+    type Seat = Enlisted;
 
     async fn route(&self, topic: &str) -> Answer<Route> {
         let catalog = self.core.catalog();
         let config = &catalog.topic(topic).ok_or_else(|| refusal(BrokerError::NoTopic(topic.into())))?.config;
-        let permission = config.perm & self.core.settings().permission;
+        let permission = config.perm & self.core.tunables().permission;
         let queues =
             Queues::new(self.name.clone(), permission, config.read_queue_nums, config.write_queue_nums);
         Ok(Route { accepted_types: Route::accepted_types(config), brokers: vec![queues] })
@@ -204,6 +205,29 @@ impl Backend for Local {
     async fn announce(&self, producer: &Enlisted, client_id: &str, topics: &[&str]) -> Answer<()> {
         let groups = topics.iter().map(|&topic| topic.into()).collect();
         self.core.producer_heartbeat(producer.id, client_id.into(), groups).await.map_err(refusal)
+    }
+
+    async fn show_consumer(&self, shown: Shown<'_>) -> Option<Enlisted> {
+        let Shown { peer, client_id, language, group, is_push, filters } = shown;
+        let guest = Rc::new(Guest { peer, said: introduction(language) });
+        let seat = Enlisted { core: self.core.clone(), id: self.core.connect(guest) };
+        let subscription = |(topic, Expression { kind, text }): (&str, _)| SubscriptionData {
+            topic: topic.into(),
+            sub_string: text.into(),
+            expression_type: kind.into(),
+            ..SubscriptionData::default()
+        };
+        let consume_type = if is_push { ConsumeType::Passively } else { ConsumeType::Actively };
+        let beat = Heartbeat {
+            group: group.into(),
+            client_id: client_id.into(),
+            broadcasting: false,
+            style: Style { consume_type, ..Style::default() },
+            subscriptions: Some(
+                self.core.subscriptions(filters.into_iter().map(subscription).collect()).await.ok()?,
+            ),
+        };
+        self.core.admit_guest(seat.id, beat).await.ok().map(|()| seat)
     }
 
     async fn take(&self, take: &Take<'_>, woken: Option<Woken>, bytes_granted: usize) -> Answer<Taken> {
@@ -346,6 +370,34 @@ impl Client for Producer {
     fn check_transaction(&self, half: TransactionCheck) {
         (self.on_check)(Check { broker: self.broker.clone(), offset: half.position, half });
     }
+}
+
+struct Guest {
+    peer: SocketAddr,
+    said: Introduction,
+}
+
+impl Client for Guest {
+    fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    fn introduction(&self) -> Introduction {
+        self.said
+    }
+
+    fn take_reply(&self, _: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
+        Box::pin(std::future::ready(Handover::Closed))
+    }
+
+    fn rebalance(&self, _: &Arc<str>) {}
+
+    fn check_transaction(&self, _: TransactionCheck) {}
+}
+
+/// A gRPC client has no Remoting version, so it is given the broker's, as by RocketMQ's proxy.
+fn introduction(language: &'static str) -> Introduction {
+    Introduction { language, version: crate::remoting::VERSION.0, heard_ms: crate::remoting::now_ms() }
 }
 
 fn committed(durability: Durability) -> Answer<()> {

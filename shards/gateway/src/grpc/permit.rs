@@ -239,9 +239,6 @@ impl<B> Link<B> {
             Err(Code::MasterPersistenceTimeout | Code::SlavePersistenceTimeout) => Outcome::Unknown,
             Err(_) => Outcome::Failed,
         };
-        if outcome != Outcome::Failed {
-            warden.count_sent(topic, usage);
-        }
         meter.inspect(|meter| meter.add(outcome, usage.messages as u64, usage.bytes as u64));
         if !delay.is_zero() {
             Box::pin(self.flow.closing.wait().or(rmq_clock::sleep(delay))).await;

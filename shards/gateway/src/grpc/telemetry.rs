@@ -11,7 +11,7 @@ use rmq_wire::grpc::{
     Settings, Status, Subscription, TelemetryCommand, Time, TransactionId,
 };
 
-use super::backend::{Answer, Backend, Check, Group};
+use super::backend::{Answer, Backend, Check, Group, Shown};
 use super::call::{Call, Failure, Fault, Language};
 use super::clients::{self, Client};
 use super::deliver::{self, Responses};
@@ -82,7 +82,7 @@ async fn serve<B: Backend>(
     link.front.absentees.hear(&call.client_id);
     let (front, client) = (&*link.front, link.clients.find_or_add(call));
     let (sender, checks) = async_channel::unbounded();
-    let (mut producer, mut announced_count, mut enrolment) = (None, 0, None);
+    let (mut producer, mut announced_count, mut enrolment, mut _consumer) = (None, 0, None, None);
     let period = (front.rules.heartbeat_timeout / 4).min(ANNOUNCE_PERIOD_MAX);
     let mut announce_at = Instant::now() + period;
     loop {
@@ -125,6 +125,7 @@ async fn serve<B: Backend>(
                     inbound.during(link.permit(call, METHOD, &needs(&settings))).await?;
                     let settings = inbound.during(answer(front, &client, call.language, settings)).await?;
                     enrolment.replace(front.meters.enrol(logged::with_settings(make, &settings)));
+                    _consumer = inbound.during(show_consumer(link, call, &settings)).await;
                     let settings = Some(settings);
                     call.send(call.reply(&TelemetryCommand { status: Some(Status::ok()), settings }))?;
                 }
@@ -147,7 +148,24 @@ fn needs(settings: &Settings) -> Vec<Need<'_>> {
     published.chain(subscribed.map(|resource| Action::Sub.on(resource))).collect()
 }
 
-fn enlist<B: Backend>(link: &Link<B>, checks: async_channel::Sender<(Check, Charge)>) -> B::Producer {
+async fn show_consumer<B: Backend>(link: &Link<B>, call: &Call<'_>, settings: &Settings) -> Option<B::Seat> {
+    let subscription = settings.subscription.as_ref()?;
+    let filters = subscription
+        .entries
+        .iter()
+        .filter_map(|it| Some((check::topic(&it.topic).ok()?, check::expression(&it.filter))));
+    let shown = Shown {
+        peer: link.peer,
+        client_id: &call.client_id,
+        language: call.language_name,
+        group: check::group(&subscription.group).ok()?,
+        is_push: settings.client_type() == ClientType::PushConsumer,
+        filters: filters.collect(),
+    };
+    link.front.backend.show_consumer(shown).await
+}
+
+fn enlist<B: Backend>(link: &Link<B>, checks: async_channel::Sender<(Check, Charge)>) -> B::Seat {
     let replies = link.flow.replies.clone();
     // A producer that is not reading is left out, and the next check goes to another.
     let on_check = move |check: Check| {
@@ -159,7 +177,7 @@ fn enlist<B: Backend>(link: &Link<B>, checks: async_channel::Sender<(Check, Char
     link.front.backend.producer(link.peer, Box::new(on_check))
 }
 
-async fn announce<B: Backend>(link: &Link<B>, call: &Call<'_>, client: &Rc<Client>, producer: &B::Producer) {
+async fn announce<B: Backend>(link: &Link<B>, call: &Call<'_>, client: &Rc<Client>, producer: &B::Seat) {
     let topics = client.topics.borrow().clone();
     let topics = Vec::from_iter(topics.iter().map(|topic| &**topic));
     if let Err(refusal) = link.front.backend.announce(producer, &call.client_id, &topics).await

@@ -25,7 +25,7 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     header.count_max = header.count_max.min(count_max.try_into().unwrap_or(header.count_max));
     let mut pull = resolve(session, request, &header, header.queue_offset).await?;
     if let Some(offset) = header.commit_offset.and_then(|offset| u64::try_from(offset).ok()) {
-        session.core.note_progress(pull.consumer, offset);
+        session.core.note_progress(pull.consumer, offset, pull.offset);
     }
     let mut pulled = read(session, header.group, &pull).await?;
 
@@ -57,7 +57,8 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         }
     }
 
-    let suggested_broker = match session.core.settings().standby.slow_reader_bytes {
+    let slow_reader_bytes = session.core.tunables().slow_reader_bytes;
+    let suggested_broker = match slow_reader_bytes {
         Some(_) => Box::pin(session.core.suggested_broker(header.group, &pulled)).await,
         None => MASTER_ID,
     };

@@ -17,8 +17,9 @@ pub(super) async fn with_grant<T>(
     read: impl AsyncFn(usize) -> Result<T, BrokerError>,
     bytes_needed: impl Fn(&T) -> Option<usize>,
 ) -> Result<T, Refusal> {
-    let (replies, settings) = (&session.connection.replies, session.core.settings());
-    let usual = settings.pull_from_memory.bytes.max(settings.pull_from_disk.bytes).min(GRANT_BYTES_MAX);
+    let (replies, (from_memory, from_disk)) =
+        (&session.connection.replies, session.core.settings().tuning.pull_limits(0));
+    let usual = from_memory.bytes.max(from_disk.bytes).min(GRANT_BYTES_MAX);
     let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
     loop {
         replies.room_for(grant).await;

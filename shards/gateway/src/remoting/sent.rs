@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
-use rmq_broker::{Amount, Catalog, Durability, Flow, Outgoing, Receipt, Stored};
+use rmq_broker::{Catalog, Durability, Outgoing, Receipt, Stored};
 use rmq_guard::audit::{Meter, Outcome};
 use rmq_wire::code::response;
 use rmq_wire::header::SendReply;
@@ -44,13 +44,6 @@ pub(super) fn submit<'a>(session: Session<'a>, outgoing: Outgoing<Token>, in_fli
 /// Gives the replies that a quota holds back, each with its delay in milliseconds.
 fn answer(session: Session, stored: &Stored<Token>) -> Vec<(u16, Vec<u8>)> {
     let (catalog, mut held) = (session.core.catalog(), Vec::new());
-    // Sends to one topic that follow each other are counted together.
-    let mut run = (0, Amount::default());
-    let count = |(topic, amount): (u32, Amount)| {
-        if amount.requests > 0 {
-            session.core.count(Flow::Sent { topic }, amount);
-        }
-    };
     session.connection.outbox().write(|out| {
         out.reserve(stored.send_count() * USUAL_REPLY_BYTES);
         stored.for_each(|token, outcome| {
@@ -67,14 +60,6 @@ fn answer(session: Session, stored: &Stored<Token>) -> Vec<(u16, Vec<u8>)> {
             let start = out.len();
             match outcome {
                 Ok((receipt, durability)) => {
-                    if run.0 != receipt.queue.topic {
-                        count(std::mem::replace(&mut run, (receipt.queue.topic, Amount::default())));
-                    }
-                    run.1 += Amount {
-                        messages: receipt.positions.len() as u64,
-                        bytes: token.body_bytes.into(),
-                        requests: 1,
-                    };
                     write_receipt(session, &catalog, out, token.asker, &receipt, durability)
                 }
                 Err(error) => token.asker.write_refusal(out, session.connection, error.clone().into()),
@@ -84,7 +69,6 @@ fn answer(session: Session, stored: &Stored<Token>) -> Vec<(u16, Vec<u8>)> {
             }
         });
     });
-    count(run);
     held
 }
 

@@ -5,12 +5,12 @@ use rmq_guard::access::Action::*;
 use rmq_wire::code::request::*;
 use rmq_wire::code::response;
 
-use super::inspect::{connections, progress, runtime};
+use super::inspect::{connections, progress, runtime, status};
 use super::permission::Permission::{self, *};
 use super::reply::{Outcome, Refusal, Reply};
 use super::{
     Request, Session, admin, clients, follower, listing, lookup, needs, nodes, offsets, pop, pop_assignment,
-    pop_receipts, pull, quotas, replicas, request_reply, reset, users, waits,
+    pop_receipts, pull, quotas, replicas, request_reply, reset, settings, users, waits,
 };
 
 macro_rules! requests {
@@ -105,8 +105,10 @@ requests! {
     GET_CONSUMER_RUNNING_INFO => Has(needs::inspect_consumer), Box::pin(connections::running_info(session, request)).await;
     CONSUME_MESSAGE_DIRECTLY => OnMessage(&needs::CONSUME_DIRECTLY), Box::pin(connections::consume_directly(session, request)).await;
 
-    GET_BROKER_CONFIG => OnCluster(Get), runtime::settings(session);
-    GET_BROKER_RUNTIME_INFO => OnCluster(Get), Box::pin(runtime::status(session)).await;
+    GET_BROKER_CONFIG => OnCluster(Get), Box::pin(settings::show(session)).await;
+    UPDATE_BROKER_CONFIG => OnCluster(Update), Box::pin(settings::change(session, request)).await;
+    CLEAN_EXPIRED_CONSUMEQUEUE | CLEAN_UNUSED_TOPIC | DELETE_EXPIRED_COMMITLOG => OnCluster(Update), Box::pin(settings::clean_up(session, request)).await;
+    GET_BROKER_RUNTIME_INFO => OnCluster(Get), Box::pin(status::show(session)).await;
     VIEW_BROKER_STATS_DATA => OnCluster(Get), Box::pin(runtime::statistic(session, request)).await;
     GET_SYSTEM_TOPIC_LIST_FROM_BROKER => Has(needs::list_topics), runtime::system_topics(session);
 

@@ -62,13 +62,6 @@ impl Warden {
         (admitted, self.scribe.send_meter(&catalog, visitor, topic))
     }
 
-    /// For a send that [`Self::admit_send`] let through, once it is stored.
-    pub fn count_sent(&self, topic: &str, usage: Usage) {
-        if let Some(topic) = self.core.catalog().topic(topic) {
-            self.core.count(Flow::Sent { topic: topic.id }, amount(usage));
-        }
-    }
-
     /// Before a read. Its refusal is to be held back too, since clients ask again at once.
     pub fn admit_read(
         &self,
@@ -100,6 +93,8 @@ impl Warden {
                 self.core.count(flow, amount(usage));
             }
             self.scribe.note_read(visitor, action, (topic, group), usage);
+        } else if action == "Pull" {
+            self.core.count(Flow::Missed, amount(Usage { messages, bytes: 0 }));
         }
     }
 }

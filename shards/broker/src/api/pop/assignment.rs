@@ -136,7 +136,7 @@ impl Core {
             return RequestMode::default();
         }
         let own = self.catalog().group(group).and_then(|group| group.request_modes.get(topic).copied());
-        own.unwrap_or(self.settings().request_mode)
+        own.unwrap_or(self.tunables().request_mode)
     }
 
     /// The topic's queues on all brokers, if they are known.
@@ -151,7 +151,7 @@ impl Core {
         let config = &catalog.topic(topic)?.config;
         Some(vec![QueueData {
             broker_name: settings.broker_name.clone(),
-            perm: config.perm & settings.permission,
+            perm: config.perm & self.tunables().permission,
             read_queue_nums: config.read_queue_nums,
             ..QueueData::default()
         }])

@@ -3,7 +3,7 @@
 use rmq_engine::filter::Filter;
 use rmq_engine::pop::OFFSET_SPAN_MAX;
 use rmq_engine::shard_state::GroupQueue;
-use rmq_store::{Limit, QueueKey, Read, ReadRequest};
+use rmq_store::{QueueKey, Read, ReadRequest};
 use rmq_wire::message::redelivery;
 
 use super::COUNT_MAX;
@@ -37,9 +37,8 @@ impl Shard {
         filter: &Filter,
         bytes_granted: usize,
     ) -> Result<Read, BrokerError> {
-        let (queue, settings) = (queue_of(key), &self.shared.settings);
-        let limit = |limit: Limit| Limit { count: limit.count.min(count), ..limit };
-        let (from_memory, from_disk) = (limit(settings.pull_from_memory), limit(settings.pull_from_disk));
+        let queue = queue_of(key);
+        let (from_memory, from_disk) = self.shared.settings.tuning.pull_limits(count);
         let request = ReadRequest { queue, offset, from_memory, from_disk, bytes_granted };
         let end = self.store.bounds(queue).max_offset;
         let mut read = self.read(request, |tag_hash| filter.matches(tag_hash)).await?;

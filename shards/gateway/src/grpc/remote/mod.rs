@@ -72,7 +72,7 @@ impl Remote {
 
 impl Backend for Remote {
     type Woken = ();
-    type Producer = Lines;
+    type Seat = Lines;
 
     async fn route(&self, topic: &str) -> Answer<Route> {
         Ok(Route::clone(&*self.metadata.route(topic).await?))

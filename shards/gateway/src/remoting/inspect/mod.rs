@@ -3,6 +3,7 @@
 pub(super) mod connections;
 pub(super) mod progress;
 pub(super) mod runtime;
+pub(super) mod status;
 
 use std::fmt::{self, Display, Write};
 
