@@ -3,6 +3,7 @@
 mod allocator;
 mod cli;
 mod config;
+mod console;
 mod container;
 mod controller;
 mod durable;

@@ -65,7 +65,6 @@ pub trait Site: Sized + 'static {
 /// One whole request.
 pub struct Call<'a> {
     pub head: Parts,
-    #[allow(dead_code, reason = "no page takes one yet")]
     pub body: Vec<u8>,
     pub gate: &'a Gate,
     pub is_encrypted: bool,
@@ -113,6 +112,8 @@ pub async fn serve(site: &impl Site, tls: &Tls, listener: Option<TcpListener>) -
 }
 
 async fn converse(site: &impl Site, tls: &Tls, socket: TcpStream, peer: SocketAddr) {
+    // A handshake and a reply are several small writes.
+    let _ = socket.set_nodelay(true);
     let (mut stream, peer) = (tls.accept(socket.compat()), (peer.ip().to_canonical(), peer.port()));
     // The handshake is over once a byte has come.
     let mut first = [0];

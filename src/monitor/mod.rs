@@ -7,11 +7,11 @@ mod readings;
 mod routes;
 mod webhook;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::convert::Infallible;
 use std::future::pending;
 use std::rc::Rc;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -27,6 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 use webhook::Webhook;
 
 use crate::config::Config;
+use crate::console::Console;
 
 const AUDIT_PERIOD: Duration = Duration::from_secs(1);
 /// The rules are checked once for all the records that come within this.
@@ -36,6 +37,7 @@ const READING_PERIOD_MAX: Duration = Duration::from_secs(5);
 
 pub struct Monitor {
     config: Config,
+    pub console: Console,
     /// With the records that the cores publish. `None` if neither the trail nor the alerts are on.
     trail: Option<(Trail, Receiver<Vec<Record>>)>,
     started: Instant,
@@ -70,7 +72,22 @@ impl Monitor {
             sums: RefCell::default(),
             denial_count: Cell::new(0),
             config: config.clone(),
+            console: Console::default(),
         }))
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The life that serves now. It cannot end while this is held.
+    pub fn broker(&self) -> Option<Arc<Broker>> {
+        self.broker.borrow().upgrade()
+    }
+
+    /// With the time by its clock. `None` while the alerts are off.
+    pub fn watch(&self) -> Option<(Ref<'_, Watch>, Duration)> {
+        self.watch.as_ref().map(|watch| (watch.borrow(), self.started.elapsed()))
     }
 
     pub fn trail(&self) -> Option<&Trail> {

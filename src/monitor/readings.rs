@@ -57,7 +57,7 @@ impl Monitor {
     }
 
     /// `None` if no life serves, or if it ends first: a change of role waits for no reader.
-    pub(super) async fn while_serving<T>(&self, read: impl AsyncFnOnce(&Broker, &Probe) -> T) -> Option<T> {
+    pub async fn while_serving<T>(&self, read: impl AsyncFnOnce(&Broker, &Probe) -> T) -> Option<T> {
         let (broker, probe) = self.broker.borrow().upgrade().zip(self.probe.borrow().clone())?;
         tokio::select! {
             biased;

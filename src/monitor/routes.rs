@@ -4,7 +4,7 @@ use hyper::StatusCode;
 use rmq_guard::access::{Action, Authority, Denial, Resource};
 use rmq_guard::audit::Subject;
 
-use super::http::{self, Access, Call, Route, Site};
+use super::http::{self, Access, Call, Reply, Route, Site};
 use super::{Monitor, health, metrics};
 
 impl Site for Monitor {
@@ -34,6 +34,10 @@ impl Site for Monitor {
         checked
             .inspect_err(|denial| self.note_denial(denial))
             .map_err(|it| (http::status_of(&it), it.to_string()))
+    }
+
+    async fn otherwise(&self, call: &Call<'_>) -> Reply {
+        crate::console::answer(self, call).await
     }
 }
 

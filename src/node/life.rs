@@ -134,6 +134,7 @@ impl Life {
             namesrv::serve(listener, routes, config.perimeter.clone(), name_server_connections_max).await
         };
         let group = self.group.borrow().clone();
+        monitor.console.attend(gateway.agency());
         tokio::select! {
             never = ports.accept(gateway, connections_max) => never,
             never = name_server => never,

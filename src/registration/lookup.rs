@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::join_all;
 use rmq_broker::RouteQueries;
-use rmq_wire::body::QueueData;
+use rmq_wire::body::{ClusterInfo, QueueData};
 use tokio::time::{Instant, timeout};
 
 use super::session::Session;
@@ -34,6 +35,15 @@ pub async fn answer_route_queries(addresses: Vec<String>, identity: Identity, qu
             query.answer(queues.clone());
         }
     }
+}
+
+/// What each name server says of all brokers.
+pub async fn ask_for_brokers(addresses: &[String], identity: &Identity) -> Vec<Result<ClusterInfo>> {
+    let ask = async |address: &String| {
+        let answer = async { Session::open(address, identity.clone()).await?.brokers().await };
+        timeout(TIMEOUT, answer).await.context("no answer").flatten()
+    };
+    join_all(addresses.iter().map(ask)).await
 }
 
 struct NameServers {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use group::Group;
-pub use lookup::answer_route_queries;
+pub use lookup::{answer_route_queries, ask_for_brokers};
 use registrar::Registrar;
 use rmq_engine::catalog::Catalog;
 use tokio::sync::watch;

@@ -109,9 +109,12 @@ impl Session {
                 .broker_addrs);
         }
         // RocketMQ 4 tells only the members of all groups.
-        let reply = self.call(Request::new(GET_BROKER_CLUSTER_INFO)).await?;
-        let mut groups = body::decode::<ClusterInfo>(&reply.body)?.broker_addr_table;
+        let mut groups = self.brokers().await?.broker_addr_table;
         Ok(groups.remove(&self.identity.broker_name).unwrap_or_default().broker_addrs)
+    }
+
+    pub async fn brokers(&mut self) -> Result<ClusterInfo> {
+        Ok(body::decode(&self.call(Request::new(GET_BROKER_CLUSTER_INFO)).await?.body)?)
     }
 
     /// Any answer will do: a name server that does not know heartbeats does not expect them.

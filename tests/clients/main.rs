@@ -5,6 +5,7 @@
 mod support;
 
 mod administration;
+mod console;
 mod container;
 mod controller;
 mod failover;

@@ -35,6 +35,7 @@ mod traffic;
 mod tuning;
 mod waits;
 
+pub use api::browse::{Backlog, Bookmark};
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
 pub use api::offsets::Boundary;
 pub use api::pop::{
@@ -42,8 +43,10 @@ pub use api::pop::{
     Woken,
 };
 pub use api::progress::QueueProgress;
+pub use api::redrive::Destination;
 pub use api::retry::SendBack;
 pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
+pub use api::story::{Examined, Reception, Standing};
 pub use broker::Broker;
 pub use clients::{Introduction, Question};
 pub use error::{BrokerError, StartError};

@@ -1,6 +1,7 @@
 //! Serves clients' connections on the broker's cores, translating their protocol into the broker's API.
 //! No broker rule lives here.
 
+mod agent;
 mod connection;
 pub mod grpc;
 mod memory;
@@ -17,11 +18,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+pub use agent::{Agency, Agent};
 use futures_lite::FutureExt;
 use futures_util::future::OptionFuture;
 use rmq_broker::Broker;
 use rmq_guard::tls::Tls;
 use site::Site;
+pub use warden::Deed;
 
 /// How long a stop waits for the audit trail.
 const LAST_RECORDS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -63,6 +66,7 @@ struct CoreHandle {
 /// The handle by which the thread that accepts connections passes them to the cores.
 pub struct Gateway {
     cores: Vec<CoreHandle>,
+    agency: Agency,
 }
 
 impl Gateway {
@@ -73,7 +77,9 @@ impl Gateway {
 
     pub fn start_with(broker: &Broker, settings: Settings, grpc: Option<grpc::Rules>) -> Self {
         let absentees = grpc::Absentees::default();
+        let (agency, errands) = Agency::open();
         let start = |index| {
+            let errands = (index == 0).then(|| errands.clone());
             let (absentees, settings) = (absentees.clone(), settings.clone());
             let (sockets, accepted) = async_channel::unbounded();
             let (grpc_sockets, grpc_accepted) = async_channel::unbounded();
@@ -81,6 +87,9 @@ impl Gateway {
             let stopped = Box::pin(broker.run_on(index, move |core| async move {
                 let site = Site::new(core, settings);
                 let (warden, meters) = (site.warden.clone(), site.meters.clone());
+                if let Some(errands) = errands {
+                    rmq_clock::spawn(agent::serve(site.clone(), errands));
+                }
                 let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, absentees, grpc_accepted));
                 rmq_clock::spawn(meters.answer(asked, None));
                 futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
@@ -88,7 +97,11 @@ impl Gateway {
             }));
             CoreHandle { sockets, grpc_sockets, questions, connection_count: Arc::default(), stopped }
         };
-        Self { cores: (0..broker.settings().cores.len()).map(start).collect() }
+        Self { cores: (0..broker.settings().cores.len()).map(start).collect(), agency }
+    }
+
+    pub fn agency(&self) -> &Agency {
+        &self.agency
     }
 
     pub fn connection_count(&self) -> usize {
@@ -126,6 +139,7 @@ impl Gateway {
 
     /// Stops reading requests, answers those that were read, and closes every connection.
     pub async fn stop(self) {
+        self.agency.close();
         self.cores
             .iter()
             .for_each(|core| _ = (core.sockets.close(), core.grpc_sockets.close(), core.questions.close()));

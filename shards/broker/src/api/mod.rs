@@ -1,15 +1,19 @@
 //! The requests that a queue's shard serves. Each is checked on the caller's core, against the catalog.
 
+pub(crate) mod browse;
 pub(crate) mod compose;
 pub(crate) mod consume;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;
+pub(crate) mod pending;
 pub(crate) mod pop;
 pub(crate) mod progress;
+pub(crate) mod redrive;
 pub(crate) mod reset;
 pub(crate) mod retry;
 pub(crate) mod send;
+pub(crate) mod story;
 
 use rmq_engine::catalog::{Catalog, Topic};
 use rmq_wire::name;

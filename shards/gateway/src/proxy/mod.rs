@@ -111,5 +111,6 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
         let stopped = Box::pin(async { _ = stopped.await });
         Ok(CoreHandle { sockets, grpc_sockets, questions, connection_count: Arc::default(), stopped })
     };
-    Ok(Gateway { cores: settings.cores.iter().enumerate().map(start).collect::<Result<_, _>>()? })
+    let cores = settings.cores.iter().enumerate().map(start).collect::<Result<_, _>>()?;
+    Ok(Gateway { cores, agency: crate::Agency::default() })
 }

@@ -16,7 +16,8 @@ use rmq_broker::Core;
 use rmq_guard::access::{
     Action, Authority, Caller, Cause, Denial, Gate, Need, Operation, Resource, Settings, Subjects,
 };
-pub(crate) use scribe::{Deed, Scribe};
+pub use scribe::Deed;
+pub(crate) use scribe::Scribe;
 
 use crate::memory::Signal;
 use crate::proxy::Commons;

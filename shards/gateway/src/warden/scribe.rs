@@ -35,7 +35,7 @@ struct Desk {
 }
 
 /// An admin action.
-pub(crate) struct Deed<'a> {
+pub struct Deed<'a> {
     pub kind: Kind,
     pub action: &'static str,
     /// Such as `Topic:orders`.

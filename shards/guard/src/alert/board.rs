@@ -60,6 +60,17 @@ impl Board {
         notices
     }
 
+    pub fn firing(&self) -> impl Iterator<Item = (Notice, Duration)> {
+        Rule::ALL.into_iter().zip(&self.0).flat_map(|(rule, column)| {
+            column.alerts.iter().filter(|(_, alert)| alert.is_firing).map(move |(subject, alert)| {
+                (
+                    Notice { rule, subject: subject.clone(), is_firing: true, text: alert.text.clone() },
+                    alert.first_found,
+                )
+            })
+        })
+    }
+
     pub fn figures(&self, rule: Rule) -> RuleFigures {
         let Column { alerts, fired } = &self.0[rule as usize];
         RuleFigures { firing: alerts.values().filter(|alert| alert.is_firing).count() as u64, fired: *fired }

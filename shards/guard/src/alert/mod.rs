@@ -152,6 +152,11 @@ impl Watch {
         self.board.update(findings, self.limits.window, now)
     }
 
+    /// The alerts that stand, each with when its cause was first found.
+    pub fn firing(&self) -> impl Iterator<Item = (Notice, Duration)> {
+        self.board.firing()
+    }
+
     pub fn figures(&self, rule: Rule) -> RuleFigures {
         self.board.figures(rule)
     }

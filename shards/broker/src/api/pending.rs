@@ -1,0 +1,120 @@
+//! Lists of the messages that wait: open transactions, and timers.
+
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::rc::Rc;
+
+use rmq_engine::waits::{Fate, TimerId, bucket_of, due_in};
+use rmq_store::Held;
+
+use super::find_topic;
+use crate::shard::Shard;
+use crate::waits::HALVES;
+use crate::{Bookmark, BrokerError, Core, host};
+
+/// Between yields.
+const SLICE_HALVES: usize = 4096;
+const SLICE_QUEUES: usize = 256;
+
+impl Core {
+    /// The positions of up to `count_max` half messages after a position, of one topic or of all, in order.
+    pub async fn open_transactions(
+        self: &Rc<Self>,
+        topic: Option<&str>,
+        after: u64,
+        count_max: usize,
+    ) -> Result<Vec<u64>, BrokerError> {
+        let (topic, mut positions) = (self.topic_id(topic)?, Vec::new());
+        for shard in 0..self.catalog().shard_count() as u8 {
+            if let room @ 1.. = count_max - positions.len() {
+                positions.extend(self.call_shard(shard, move |shard| shard.halves(topic, after, room)).await);
+            }
+        }
+        Ok(positions)
+    }
+
+    /// The due times and positions of the next `count_max` timers after a bookmark, of one topic or of all, in order.
+    pub async fn next_timers(
+        self: &Rc<Self>,
+        topic: Option<&str>,
+        after: Bookmark,
+        count_max: usize,
+    ) -> Result<Vec<Bookmark>, BrokerError> {
+        let (topic, mut timers) = (self.topic_id(topic)?, BTreeSet::new());
+        for shard in 0..self.catalog().shard_count() as u8 {
+            timers.extend(self.call_shard(shard, move |shard| shard.timers(topic, after, count_max)).await?);
+        }
+        Ok(timers.into_iter().take(count_max).collect())
+    }
+
+    fn topic_id(&self, name: Option<&str>) -> Result<Option<u32>, BrokerError> {
+        name.map(|name| find_topic(&self.catalog(), name).map(|topic| topic.id)).transpose()
+    }
+}
+
+impl Shard {
+    fn is_wanted(&self, wanted: Option<u32>, topic: u32) -> bool {
+        wanted.is_none_or(|wanted| wanted == topic) && !self.is_deleted(topic)
+    }
+
+    async fn halves(self: Rc<Self>, topic: Option<u32>, mut after: u64, count_max: usize) -> Vec<u64> {
+        let mut positions = Vec::new();
+        loop {
+            let from = after;
+            for (&position, half) in
+                self.store.machine().0.waits.halves().range((Excluded(from), Unbounded)).take(SLICE_HALVES)
+            {
+                after = position;
+                if !half.is_abandoned && self.is_wanted(topic, half.topic) {
+                    positions.push(position);
+                }
+                if positions.len() == count_max {
+                    return positions;
+                }
+            }
+            if after == from {
+                return positions;
+            }
+            host::yield_now().await;
+        }
+    }
+
+    /// A bucket's timers lie in the order of their arrival, so all of its index is read.
+    async fn timers(
+        self: Rc<Self>,
+        topic: Option<u32>,
+        after: Bookmark,
+        count_max: usize,
+    ) -> Result<BTreeSet<Bookmark>, BrokerError> {
+        let (mut timers, mut from, end) =
+            (BTreeSet::new(), bucket_of(after.0).min(HALVES), self.store.appended());
+        while timers.len() < count_max
+            && let queues @ [first, ..] = &self.store.first_holding(from..HALVES)[..]
+        {
+            let bucket = first.held_number().expect("a held queue");
+            for slice in queues.chunks(SLICE_QUEUES) {
+                for &queue in slice.iter().filter(|queue| self.is_wanted(topic, queue.topic)) {
+                    let offer = |Held { position, .. }, low_bits| {
+                        let timer =
+                            TimerId { due_ms: due_in(bucket, low_bits), position, topic: queue.topic };
+                        let mark = (timer.due_ms, position);
+                        let has_room = timers.len() < count_max || Some(&mark) < timers.last();
+                        if has_room
+                            && mark > after
+                            && self.store.machine().0.waits.fate(timer) == Fate::Waiting
+                        {
+                            timers.insert(mark);
+                            if timers.len() > count_max {
+                                timers.pop_last();
+                            }
+                        }
+                    };
+                    self.store.visit_held(queue, end, offer).await.map_err(|error| self.read_fault(error))?;
+                }
+                host::yield_now().await;
+            }
+            from = bucket + 1;
+        }
+        Ok(timers)
+    }
+}
