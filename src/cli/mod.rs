@@ -11,6 +11,7 @@ mod doctor;
 mod format;
 mod group;
 mod health;
+mod import;
 mod local_cluster;
 mod login;
 mod masters;
@@ -140,6 +141,8 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Make a store from a stopped Apache RocketMQ store, with its messages, offsets and all that waits
+    Import(import::Import),
 }
 
 impl Command {
@@ -160,6 +163,7 @@ impl Command {
             Self::Completions { shell } => {
                 flags.refuse_with_command().and_then(|()| print_completions(shell))
             }
+            Self::Import(import) => import.run(flags),
         }
     }
 }

@@ -24,6 +24,7 @@ use crate::config::{Config, Mode};
 use crate::listeners::Listeners;
 use crate::monitor::Monitor;
 pub use member_file::distrust;
+pub use settings::for_broker as broker_settings;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -77,6 +77,7 @@ fn apache_rocketmqs_store_is_refused_and_left_untouched(shards: usize) {
         let before = tree(&broker.store());
         let refusal = broker.refused_start();
         assert!(refusal.contains("Apache RocketMQ") && refusal.contains("storePathRootDir"), "{refusal}");
+        assert!(refusal.contains("rmq-shard import --from"), "{refusal}");
         assert_eq!(tree(&broker.store()), before);
     }
 }

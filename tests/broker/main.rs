@@ -10,6 +10,7 @@ mod config;
 mod crash;
 mod damage;
 mod full_disk;
+mod import;
 mod lifecycle;
 mod many_topics;
 mod metrics;

@@ -10,6 +10,7 @@ mod container;
 mod controller;
 mod failover;
 mod go;
+mod import;
 mod java;
 mod mqadmin;
 mod name_server;

@@ -14,6 +14,8 @@ mod gauges;
 mod guests;
 #[cfg_attr(test, path = "sim/host.rs")]
 mod host;
+#[cfg(not(test))]
+pub mod import;
 mod members;
 pub mod offline;
 mod producers;

@@ -13,6 +13,7 @@ mod file;
 mod gauges;
 mod held;
 mod ids;
+mod import;
 mod log;
 mod lookup;
 pub mod offline;

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::file::{HEADER_BYTES, is_temporary, store_of};
+use crate::import::refuse_half_imported;
 use crate::{LogId, StoreError, StoreId};
 
 #[derive(Debug, thiserror::Error)]
@@ -13,11 +14,23 @@ pub enum RootError {
     #[error("another process is using the store in {}; stop it, or set storePathRootDir to another folder", .0.display())]
     InUse(PathBuf),
     #[error(
-        "{} holds Apache RocketMQ's store (found {}), which rmq-shard cannot read and has not touched; \
-         set storePathRootDir and storePathCommitLog to other folders",
+        "{} holds Apache RocketMQ's store (found {}), which rmq-shard cannot serve and has not touched; \
+         set storePathRootDir and storePathCommitLog to other folders. To bring its messages and offsets along, \
+         stop RocketMQ and first run `rmq-shard import --from STORE` with those settings",
         folder.display(), evidence.display()
     )]
     ApacheStore { folder: PathBuf, evidence: PathBuf },
+    #[error(
+        "the import into {} has not finished, so the store lacks messages; run `rmq-shard import` again",
+        .0.display()
+    )]
+    HalfImported(PathBuf),
+    #[error(
+        "{} is part of an rmq-shard store already, and an import only makes a new one; delete that store, or \
+         set storePathRootDir and storePathCommitLog to other folders",
+        .0.display()
+    )]
+    NotEmpty(PathBuf),
     #[error("{} and {} are the same shard; move the one that is not in use out of storePathCommitLog", .0.display(), .1.display())]
     TwoCopies(PathBuf, PathBuf),
     #[error(transparent)]
@@ -27,11 +40,11 @@ pub enum RootError {
 /// A store that this process has to itself for as long as the value lives.
 pub struct Root {
     pub id: StoreId,
-    catalog_folder: PathBuf,
+    pub(crate) catalog_folder: PathBuf,
     /// At least one.
     shard_parents: Vec<PathBuf>,
     /// The shards that had files when the store was claimed.
-    shard_folders: BTreeMap<LogId, PathBuf>,
+    pub(crate) shard_folders: BTreeMap<LogId, PathBuf>,
     _locks: Vec<File>,
 }
 
@@ -47,22 +60,8 @@ impl Root {
         shard_parents: &[PathBuf],
         new_id: StoreId,
     ) -> Result<Self, RootError> {
-        let shard_parents = if shard_parents.is_empty() { &[folder.into()] } else { shard_parents };
-        let all = || shard_parents.iter().map(PathBuf::as_path).chain([folder]);
-        if let Some((folder, evidence)) = all().find_map(|folder| Some((folder, apache_store_file(folder)?)))
-        {
-            return Err(RootError::ApacheStore { folder: folder.into(), evidence });
-        }
-        let distinct = all().map(make_folder).collect::<Result<BTreeSet<_>, _>>()?;
-        let locks = distinct.iter().map(|folder| lock(folder)).collect::<Result<_, _>>()?;
-
-        let mut root = Self {
-            id: new_id,
-            catalog_folder: folder.join("catalog"),
-            shard_parents: shard_parents.into(),
-            shard_folders: find_shards(shard_parents)?,
-            _locks: locks,
-        };
+        let mut root = Self::lock_all(folder, shard_parents, new_id)?;
+        refuse_half_imported(folder)?;
         let catalog_files = files_in(&root.catalog_folder);
         if let Some(first) = catalog_files.first() {
             let id = catalog_files.iter().find_map(|path| store_of(&read_header(path).ok()?));
@@ -75,6 +74,25 @@ impl Root {
             return Err(StoreError::Missing { path: root.catalog_folder }.into());
         }
         Ok(root)
+    }
+
+    /// Takes the folders, without a look at what the logs hold.
+    pub(crate) fn lock_all(folder: &Path, shard_parents: &[PathBuf], id: StoreId) -> Result<Self, RootError> {
+        let shard_parents = if shard_parents.is_empty() { &[folder.into()] } else { shard_parents };
+        let all = || shard_parents.iter().map(PathBuf::as_path).chain([folder]);
+        if let Some((folder, evidence)) = all().find_map(|folder| Some((folder, apache_store_file(folder)?)))
+        {
+            return Err(RootError::ApacheStore { folder: folder.into(), evidence });
+        }
+        let distinct = all().map(make_folder).collect::<Result<BTreeSet<_>, _>>()?;
+        let locks = distinct.iter().map(|folder| lock(folder)).collect::<Result<_, _>>()?;
+        Ok(Self {
+            id,
+            catalog_folder: folder.join("catalog"),
+            shard_parents: shard_parents.into(),
+            shard_folders: find_shards(shard_parents)?,
+            _locks: locks,
+        })
     }
 
     /// Shards are made after the catalog, so where there is one, the catalog is not new.

@@ -302,7 +302,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     #[inline]
-    fn make_room(&self, bytes: usize) {
+    pub(crate) fn make_room(&self, bytes: usize) {
         if self.must_roll(bytes) {
             assert!(
                 bytes <= Options::append_bytes_max(self.options.segment_bytes),

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::{OfflineError, Result};
 use crate::file::{Kind, store_of};
+use crate::import::refuse_half_imported;
 use crate::root::{files_in, find_shards, lock, read_header, shard_name};
-use crate::{LogId, RootError, StoreError, StoreId};
+use crate::{LogId, Root, RootError, StoreError, StoreId};
 
 /// A stopped store, which no broker can open for as long as the value lives.
 pub struct Site {
@@ -31,6 +32,8 @@ impl Site {
             other => OfflineError::Root(other),
         })?;
 
+        refuse_half_imported(root).map_err(OfflineError::Root)?;
+
         let mut folders = find_shards(parents).map_err(OfflineError::Root)?;
         for shard in (0..LogId::CATALOG.0).map(LogId) {
             let place = |parent: &PathBuf| parent.join(shard_name(shard));
@@ -48,6 +51,12 @@ impl Site {
         let what = "no whole header in this or any other file".into();
         let id = id.ok_or(StoreError::Damaged { path: first, byte: 0, what })?;
         Ok(Self { id, folders, _locks: locks })
+    }
+
+    /// For a store that this process has claimed, and whose logs are closed. `root` holds the locks.
+    pub fn of(root: &Root) -> Self {
+        let folders = (0..=LogId::CATALOG.0).map(LogId).map(|log| (log, root.log_folder(log)));
+        Self { id: root.id, folders: folders.collect(), _locks: Vec::new() }
     }
 
     /// It need not exist.
