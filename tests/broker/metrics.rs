@@ -100,6 +100,7 @@ fn the_figures_are_true_also_after_a_restart_and_go_with_their_topic() {
         ("rmq_shard_appended_messages_total", 18),
         ("rmq_shard_read_messages_total source=memory", 7),
         ("rmq_shard_connections", 1),
+        ("rmq_shard_scrape_partial", 0),
     ]);
     assert_eq!(page.all("rmq_shard_sync_seconds_count"), page.all("rmq_shard_log_writes_total"));
     let stored_bytes = connection.ok(&pull(0, 0)).0.body.len() as u64;

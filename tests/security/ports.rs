@@ -7,12 +7,12 @@ use rmq_guard::access::Credentials;
 use rmq_wire::code::request::PUT_KV_CONFIG;
 
 use crate::stage::*;
-use crate::support::PATIENCE;
 use crate::support::container::Container;
 use crate::support::controller::Controllers;
 use crate::support::name_server::NameServer;
 use crate::support::proxy::Proxy;
 use crate::support::security::{self, APPLICATION, OPERATOR, anonymous, connect, signing};
+use crate::support::{PATIENCE, wait_until};
 
 fn showing(certificate: &std::path::Path) -> Access {
     Access {
@@ -114,6 +114,7 @@ fn a_containers_port() {
 fn the_http_port() {
     let broker = furnished(secured());
     let proxy = Proxy::new(broker.name_server_address(), 1).started();
+    wait_until("the proxy", || get(proxy.http_address(), &anonymous(), "/readyz").unwrap().ends_with("ok\n"));
     // A proxy answers as its broker does.
     let status = |access: &Access, path| {
         let [own, proxied] = [broker.http_address(), proxy.http_address()].map(|address| {

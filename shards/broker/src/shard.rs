@@ -18,8 +18,7 @@ use crate::api::pop::ShardPop;
 use crate::api::reset::Steering;
 use crate::broker::Shared;
 use crate::cleanup::Cleanup;
-use crate::gauges::lags::KnownTimes;
-use crate::gauges::waits::Census;
+use crate::gauges::ShardMeter;
 use crate::standby::ShardStandby;
 use crate::waits::Waiting;
 use crate::{Amount, BrokerError, CommitRule, Core, Counted, Durability, Flow, host};
@@ -57,8 +56,7 @@ pub(crate) struct Shard {
     pub pop: ShardPop,
     pub steering: Steering,
     pub standby: ShardStandby,
-    pub known_times: KnownTimes,
-    pub census: Census,
+    pub meter: ShardMeter,
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
@@ -85,8 +83,7 @@ impl Shard {
             pop: ShardPop::default(),
             steering: Steering::default(),
             standby: ShardStandby::default(),
-            known_times: KnownTimes::default(),
-            census: Census::default(),
+            meter: ShardMeter::default(),
             flush_timeout: core.settings().flush_timeout,
             overdue: Cell::new(0),
             expiring_locks: Cell::new(false),

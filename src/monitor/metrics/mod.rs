@@ -9,7 +9,7 @@ mod topics;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use hyper::StatusCode;
 use rmq_broker::{Broker, Catalog, Connections, Counted, Gauges, GroupLag, Spread, WaitGauges};
@@ -18,12 +18,15 @@ use rmq_guard::alert::{Certificate, Replicas};
 use rmq_wire::body::QuotaUse;
 use text::{Labels, Page};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::http::{self, Reply};
 use super::{Monitor, health, readings};
 use crate::config::Metrics;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// For the parts that may read indexes. Prometheus waits 10 s, and the rest of the page is worth more than none.
+const INDEX_PATIENCE: Duration = Duration::from_secs(6);
 
 /// Makes one page at a time, so that many scrapes cost the cores no more than one.
 pub struct Scraper {
@@ -110,6 +113,8 @@ struct Reading {
     /// Only a master has these two, so that a sum over a group's members counts each message once.
     lags: Vec<GroupLag>,
     waits: Option<WaitGauges>,
+    /// Those two were not ready in time.
+    is_partial: bool,
     quotas: Vec<QuotaUse>,
 }
 
@@ -117,13 +122,18 @@ impl Reading {
     /// One part after another, so that a core has one slice to do in each of its turns.
     async fn of(broker: &Broker, probe: &Probe) -> Self {
         let is_follower = broker.is_follower();
+        let indexed =
+            async { (if is_follower { Vec::new() } else { broker.lags().await }, broker.waits().await) };
+        let indexed = timeout(INDEX_PATIENCE, indexed).await;
+        let (is_partial, (lags, waits)) = (indexed.is_err(), indexed.unwrap_or_default());
         Self {
             gauges: broker.gauges().await,
             gateway: probe.gauges().await,
             connections: broker.connections().await,
             counters: broker.counters().await,
-            lags: if is_follower { Vec::new() } else { broker.lags().await },
-            waits: broker.waits().await,
+            lags,
+            waits,
+            is_partial,
             quotas: broker.quota_uses(),
             catalog: broker.catalog(),
             permission: broker.settings().tuning.get().permission,
@@ -141,6 +151,8 @@ impl Reading {
             .await;
         page.one("rocketmq_topic_number", "Topics.", catalog.topic_count()).await;
         page.one("rocketmq_consumer_group_number", "Consumer groups.", catalog.group_count()).await;
+        let help = "1 if this page lacks the lags and waits, which took too long.";
+        page.one("rmq_shard_scrape_partial", help, u64::from(self.is_partial)).await;
         shards::write(page, &self.gauges).await;
         if let Some(gateway) = &self.gateway {
             clients::write(page, gateway, self.connections).await;

@@ -1,6 +1,5 @@
 //! How far every group is behind, in one pass over each shard's offsets.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use rmq_engine::shard_state::GroupQueue;
@@ -50,10 +49,7 @@ impl GroupLag {
 
 /// The store times that the last pass took from indexes, by queue and offset. So a group that stands still, far
 /// behind, costs no read of the disk.
-#[derive(Default)]
-pub(crate) struct KnownTimes(RefCell<Rc<Times>>);
-
-type Times = FxHashMap<(QueueKey, u64), i64>;
+pub(super) type Times = FxHashMap<(QueueKey, u64), i64>;
 
 impl Broker {
     /// Of every group and topic that exist, in the order of the groups' ids and then the topics'.
@@ -78,8 +74,8 @@ impl Broker {
 
 impl Shard {
     async fn queue_lags(self: Rc<Self>) -> Vec<GroupLag> {
+        let mut earlier = self.meter.known_times.lock().await;
         let keys = Vec::from_iter(self.store.machine().0.offsets().map(|(key, _)| key));
-        let earlier = self.known_times.0.borrow().clone();
         let mut times = Times::with_capacity_and_hasher(earlier.len(), Default::default());
         let mut lags = Vec::with_capacity(keys.len());
         for slice in keys.chunks(SLICE_OFFSETS) {
@@ -89,7 +85,7 @@ impl Shard {
                 lags.extend(self.queue_lag(key, now_ms, &earlier, &mut times).await);
             }
         }
-        self.known_times.0.replace(times.into());
+        *earlier = times;
         lags
     }
 

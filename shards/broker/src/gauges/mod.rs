@@ -4,17 +4,20 @@
 //! Counts are since the broker took its role.
 
 mod clients;
-pub(crate) mod counters;
-pub(crate) mod lags;
+mod counters;
+mod lags;
 mod status;
-pub(crate) mod waits;
+mod waits;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 pub use clients::Connections;
+use counters::Counters;
 pub use counters::{Counted, MessageKind, Spread};
+use event_listener::Event;
+use futures_lite::FutureExt;
 use futures_util::future::join_all;
 pub use lags::GroupLag;
 use rmq_clock::Latencies;
@@ -23,8 +26,12 @@ use rmq_store::StoreGauges;
 pub use status::Status;
 pub use waits::WaitGauges;
 
+use crate::cleanup::volume::Volume;
 use crate::shard::Shard;
 use crate::{Broker, BrokerError, Core, ReplicationStatus, host};
+
+/// After this a reading goes by what the disk said last, since a stalled one is when it is needed most.
+const DISK_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Gauges {
@@ -97,8 +104,20 @@ pub(crate) struct CoreMeter {
     pub sent: Cell<Amount>,
     pub consumed: RefCell<Amount>,
     pub send_latency: RefCell<Latencies>,
-    pub counters: counters::Counters,
+    pub counters: Counters,
     marks: status::Marks,
+}
+
+/// What a shard keeps between readings.
+#[derive(Default)]
+pub(crate) struct ShardMeter {
+    is_asking_disk: Cell<bool>,
+    disk_answered: Event,
+    volume: Cell<Option<Volume>>,
+    oldest_stored_ms: Cell<Option<i64>>,
+    /// Held by a pass over the offsets.
+    known_times: async_lock::Mutex<lags::Times>,
+    census: waits::Census,
 }
 
 /// Its methods here are for a broker that has opened.
@@ -141,20 +160,32 @@ impl Broker {
 }
 
 impl Shard {
+    async fn ask_disk(self: Rc<Self>) {
+        self.meter.volume.set(self.volume().await);
+        let oldest = self.store.oldest_stored_ms().await;
+        self.meter.oldest_stored_ms.set(oldest.map_err(|error| self.read_fault(error)).ok().flatten());
+        self.meter.is_asking_disk.set(false);
+        self.meter.disk_answered.notify(usize::MAX);
+    }
+
     async fn gauges(self: Rc<Self>) -> ShardGauges {
-        let (volume, oldest) = (self.volume().await, self.store.oldest_stored_ms().await);
+        let answered = self.meter.disk_answered.listen();
+        if !self.meter.is_asking_disk.replace(true) {
+            host::spawn(self.clone().ask_disk());
+        }
+        answered.or(host::sleep(DISK_PATIENCE)).await;
         let refusal = self.refusal.borrow().clone().or(self.check_writable().err());
         let standings = self.tally.standings(host::now());
         ShardGauges {
             index: self.log.0,
             core: usize::from(self.log.0) % self.shared.settings.cores.len(),
             store: self.store.gauges(),
-            disk: volume.map(|it| DiskGauges {
+            disk: self.meter.volume.get().map(|it| DiskGauges {
                 device: it.device,
                 used_bytes: it.used_bytes,
                 free_bytes: it.free_bytes,
             }),
-            oldest_stored_ms: oldest.map_err(|error| self.read_fault(error)).ok().flatten(),
+            oldest_stored_ms: self.meter.oldest_stored_ms.get(),
             refusal: refusal.filter(|_| !self.is_follower()),
             is_damaged: self.damaged_segment.get().is_some(),
             follower_lags: standings.iter().map(|it| (it.member.id, it.lag_bytes)).collect(),

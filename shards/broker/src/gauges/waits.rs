@@ -32,7 +32,7 @@ pub struct WaitGauges {
 }
 
 #[derive(Default)]
-pub(crate) struct Census(RefCell<FxHashMap<QueueKey, Bucket>>);
+pub(super) struct Census(RefCell<FxHashMap<QueueKey, Bucket>>);
 
 #[derive(Clone, Copy, Default)]
 struct Bucket {
@@ -66,7 +66,7 @@ impl Broker {
 impl Shard {
     /// Those of `timers` that the census has. Give them to [`Self::uncount`] once the record that ends them is logged.
     pub(crate) fn counted(&self, timers: &[TimerId]) -> Vec<QueueKey> {
-        let (census, machine) = (self.census.0.borrow(), self.store.machine());
+        let (census, machine) = (self.meter.census.0.borrow(), self.store.machine());
         let queue_of = |timer: &TimerId| {
             let queue = QueueKey::held(timer.topic, bucket_of(timer.due_ms));
             let is_counted = timer.position < census.get(&queue)?.counted_before;
@@ -77,7 +77,8 @@ impl Shard {
 
     pub(crate) fn uncount(&self, counted: Vec<QueueKey>) {
         for queue in counted {
-            self.census
+            self.meter
+                .census
                 .0
                 .borrow_mut()
                 .entry(queue)
@@ -96,7 +97,7 @@ impl Shard {
             host::yield_now().await;
         }
 
-        self.census.0.borrow_mut().retain(|&queue, _| self.store.is_holding(queue));
+        self.meter.census.0.borrow_mut().retain(|&queue, _| self.store.is_holding(queue));
         let (mut from, mut visited) = (0, 0);
         while let queues @ [first, ..] = &self.store.first_holding(from..HALVES)[..] {
             let number = first.held_number().expect("a held queue");
@@ -123,7 +124,7 @@ impl Shard {
 
     async fn count_timers(&self, queue: QueueKey, number: u32) -> u64 {
         let count = |Held { position, .. }, low_bits| {
-            let census = &mut *self.census.0.borrow_mut();
+            let census = &mut *self.meter.census.0.borrow_mut();
             let bucket = census.entry(queue).or_default();
             // Another reading may be passing too.
             if position >= bucket.counted_before {
@@ -132,7 +133,7 @@ impl Shard {
                 bucket.counted_before = position + 1;
             }
         };
-        let bucket = || self.census.0.borrow().get(&queue).copied().unwrap_or_default();
+        let bucket = || self.meter.census.0.borrow().get(&queue).copied().unwrap_or_default();
         let unseen = bucket().counted_before..self.store.appended();
         if let Err(error) = self.store.visit_held_in(queue, unseen, count).await {
             self.read_fault(error);
