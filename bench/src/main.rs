@@ -10,6 +10,7 @@ mod kinds;
 mod latency;
 mod load;
 mod machine;
+mod operations;
 mod progress;
 mod report;
 mod security;
@@ -74,6 +75,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("security")?;
             security::run(options)?.publish(&folder)
+        }
+        Command::Operations(options) => {
+            interrupt::install()?;
+            let folder = folder("operations")?;
+            operations::run(options)?.publish(&folder)
         }
         Command::Cluster(options) => {
             interrupt::install()?;

@@ -160,11 +160,12 @@ pub(super) fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, co
         format!("listenPort={port}"),
         format!("namesrvListenPort={}", port + 2),
         format!("grpcServerPort={}", grpc_port(port)),
-        "metricsPromExporterPort=0".into(),
         format!("flushDiskType={flush}"),
     ];
     let mut command = Command::new(&ours.binary);
     command.args(["--cores", &cores.join(",")]).current_dir(folder);
+    // A row that wants the HTTP port names one.
+    command.args(["--set", "metricsPromExporterPort=0"]);
     // These come last, so that no override can move the store or falsify a label.
     command.args(ours.settings.iter().chain(&own).flat_map(|setting| ["--set", setting]));
     command

@@ -100,16 +100,24 @@ impl Admin {
 
     /// Creates the generator's own group, with default settings.
     pub fn put_group(&mut self) -> Result<()> {
-        let reply = self.call_with_body(CREATE_GROUP, format_args!(r#"{{"groupName":"{GROUP}"}}"#))?;
-        ensure!(reply.code == 0, "the broker refused to create group {GROUP}: {}", reply.refusal());
+        self.put_named_group(GROUP)
+    }
+
+    pub fn put_named_group(&mut self, group: &str) -> Result<()> {
+        let reply = self.call_with_body(CREATE_GROUP, format_args!(r#"{{"groupName":"{group}"}}"#))?;
+        ensure!(reply.code == 0, "the broker refused to create group {group}: {}", reply.refusal());
         Ok(())
     }
 
     pub fn set_group_offset(&mut self, target: &Target, queue: usize, offset: u64) -> Result<()> {
+        self.set_offset_of(GROUP, target, queue, offset)
+    }
+
+    pub fn set_offset_of(&mut self, group: &str, target: &Target, queue: usize, offset: u64) -> Result<()> {
         let (topic, queue) = target.locate(queue);
         let topic = target.topic_name(topic);
         let fields = format_args!(
-            r#""topic":"{topic}","queueId":"{queue}","consumerGroup":"{GROUP}","commitOffset":"{offset}""#
+            r#""topic":"{topic}","queueId":"{queue}","consumerGroup":"{group}","commitOffset":"{offset}""#
         );
         let reply = self.call(UPDATE_CONSUMER_OFFSET, fields)?;
         ensure!(reply.code == 0, "the broker refused an offset for topic {topic}: {}", reply.refusal());

@@ -1,11 +1,12 @@
 //! With 10,000 topics and 1,000 groups: how long each page takes, and what it does to a lone send meanwhile.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::watcher::{CONSOLE_POLL, Looks, SCRAPE};
+use super::watcher::{self, CONSOLE_POLL, Looks, SCRAPE};
 use crate::harness::rounds::in_turns;
 use crate::harness::terms::Terms;
 use crate::harness::workload::{Workload, flat_out};
@@ -36,13 +37,33 @@ fn group_name(number: usize) -> String {
     format!("Readers{number:04}")
 }
 
-/// The calls that each page of the console makes when it opens.
-fn pages(topic: &str, group: &str) -> Vec<Page> {
-    let page = |title, paths: &[&str]| {
-        let paths = paths.iter().map(|path| path.replace("TOPIC", topic).replace("GROUP", group)).collect();
-        Page { title, paths, first: Looks::default(), looks: Looks::default(), sends: Vec::new() }
+/// Each of the console's has the calls that it makes when it opens.
+const PAGES: [(&str, &[&str]); 14] = [
+    ("Nobody looking", &[]),
+    ("A scrape", &[SCRAPE]),
+    ("Overview", &CONSOLE_POLL),
+    ("Topics", &["/api/v1/topics?sort=rate"]),
+    ("A topic", &["/api/v1/topics/TOPIC"]),
+    ("Groups", &["/api/v1/groups?sort=trouble"]),
+    ("A group", &["/api/v1/groups/GROUP"]),
+    ("A group's queues", &["/api/v1/groups/GROUP/topics/TOPIC"]),
+    ("Messages", &["/api/v1/topics?show=own&limit=20", "/api/v1/topics/TOPIC/messages"]),
+    ("A message's story", &["/api/v1/messages/ID"]),
+    ("Transactions and timers", &["/api/v1/transactions", "/api/v1/timers"]),
+    ("Dead letters", &["/api/v1/dead-letters"]),
+    ("Users and roles", &["/api/v1/subjects"]),
+    ("Audit and alerts", &["/api/v1/audit", "/api/v1/alerts"]),
+];
+
+fn pages(http: SocketAddr, topic: &str) -> Result<Vec<Page>> {
+    let message = watcher::json(http, &format!("/api/v1/topics/{topic}/queues/0/0"))?;
+    let (id, group) = (message["id"].as_str().context("a message without an id")?, group_name(0));
+    let page = |(title, paths): (_, &[&str])| {
+        let fill = |path: &&str| path.replace("ID", id).replace("TOPIC", topic).replace("GROUP", &group);
+        let (first, looks, sends) = Default::default();
+        Page { title, paths: paths.iter().map(fill).collect(), first, looks, sends }
     };
-    vec![page("Nobody looking", &[]), page("A scrape", &[SCRAPE]), page("Overview", &CONSOLE_POLL)]
+    Ok(PAGES.map(page).into())
 }
 
 pub fn measure(terms: &Terms) -> Result<Findings> {
@@ -52,7 +73,7 @@ pub fn measure(terms: &Terms) -> Result<Findings> {
     let crowd = Target { topic: "Crowd".into(), topics, queues: QUEUES, ..broker.target.clone() };
     broker.explain(furnish(&crowd, group_count))?;
 
-    let mut pages = pages(&crowd.part(0).topic, &group_name(0));
+    let mut pages = pages(http, &crowd.part(0).topic)?;
     for page in pages.iter_mut().filter(|page| !page.paths.is_empty()) {
         page.first.once(http, &page.paths)?;
     }

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::latency::Latency;
 
 pub const SCRAPE: &str = "/metrics";
-/// What the console's first page asks every second.
-pub const CONSOLE_POLL: [&str; 0] = [];
+/// What the console's first page polls. It asks for the last two less often than they are asked for here.
+pub const CONSOLE_POLL: [&str; 3] = ["/api/v1/overview", "/api/v1/groups?limit=5", "/api/v1/cluster"];
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Of rounds, each of which asks for every path in turn.
@@ -25,7 +25,8 @@ pub struct Looks {
 impl Looks {
     pub fn once(&mut self, address: SocketAddr, paths: &[String]) -> Result<()> {
         let started = Instant::now();
-        let fetch = |path: &String| fetch(address, path).with_context(|| format!("GET {path}"));
+        let fetch =
+            |path: &String| fetch(address, path, &mut io::sink()).with_context(|| format!("GET {path}"));
         self.bytes = paths.iter().map(fetch).sum::<Result<u64>>()?;
         self.times.record(started.elapsed().as_nanos() as u64);
         Ok(())
@@ -71,8 +72,15 @@ fn stand_back() -> io::Result<()> {
     if outcome == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Gives the bytes of a successful response.
-fn fetch(address: SocketAddr, path: &str) -> Result<u64> {
+pub fn json(address: SocketAddr, path: &str) -> Result<serde_json::Value> {
+    let mut response = Vec::new();
+    fetch(address, path, &mut response).with_context(|| format!("GET {path}"))?;
+    let body = memchr::memmem::find(&response, b"\r\n\r\n").context("a response without a body")?;
+    Ok(serde_json::from_slice(&response[body..])?)
+}
+
+/// Copies what follows the status line of a successful response, and counts it.
+fn fetch(address: SocketAddr, path: &str, rest: &mut impl Write) -> Result<u64> {
     let mut socket = TcpStream::connect(address)?;
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.write_all(
@@ -81,7 +89,7 @@ fn fetch(address: SocketAddr, path: &str) -> Result<u64> {
     let (mut response, mut status) = (BufReader::with_capacity(256 << 10, socket), String::new());
     response.read_line(&mut status)?;
     ensure!(status.starts_with("HTTP/1.1 200"), "the broker answers {:?}", status.trim());
-    Ok(io::copy(&mut response, &mut io::sink())?)
+    Ok(io::copy(&mut response, rest)?)
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn verdicts(measurements: &[Measurement]) -> Vec<Verdict> {
 }
 
 /// A side's rate as a share of the plain one in the same round: the mean, and its standard error.
-fn paired(side: &Measurement, plain: &Measurement) -> (f64, Option<f64>) {
+pub fn paired(side: &Measurement, plain: &Measurement) -> (f64, Option<f64>) {
     let shares = side.runs.iter().zip(&plain.runs).map(|(run, plain)| run.per_second() / plain.per_second());
     let count = shares.len() as f64;
     let mean = shares.clone().sum::<f64>() / count;
