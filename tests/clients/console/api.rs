@@ -113,6 +113,15 @@ fn waits(api: &Api, shop: &mut Shop) {
     shop.operator.call_ok(&recall.field("recallHandle", sent.field("recallHandle").unwrap())).unwrap();
     assert_eq!(api.get("/timers?topic=clicks")["items"], json!([]));
 
+    // The next to fire is the last of more than one slice.
+    let timer =
+        |ms: i64| NewMessage::new("clicks", 0, b"").property("TIMER_DELIVER_MS", &ms.to_string()).request();
+    let first_ms = now_ms() + 600_000;
+    let tickets =
+        Vec::from_iter((0..1100).rev().map(|it| shop.operator.submit(&timer(first_ms + it)).unwrap()));
+    tickets.into_iter().for_each(|ticket| assert_eq!(shop.operator.receive(ticket).unwrap().code, 0));
+    assert_eq!(column(&api.get("/timers?limit=2")["items"], "dueMs"), json!([first_ms, first_ms + 1]));
+
     let open = api.walk("/transactions?limit=1", "after", "id");
     assert_eq!(
         api.walk("/transactions?topic=payments", "after", "producerGroup"),

@@ -5,7 +5,6 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::Rc;
 
 use rmq_engine::waits::{Fate, TimerId, bucket_of, due_in};
-use rmq_store::Held;
 
 use super::find_topic;
 use crate::shard::Shard;
@@ -14,7 +13,9 @@ use crate::{Bookmark, BrokerError, Core, host};
 
 /// Between yields.
 const SLICE_HALVES: usize = 4096;
-const SLICE_QUEUES: usize = 256;
+const SLICE_TIMERS: usize = 1024;
+/// Finding a queue's index costs about as much as this many of its timers.
+const QUEUE_WEIGHT: usize = 8;
 
 impl Core {
     /// The positions of up to `count_max` half messages after a position, of one topic or of all, in order.
@@ -86,18 +87,24 @@ impl Shard {
         after: Bookmark,
         count_max: usize,
     ) -> Result<BTreeSet<Bookmark>, BrokerError> {
-        let (mut timers, mut from, end) =
-            (BTreeSet::new(), bucket_of(after.0).min(HALVES), self.store.appended());
+        let (mut timers, mut from, mut work) = (BTreeSet::new(), bucket_of(after.0).min(HALVES), 0);
+        let end = self.store.appended();
         while timers.len() < count_max
             && let queues @ [first, ..] = &self.store.first_holding(from..HALVES)[..]
         {
             let bucket = first.held_number().expect("a held queue");
-            for slice in queues.chunks(SLICE_QUEUES) {
-                for &queue in slice.iter().filter(|queue| self.is_wanted(topic, queue.topic)) {
-                    let offer = |Held { position, .. }, low_bits| {
-                        let timer =
-                            TimerId { due_ms: due_in(bucket, low_bits), position, topic: queue.topic };
-                        let mark = (timer.due_ms, position);
+            for &queue in queues {
+                let mut next =
+                    self.is_wanted(topic, queue.topic).then(|| self.store.bounds(queue).min_offset);
+                while let Some(offset) = next.filter(|&position| position < end) {
+                    let listed = self.store.list(queue, offset, SLICE_TIMERS).await;
+                    let listed = listed.map_err(|error| self.read_fault(error))?;
+                    // In a held queue, an entry has the low bits of its due time in place of a tag.
+                    for entry in &listed {
+                        let (due_ms, position) =
+                            (due_in(bucket, entry.tag_hash as u32), entry.stamp.position);
+                        let (mark, timer) =
+                            ((due_ms, position), TimerId { due_ms, position, topic: queue.topic });
                         let has_room = timers.len() < count_max || Some(&mark) < timers.last();
                         if has_room
                             && mark > after
@@ -108,11 +115,16 @@ impl Shard {
                                 timers.pop_last();
                             }
                         }
-                    };
-                    self.store.visit_held(queue, end, offer).await.map_err(|error| self.read_fault(error))?;
+                    }
+                    next = listed.get(SLICE_TIMERS - 1).map(|last| last.stamp.position + 1);
+                    work += listed.len() + QUEUE_WEIGHT;
+                    if work >= SLICE_TIMERS {
+                        work = 0;
+                        host::yield_now().await;
+                    }
                 }
-                host::yield_now().await;
             }
+            host::yield_now().await;
             from = bucket + 1;
         }
         Ok(timers)
