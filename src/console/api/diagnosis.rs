@@ -132,9 +132,9 @@ impl Doctor<'_> {
         let stuck =
             named().filter(|(lag, topic)| is_read(topic) && self.standstills.is_stuck(lag, self.window));
         findings.extend(stuck.filter(|_| !online.broadcasting).take(FINDINGS_MAX).map(|(lag, topic)| {
-            let cause = match lag.in_flight {
-                0 => "No consumer is fetching from it. Check that one of them has been given the queue, and is not paused.",
-                _ => "Consumers have fetched messages and not finished them. Look for a listener that hangs or keeps \
+            let cause = match lag.is_slowest_given {
+                false => "No consumer is fetching from it. Check that one of them has been given the queue, and is not paused.",
+                true => "Consumers have fetched messages and not finished them. Look for a listener that hangs or keeps \
                       failing on the message at its head.",
             };
             let (queue, offset) = (lag.slowest_queue, lag.slowest_offset);

@@ -62,7 +62,14 @@ fn groups(api: &Api, shop: &mut Shop) {
     assert_eq!(api.get("/topics/orders/queues/2/1")["id"], shop.orders[6]);
     assert_eq!(api.get("/groups/billing")["deadLetters"], 3);
 
+    // The advice goes by the stuck queue, whatever is in flight in the others.
+    let advises = |text| api.get("/groups/search")["findings"][0]["text"].as_str().unwrap().contains(text);
+    shop.operator.commit_offset("search", "orders", 3, 2).unwrap();
+    shop.operator.pull(&Pull::new("search", "orders", 3, 2)).unwrap();
+    assert!(advises("No consumer is fetching"));
+    shop.operator.commit_offset("search", "orders", 3, 3).unwrap();
     shop.operator.pull(&Pull::new("search", "orders", 2, 1)).unwrap();
+    assert!(advises("fetched messages and not finished"));
     assert_eq!(column(&api.get("/groups/search/topics/orders")["items"], "inFlight"), json!([0, 0, 2, 0]));
     shop.operator.commit_offset("billing", "clicks", 0, 0).unwrap();
     assert_eq!(column(&api.get("/groups/billing")["findings"], "kind"), json!(["unsubscribed"]));

@@ -28,6 +28,8 @@ pub struct GroupLag {
     /// The queue that has that oldest message, and the group's offset in it.
     pub slowest_queue: u32,
     pub slowest_offset: u64,
+    /// Whether a consumer has been given that message.
+    pub is_slowest_given: bool,
 }
 
 impl GroupLag {
@@ -39,7 +41,7 @@ impl GroupLag {
         let rank = |lag: &Self| (lag.lag_ms, lag.messages() > 0);
         if rank(other) > rank(self) {
             (self.lag_ms, self.slowest_queue) = (other.lag_ms, other.slowest_queue);
-            self.slowest_offset = other.slowest_offset;
+            (self.slowest_offset, self.is_slowest_given) = (other.slowest_offset, other.is_slowest_given);
         }
         self.ready += other.ready;
         self.in_flight += other.in_flight;
@@ -133,6 +135,7 @@ impl Shard {
                 _ => age_ms(given).await.unwrap_or(0),
             },
             slowest_offset: consumed,
+            is_slowest_given: given > consumed,
             ..lag
         })
     }
