@@ -10,7 +10,7 @@ use super::output::Output;
 use super::status::Status;
 use super::subjects::{Acl, User};
 use super::topic::Topic;
-use super::{audit, consume, group, message, namesrv_from_environment, quota, send};
+use super::{audit, consume, dlq, group, message, namesrv_from_environment, quota, send};
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
@@ -20,6 +20,8 @@ pub enum ClientCommand {
     Group(OnMasters<group::Group>),
     /// Find messages by id, key or offset
     Message(OnMasters<message::Find>),
+    /// List, show and redrive dead letters
+    Dlq(OnMasters<dlq::Dlq>),
     /// Send messages, given as arguments or as lines on standard input
     Send(WithLogin<send::Send>),
     /// Print a topic's messages
@@ -93,6 +95,7 @@ impl ClientCommand {
             }
             Self::Group(group) => group.run(namesrv, group::Group::run),
             Self::Message(find) => find.run(namesrv, message::Find::run),
+            Self::Dlq(dlq) => dlq.run(namesrv, dlq::Dlq::run),
             Self::Send(WithLogin { command, login }) => command.run(&mut connect(namesrv, login)?),
             Self::Consume(WithLogin { command, login }) => command.run(&mut connect(namesrv, login)?),
             Self::Audit(WithLogin { command, login }) => command.run(&mut connect(namesrv, login)?),

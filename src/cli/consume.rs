@@ -18,7 +18,7 @@ use super::format::Format;
 use super::terminal::print;
 use super::{parse_group, parse_topic};
 
-/// The group under which RocketMQ's own tools read. Its offsets are never committed.
+/// The group under which RocketMQ's own tools read. Reading commits nothing.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 const LONG_POLL: Duration = Duration::from_secs(15);
 const ROUTE_POLL: Duration = Duration::from_millis(200);

@@ -7,6 +7,7 @@ mod cluster;
 mod consume;
 mod container;
 mod controller;
+mod dlq;
 mod doctor;
 mod format;
 mod group;

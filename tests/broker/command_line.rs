@@ -1,6 +1,7 @@
 //! The command line against the real broker. `topic create`, `send` and `consume` are here.
 
 mod daily;
+mod dead_letters;
 mod doctor;
 
 use std::io::Write;

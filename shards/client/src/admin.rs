@@ -23,6 +23,14 @@ pub enum ResetTo {
     Offset(u64),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Redriven {
+    pub count: u64,
+    /// Of the first letter that still waits.
+    pub next_offset: u64,
+}
+
 impl Connection {
     /// Like [`call`](Self::call), but any response code other than success is an error.
     pub fn call_ok(&mut self, request: &Request) -> Result<Reply> {
@@ -102,6 +110,21 @@ impl Connection {
         // RocketMQ 4.9 and 5 give the flag different names.
         self.call_ok(&request.field("cleanOffset", with_offsets).field("removeOffset", with_offsets))
             .map(drop)
+    }
+
+    /// Copies to a group's retry topic some of the dead letters that wait in one queue before `end`. Only rmq-shard can.
+    pub fn redrive(
+        &mut self,
+        group: &str,
+        (queue_id, end): (i32, u64),
+        count_max: u64,
+        force: bool,
+    ) -> Result<Redriven> {
+        let request =
+            Request::new(request::REDRIVE_DEAD_LETTERS).field("group", group).field("queueId", queue_id);
+        self.call_json(
+            &request.field("endOffset", end).field("maxNum", count_max.min(1024)).field("isForce", force),
+        )
     }
 
     /// Moves a group in one queue of a topic or in all, and gives the offsets that now hold.

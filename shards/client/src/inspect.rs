@@ -149,11 +149,17 @@ impl Connection {
         struct Span {
             message_queue: MessageQueue,
             delay_time: i64,
+            min_time_stamp: i64,
         }
+        // For a group without an offset, RocketMQ counts from 1970. Its next message is the queue's first.
+        let delay = |span: &Span| match span.min_time_stamp {
+            first @ 1.. if span.delay_time >= first => span.delay_time - first,
+            _ => span.delay_time.max(0),
+        };
         let request =
             Request::new(request::QUERY_CONSUME_TIME_SPAN).field("topic", topic).field("group", group);
         let spans: Vec<Span> = self.member_of_body(&request, "consumeTimeSpanSet")?;
-        Ok(spans.iter().map(|span| (span.message_queue.queue_id, span.delay_time.max(0) as u64)).collect())
+        Ok(spans.iter().map(|span| (span.message_queue.queue_id, delay(span) as u64)).collect())
     }
 
     /// `None` while the group has none.

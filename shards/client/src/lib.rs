@@ -24,7 +24,7 @@ mod request;
 mod tests;
 
 pub use address::{AddressError, is_host_name, parse_addresses};
-pub use admin::ResetTo;
+pub use admin::{Redriven, ResetTo};
 pub use connection::{Access, Connection, Reply, Ticket};
 pub use consume::{Pull, PullStatus, Pulled};
 pub use error::{Error, Result, successful};

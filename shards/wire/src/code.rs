@@ -131,6 +131,8 @@ pub mod request {
         /// rmq-shard's own: sets or lifts limits of one user, topic or group.
         pub const UPDATE_QUOTA: i32 = 7201;
         pub const LIST_QUOTAS: i32 = 7202;
+        /// rmq-shard's own: gives a group its oldest dead letters again.
+        pub const REDRIVE_DEAD_LETTERS: i32 = 7301;
         pub const POP_MESSAGE: i32 = 200_050;
         pub const ACK_MESSAGE: i32 = 200_051;
         pub const PEEK_MESSAGE: i32 = 200_052;

@@ -14,6 +14,9 @@ pub const AUDIT_TOPIC: &str = "rmq_sys_audit";
 /// The groups that tools consume as, which exist even where groups are not created on first use.
 pub const BUILT_IN_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 
+/// Its offset in a topic of dead letters marks those that have been dealt with.
+pub const DEAD_LETTER_MARK_GROUP: &str = BUILT_IN_GROUPS[0];
+
 const TOPIC_BYTES_MAX: usize = 127;
 const GROUP_TOPIC_BYTES_MAX: usize = 255;
 /// The longest group whose retry topic is still a legal name. RocketMQ 4 allows such groups.

@@ -3,6 +3,7 @@
 pub(crate) mod browse;
 pub(crate) mod compose;
 pub(crate) mod consume;
+pub(crate) mod dead_letters;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;

@@ -17,6 +17,7 @@ mod pull;
 mod questions;
 mod quotas;
 mod reader;
+mod redrive;
 mod replicas;
 mod reply;
 mod request_reply;

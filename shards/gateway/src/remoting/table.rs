@@ -64,6 +64,7 @@ requests! {
     CONSUMER_SEND_MSG_BACK => OnMessage(&needs::SEND_BACK), waits::send_back(session, request).await;
     END_TRANSACTION => OnMessage(&needs::VERDICT), waits::end_transaction(session, request).await;
     RESUME_CHECK_HALF_MESSAGE => OnMessage(&needs::RESUME), Box::pin(waits::resume_checks(session, request)).await;
+    REDRIVE_DEAD_LETTERS => Has(super::redrive::needs), Box::pin(super::redrive::redrive(session, request)).await;
     RECALL_MESSAGE => Has(needs::recall), waits::recall(session, request).await;
 
     QUERY_MESSAGE => Has(needs::look_up), lookup::by_key(session, request).await;

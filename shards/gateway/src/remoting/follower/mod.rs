@@ -49,6 +49,7 @@ fn need(frame: &Frame) -> Need {
         ACK_MESSAGE | BATCH_ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLETIME | PEEK_MESSAGE | POLLING_INFO => {
             Need::State
         }
+        REDRIVE_DEAD_LETTERS => Need::Catalog,
         POP_MESSAGE | NOTIFICATION => Need::Poll,
         // A client with a consumer greets every member of the group itself. One without greets only its master.
         HEART_BEAT
