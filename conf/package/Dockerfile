@@ -14,7 +14,7 @@ COPY conf/package/docker.conf /etc/rmq-shard/broker.conf
 USER 10911:10911
 WORKDIR /var/lib/rmq-shard
 VOLUME /var/lib/rmq-shard
-# The name server, the broker's VIP and main ports, and gRPC.
-EXPOSE 9876 10909 10911 8081
+# The name server, the broker's VIP and main ports, gRPC, and HTTP.
+EXPOSE 9876 10909 10911 8081 5557
 ENTRYPOINT ["rmq-shard"]
 CMD ["-c", "/etc/rmq-shard/broker.conf"]

@@ -1,5 +1,7 @@
 //! `rmq-shard cluster status`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use rmq_client::Connection;
 use rmq_wire::body::MASTER_ID;
@@ -41,13 +43,17 @@ pub fn status(mut cluster: Cluster, wanted: Option<&str>, output: Output) -> Res
         for (&id, address) in &group.broker_addrs {
             let role = if id == MASTER_ID { "master" } else { "follower" };
             let mut row = json!({ "cluster": group.cluster, "broker": name, "id": id, "address": address, "role": role });
-            let (state, faults) =
-                match cluster.broker(address).and_then(|broker| examine(broker, id, &mut row)) {
-                    Ok(faults) => (if faults.is_empty() { "ok" } else { "degraded" }, faults),
-                    Err(error) if Status::of(&error) == Status::Denied => return Err(error),
-                    Err(error) => ("down", vec![format!("{error:#}")]),
-                };
+            let (state, faults) = match cluster
+                .broker(address)
+                .and_then(|broker| examine(broker, id, group.broker_addrs.len(), &mut row))
+            {
+                Ok(faults) => (if faults.is_empty() { "ok" } else { "degraded" }, faults),
+                Err(error) if Status::of(&error) == Status::Denied => return Err(error),
+                Err(error) => ("down", vec![format!("{error:#}")]),
+            };
             row["state"] = state.into();
+            // Indexing adds a null for each figure that is unknown.
+            MEMBERS.iter().for_each(|(_, name, _)| _ = &mut row[name]);
             problems.extend(faults.iter().map(|fault| format!("{name} at {address}: {fault}")));
             members.push(row);
         }
@@ -58,7 +64,7 @@ pub fn status(mut cluster: Cluster, wanted: Option<&str>, output: Output) -> Res
 }
 
 /// Adds a member's figures to its row, and gives what is wrong with it.
-fn examine(broker: &mut Connection, id: i64, row: &mut Value) -> Result<Vec<String>> {
+fn examine(broker: &mut Connection, id: i64, member_count: usize, row: &mut Value) -> Result<Vec<String>> {
     let runtime = broker.runtime_info()?;
     // A rate is three figures, of which the first is over ten seconds.
     let number = |name: &str| runtime.get(name)?.split(' ').next()?.parse::<f64>().ok();
@@ -69,17 +75,37 @@ fn examine(broker: &mut Connection, id: i64, row: &mut Value) -> Result<Vec<Stri
     row["consumedPerSecond"] = rounded(number("getTransferredTps").or(number("getTransferedTps")));
     row["diskPercent"] = rounded(number("commitLogDiskRatio").map(|ratio| ratio * 100.0));
 
-    let Some(replicas) = broker.replicas()? else { return Ok(Vec::new()) };
+    let replicas = broker.replicas()?;
     if id != MASTER_ID {
         // RocketMQ's followers never say that they are linked.
-        let is_cut_off =
-            runtime.contains_key("rmqShardVersion") && !replicas.ha_client_runtime_info.activated;
+        let is_ours = runtime.contains_key("rmqShardVersion");
+        let is_cut_off = is_ours && replicas.is_some_and(|it| !it.ha_client_runtime_info.activated);
         return Ok(Vec::from_iter(is_cut_off.then(|| "it is not linked to a master".into())));
     }
-    let (in_sync, behind): (Vec<_>, Vec<_>) = replicas.ha_connection_info.iter().partition(|it| it.in_sync);
-    row["followersInSync"] = in_sync.len().into();
-    Ok(behind
-        .iter()
-        .map(|it| format!("its follower {} is out of sync, {} bytes behind", it.addr, it.diff))
-        .collect())
+    row["followersInSync"] =
+        json!(replicas.as_ref().map(|it| it.ha_connection_info.iter().filter(|it| it.in_sync).count()));
+    let behind = replicas.iter().flat_map(|it| &it.ha_connection_info).filter(|it| !it.in_sync);
+    let mut faults = Vec::from_iter(
+        behind.map(|it| format!("its follower {} is out of sync, {} bytes behind", it.addr, it.diff)),
+    );
+    let expected = expected_members(&broker.broker_config()?);
+    if member_count < expected {
+        faults
+            .push(format!("its settings name {expected} members, and the name server knows {member_count}"));
+    }
+    Ok(faults)
+}
+
+/// A member that has stopped leaves no trace in the name server, so only the master's settings tell of it.
+fn expected_members(settings: &BTreeMap<String, String>) -> usize {
+    let setting = |key: &str| settings.get(key).map_or("", |value| value.trim());
+    if setting("enableDLegerCommitLog") == "true" {
+        return setting("dLegerPeers").split(';').filter(|peer| !peer.trim().is_empty()).count();
+    }
+    let least = if setting("brokerRole") == "SYNC_MASTER" && setting("enableControllerMode") != "true" {
+        2
+    } else {
+        1
+    };
+    setting("totalReplicas").parse().unwrap_or(1).max(least)
 }

@@ -48,7 +48,6 @@ fn one_command_runs_a_group_that_outlives_its_master() {
 
     let master = process_ids(&cluster.stderr(), "n0")[0];
     kill_process(Pid::from_raw(master).unwrap(), Signal::KILL).unwrap();
-    wait_until("the loss to show", || status().status.code() == Some(6));
     wait_until("the message", || client(&["consume", "orders"]).stdout.contains("hello"));
     wait_until("the member to start again", || process_ids(&cluster.stderr(), "n0").len() == 2);
     wait_until("it to serve", || cluster.stderr().matches("rmq-shard is ready").count() == 5);

@@ -26,3 +26,4 @@ mod name_server;
 mod operations;
 mod relay;
 mod slaves;
+mod status;

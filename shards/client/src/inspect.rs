@@ -202,6 +202,17 @@ impl Connection {
         self.member_of_body(&Request::new(request::GET_BROKER_RUNTIME_INFO), "table")
     }
 
+    /// Each key's value, with the escapes of a properties file left in it.
+    pub fn broker_config(&mut self) -> Result<BTreeMap<String, String>> {
+        let reply = self.call_ok(&Request::new(request::GET_BROKER_CONFIG))?;
+        let text = String::from_utf8_lossy(&reply.body);
+        Ok(text
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect())
+    }
+
     /// `None` from a broker that cannot say, as RocketMQ 4's cannot.
     pub fn replicas(&mut self) -> Result<Option<Replicas>> {
         let found = self.call_json(&Request::new(request::GET_BROKER_HA_STATUS));
