@@ -57,16 +57,8 @@ impl Program {
                 command.arg(output("grpc-node/scenarios.js"));
             }
             Self::Rust => {
-                let built = output("grpc-rust");
-                // Clippy lints it as it is built. A run of its own would go through the client's crates again.
-                build_once(
-                    Command::new(env!("CARGO"))
-                        .current_dir(source("rust"))
-                        .env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver")
-                        .args(["build", "--locked", "--target-dir"])
-                        .arg(&built),
-                );
-                command = Command::new(built.join("debug/scenarios"));
+                build_once(Command::new(source("install")).arg("rust").arg(output("")));
+                command = Command::new(output("grpc-rust/debug/scenarios"));
             }
         }
         command
