@@ -79,8 +79,7 @@ fn replicas_controllers_and_containers() {
     mqadmin.run(&format!("getControllerConfig -a {controller}"), &["notifyBrokerRoleChanged = false"]);
 
     let ports = Ports::reserve();
-    let mut container =
-        Container::new().set("namesrvAddr", names).set("brokerConfigFolder", "brokers");
+    let mut container = Container::new().set("namesrvAddr", names).set("brokerConfigFolder", "brokers");
     container.write_broker("broker-c", &ports, "");
     container.start();
     mqadmin.run(&format!("addBroker -c {} -b broker-c.conf", container.address()), &["success"]);
