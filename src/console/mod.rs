@@ -18,7 +18,7 @@ use request::Request;
 use rmq_gateway::Agency;
 use rmq_guard::access::{Authority, Caller, Cause};
 use sessions::Sessions;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
 use crate::monitor::Monitor;
 use crate::monitor::http::{self, Call, Reply};
@@ -47,16 +47,14 @@ pub struct Console {
     /// Of the life that serves now, or that last did.
     agency: RefCell<Agency>,
     errands: Arc<Semaphore>,
-    /// Two redrives at once would both take the same letters.
-    redriving: Arc<Mutex<()>>,
     sessions: Sessions,
     standstills: api::Standstills,
 }
 
 impl Default for Console {
     fn default() -> Self {
-        let (agency, redriving, sessions, standstills) = Default::default();
-        Self { agency, errands: Semaphore::new(ERRANDS_MAX).into(), redriving, sessions, standstills }
+        let (agency, sessions, standstills) = Default::default();
+        Self { agency, errands: Semaphore::new(ERRANDS_MAX).into(), sessions, standstills }
     }
 }
 

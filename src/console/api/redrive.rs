@@ -65,7 +65,7 @@ pub(in crate::console) async fn redrive(request: &Request<'_>) -> Outcome {
         let cause = "the group's consumers do not read its retry topic, as POP, gRPC and pull consumers never do; redrive to the topic";
         return Err(Refusal::conflict(cause));
     }
-    let turn = request.monitor.console.redriving.clone().lock_owned().await;
+    let turn = request.on_core(async |agent| Ok(agent.core.await_redrive_turn().await)).await?;
     let (letters, marks) = match (ids, limit) {
         (Some(_), Some(_)) => return Err(Refusal::invalid("give ids or a limit, and not both")),
         (Some(ids), None) => named(request, &ids, to).await?,
@@ -187,7 +187,7 @@ pub(in crate::console) async fn dismiss(request: &Request<'_>) -> Outcome {
     // Whoever names some letters must not lose sight of all.
     let Nothing {} = request.body("{}")?;
     request.check_master()?;
-    let turn = request.monitor.console.redriving.clone().lock_owned().await;
+    let turn = request.on_core(async |agent| Ok(agent.core.await_redrive_turn().await)).await?;
     let dismiss = async move |agent: Agent| {
         let (_turn, queues) = (turn, progress(&agent.core, &group).await?);
         let marks = (0..).zip(&queues).map(|(id, queue)| (id, queue.bounds.max_offset)).collect();

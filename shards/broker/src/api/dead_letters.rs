@@ -29,6 +29,10 @@ impl Core {
         Some(RedriveTurn { _held: self.shared.redriving.try_lock_arc()? })
     }
 
+    pub async fn await_redrive_turn(&self) -> RedriveTurn {
+        RedriveTurn { _held: self.shared.redriving.lock_arc().await }
+    }
+
     /// Whether the group's consumers do so now or, if none runs, ever have.
     pub async fn reads_retries(self: &Rc<Self>, group: &str) -> bool {
         let topic = format!("{RETRY_PREFIX}{group}");
