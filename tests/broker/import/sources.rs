@@ -52,10 +52,15 @@ fn damage_is_named_by_file_and_byte_and_passed_only_on_request() {
 #[test]
 fn after_a_crash_the_unlisted_tail_is_carried_and_a_torn_write_is_not() {
     let mut source = Forged::new(&["t"]);
+    // The topic was deleted and made again, and one of its queues has had no entry since.
+    source.lists = false;
+    [1, 0, 1].iter().for_each(|&queue| _ = source.add("t", queue, "deleted"));
+    (0..2).for_each(|queue| source.start_queue_at("t", queue, 0));
+    source.add("t", 1, "first of its queue");
+    source.lists = true;
     source.add("t", 0, "listed");
     source.lists = false;
     source.add("t", 0, "unlisted");
-    source.add("t", 1, "first of its queue");
     let torn = source.add("t", 0, "torn");
     source.patch(torn + 40, &[0; 60]);
     source.write("abort", "");
@@ -72,6 +77,7 @@ fn after_a_crash_the_unlisted_tail_is_carried_and_a_torn_write_is_not() {
         &report,
         &["did not stop cleanly", "older copy", "a crash cut short", "g stood at 3", "resumes at 2"],
     );
+    assert_says(&report, &["3 messages of a topic t that was deleted"]);
     let broker = broker.started();
     assert_eq!(contents(&broker, "t", 0), ["0:listed", "1:unlisted"]);
     assert_eq!(contents(&broker, "t", 1), ["0:first of its queue"]);

@@ -25,6 +25,8 @@ pub(crate) struct Topic {
     listed_from: u64,
     /// How many records bear its name, and are those of a topic that was deleted.
     deleted_count: u64,
+    /// Its queues that have messages and no ConsumeQueue.
+    unlisted: Vec<i32>,
 }
 
 #[derive(Default)]
@@ -89,7 +91,13 @@ impl Queues {
         }
         if !self.topics.contains_key(name) {
             let role = Role::of(name, config);
-            let topic = Topic { role, queues: BTreeMap::new(), listed_from: u64::MAX, deleted_count: 0 };
+            let topic = Topic {
+                role,
+                queues: BTreeMap::new(),
+                listed_from: u64::MAX,
+                deleted_count: 0,
+                unlisted: Vec::new(),
+            };
             self.topics.insert(name.into(), topic);
         }
         Ok(self.topics.get_mut(name).expect("it was just added"))
@@ -112,7 +120,9 @@ impl Queues {
         }
         let exists = config.topics.contains_key(name) || !topic.role.is_copied();
         let is_new = !topic.queues.contains_key(&queue_id);
-        if is_new && position < topic.listed_from && !(exists && is_recent) {
+        // A topic that is made again starts from 0.
+        let may_be_unlisted = exists && is_recent && (offset == 0 || topic.deleted_count == 0);
+        if is_new && position < topic.listed_from && !may_be_unlisted {
             topic.deleted_count += 1;
             return Ok(Fate::Left);
         }
@@ -128,7 +138,9 @@ impl Queues {
         let entry = match verdict {
             Verdict::Next(entry) => entry,
             Verdict::Deleted => {
-                topic.deleted_count += 1;
+                // So are all the topic's records before it.
+                let earlier = topic.unlisted.drain(..).filter_map(|id| topic.queues.remove(&id));
+                topic.deleted_count += 1 + earlier.map(|queue| queue.tally.count).sum::<u64>();
                 return Ok(Fate::Left);
             }
             Verdict::StartsAgain => {
@@ -154,6 +166,7 @@ impl Queues {
         }
         queue.offsets.end = offset + 1;
         queue.tally.add(message);
+        topic.unlisted.extend(is_new.then_some(queue_id));
         self.queue_count += usize::from(is_new);
         Ok(Fate::Served(entry))
     }
