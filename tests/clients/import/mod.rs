@@ -114,6 +114,9 @@ fn live_on(apache: &Apache, names: &NameServer, version: &str, home: &Path) {
     // RocketMQ makes its entries in the order of its log, and only after it has answered.
     send(theirs, "Again", 0, "again-last");
     wait_until("the last entry", || theirs.max_offset("Again", 0).unwrap() == 3);
+    // On a slow machine two checks of one transaction are answered, and RocketMQ commits it again.
+    let end = theirs.max_offset("Waits", 0).unwrap();
+    theirs.commit_offset("Resuming", "Waits", 0, end).unwrap();
 }
 
 fn resume_on(broker: &Broker, names: &NameServer, version: &str) {
@@ -220,8 +223,11 @@ fn assert_found_by_key_and_time(ours: &mut Connection, second_queue: &[Message])
 }
 
 fn application(version: &str, home: &Path, args: &[&str]) -> Process {
-    let often = "-Drocketmq.client.rebalance.waitInterval=500";
-    Process::spawn(quiet_java(version, home).args([often, "migration.Main"]).args(args))
+    let options = [
+        "-Drocketmq.client.rebalance.waitInterval=500",
+        "-Dcom.rocketmq.remoting.client.connect.timeout=30000",
+    ];
+    Process::spawn(quiet_java(version, home).args(options).arg("migration.Main").args(args))
 }
 
 fn await_lines<'a>(application: &mut Process, lines: impl Iterator<Item = &'a str>) {
