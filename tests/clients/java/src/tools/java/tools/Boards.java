@@ -3,7 +3,7 @@ package tools;
 import java.util.Map;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
-/** The calls that rocketmq-dashboard and rocketmq-exporter make to the admin library, with what they read of each answer. */
+/** The calls that rocketmq-dashboard and rocketmq-exporter make to the admin library, and what they read. */
 final class Boards {
     private static final long TIMEOUT_MS = 30_000;
     /** The exporter drops all of a broker's figures if one of these is missing, or is not a number of its kind. */
@@ -33,7 +33,8 @@ final class Boards {
             show("routed", admin.examineTopicRouteInfo(topic).getQueueDatas().get(0).getReadQueueNums());
             show("configured", admin.examineTopicConfig(broker, topic).getWriteQueueNums());
             show("topics", admin.getAllTopicConfig(broker, TIMEOUT_MS).getTopicConfigTable().containsKey(topic));
-            show("groups", admin.getAllSubscriptionGroup(broker, TIMEOUT_MS).getSubscriptionGroupTable().containsKey(group));
+            var groups = admin.getAllSubscriptionGroup(broker, TIMEOUT_MS).getSubscriptionGroupTable();
+            show("groups", groups.containsKey(group));
             show("retries", admin.examineSubscriptionGroupConfig(broker, group).getRetryQueueNums());
             var offsets = admin.examineTopicStats(topic).getOffsetTable().values();
             show("stored", offsets.stream().mapToLong(it -> it.getMaxOffset()).sum());
@@ -46,7 +47,8 @@ final class Boards {
             show("flush", admin.getBrokerConfig(broker).getProperty("flushDiskType"));
             var found = admin.queryMessage(topic, "key1", 32, 0, Long.MAX_VALUE).getMessageList();
             show("tracked", admin.messageTrackDetail(found.get(0)).get(0).getTrackType());
-            for (String name : "TOPIC_PUT_NUMS TOPIC_PUT_SIZE GROUP_GET_NUMS GROUP_GET_SIZE SNDBCK_PUT_NUMS".split(" ")) {
+            String names = "TOPIC_PUT_NUMS TOPIC_PUT_SIZE GROUP_GET_NUMS GROUP_GET_SIZE SNDBCK_PUT_NUMS";
+            for (String name : names.split(" ")) {
                 String key = name.startsWith("TOPIC") ? topic : topic + "@" + group;
                 show(name, admin.viewBrokerStatsData(broker, name, key).getStatsDay().getSum());
             }
@@ -67,7 +69,8 @@ final class Boards {
             show(key, Double.parseDouble(status.getOrDefault(key, key).split(" ")[0]));
         }
         String[] words = status.get("commitLogDirCapacity").split(" ");
-        show("capacity", Double.parseDouble(words[2]) > 0 && Double.parseDouble(words[6]) > 0 && words[7].endsWith("B."));
+        boolean hasSizes = Double.parseDouble(words[2]) > 0 && Double.parseDouble(words[6]) > 0;
+        show("capacity", hasSizes && words[7].endsWith("B."));
         int sends = 0;
         for (String bucket : status.get("putMessageDistributeTime").split(" ")) {
             sends += Integer.parseInt(bucket.split(":")[1]);

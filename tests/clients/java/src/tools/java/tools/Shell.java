@@ -22,7 +22,8 @@ import org.apache.rocketmq.tools.command.MQAdminStartup;
  *
  * <p>More commands give mqadmin something to look at: {@code @consume GROUP TOPIC TAGS} starts a push consumer,
  * and {@code @consumed} prints the bodies that have come since it was last asked. {@code @send TOPIC} sends a traced
- * message and prints its id, {@code @start COMMAND} starts one that never ends, and {@code @boards TOPIC GROUP} is {@link Boards}.
+ * message and prints its id, {@code @start COMMAND} starts one that never ends,
+ * and {@code @boards TOPIC GROUP} is {@link Boards}.
  */
 public final class Shell {
     private static final BlockingQueue<String> BODIES = new LinkedBlockingQueue<>();
