@@ -238,9 +238,12 @@ impl Broker {
     }
 
     /// The largest resident set that the running process has had.
+    /// Without the pages of mapped files, most of which are a debug build's code.
     pub fn peak_rss_bytes(&self) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status_field(&status, "VmHWM").trim_end_matches(" kB").parse::<usize>().unwrap() * 1024
+        let bytes =
+            |name| status_field(&status, name).trim_end_matches(" kB").parse::<usize>().unwrap() * 1024;
+        bytes("VmHWM").saturating_sub(bytes("RssFile"))
     }
 
     pub fn cores(&self) -> &[usize] {

@@ -14,8 +14,8 @@ const MIB: usize = 1 << 20;
 /// Each test asks the broker to hold at least this much.
 const OFFERED: usize = 600 * MIB;
 const BUDGET: usize = 64 * MIB;
-/// The budget, and as much again for the program itself and the allocator's slack.
-const RSS_MAX: usize = 2 * BUDGET;
+/// The budget, and half as much again for the program's data and the allocator's slack.
+const RSS_MAX: usize = BUDGET * 3 / 2;
 
 crate::on_one_and_two_shards!(
     a_sender_that_never_reads_is_paused_and_loses_nothing,
