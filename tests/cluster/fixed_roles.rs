@@ -33,9 +33,11 @@ fn a_sync_master_says_send_ok_only_of_what_its_slave_holds() {
     assert_eq!(connection.bodies_of(TOPIC, 0), ["on both", "on the master"]);
 
     group[1].start();
-    await_status(&mut connection, SUCCESS);
+    // Each shard catches up by itself, so only a send to the same queue vouches for what came before.
+    wait_until("SEND_OK", || connection.call(&send(0, "later")).code() == SUCCESS);
+    let on_master = connection.bodies_of(TOPIC, 0);
     group.members.iter_mut().for_each(Broker::kill);
-    assert_eq!(connect(&opened_alone(&group[1])).bodies_of(TOPIC, 0), ["on both", "on the master"]);
+    assert_eq!(connect(&opened_alone(&group[1])).bodies_of(TOPIC, 0), on_master);
 }
 
 #[test]

@@ -82,6 +82,8 @@ final class PushConsumers {
             List<String> sent = stage.send("turn" + turn, 80, queues);
             DefaultMQPushConsumer consumer = stage.pushConsumer("*");
             Check.eventually("bodies in order", sent, consumeOrderly(consumer)::bodies);
+            // The client renews its locks a second after its start, even if it has just given them up.
+            Thread.sleep(2000);
             consumer.shutdown();
             stage.awaitCommitted(queues, turn * 80L);
         }
