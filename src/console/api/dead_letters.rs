@@ -1,11 +1,11 @@
 //! The groups that have dead letters, and one group's letters.
 //!
-//! A letter stays in its topic once it is dealt with. The offset of [`HANDLER`] there says which still wait.
+//! A letter stays in its topic once it is dealt with. The offset of [`DEAD_LETTER_MARK_GROUP`] there says which still wait.
 
 use std::rc::Rc;
 
 use rmq_broker::{BrokerError, Core, QueueProgress};
-use rmq_wire::name::{BUILT_IN_GROUPS, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use rmq_wire::name::{DEAD_LETTER_MARK_GROUP, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use serde_json::json;
 
 use super::offsets::place;
@@ -13,15 +13,13 @@ use super::{find_group, groups, messages, next};
 use crate::console::refusal::{Outcome, Refusal};
 use crate::console::request::Request;
 
-pub(super) const HANDLER: &str = BUILT_IN_GROUPS[0];
-
 pub(super) fn topic_of(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
 /// It has no queues before the group's first dead letter.
 pub(super) async fn progress(core: &Rc<Core>, group: &str) -> Result<Vec<QueueProgress>, BrokerError> {
-    match core.progress(&topic_of(group), Some(HANDLER)).await {
+    match core.progress(&topic_of(group), Some(DEAD_LETTER_MARK_GROUP)).await {
         Err(BrokerError::NoTopic(_)) => Ok(Vec::new()),
         progress => progress,
     }
@@ -47,7 +45,9 @@ pub(in crate::console) async fn list(request: &Request<'_>) -> Outcome {
         request.catalog.topics().filter_map(|it| it.config.topic_name.strip_prefix(DEAD_LETTER_PREFIX));
     let names = Vec::from_iter(names.filter(|name| matches(name) && request.catalog.group(name).is_some()));
     let topics = Vec::from_iter(names.iter().map(|name| topic_of(name)));
-    let counts = request.on_core(async move |agent| Ok(agent.core.backlogs(HANDLER, &topics).await)).await?;
+    let counts = request
+        .on_core(async move |agent| Ok(agent.core.backlogs(DEAD_LETTER_MARK_GROUP, &topics).await))
+        .await?;
     let rows = Vec::from_iter(names.into_iter().zip(counts).filter(|(_, count)| count.stored > 0));
     let total = rows.len();
     let rows = request.page(rows, |one, other| other.1.unread.cmp(&one.1.unread).then(one.0.cmp(other.0)))?;

@@ -44,7 +44,7 @@ impl<'a> Survey<'a> {
             async |broker: &rmq_broker::Broker| (broker.lags().await, broker.membership(), broker.disputes());
         let ((mut lags, membership, disputes), catalog) = (request.read(read).await?, &request.catalog);
         // Those offsets only say which dead letters have been dealt with.
-        let handler = catalog.group_id(dead_letters::HANDLER);
+        let handler = catalog.group_id(rmq_wire::name::DEAD_LETTER_MARK_GROUP);
         let is_dead = |id| {
             catalog.topic_by_id(id).is_some_and(|it| it.config.topic_name.starts_with(DEAD_LETTER_PREFIX))
         };
@@ -197,7 +197,8 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
         }
         Ok((
             consumers,
-            core.backlogs(dead_letters::HANDLER, &[dead_letters::topic_of(&name)]).await[0].unread,
+            core.backlogs(rmq_wire::name::DEAD_LETTER_MARK_GROUP, &[dead_letters::topic_of(&name)]).await[0]
+                .unread,
         ))
     };
     let (consumers, dead_letters) = request.on_core(describe).await?;

@@ -10,10 +10,11 @@ use rmq_gateway::{Agent, Deed};
 use rmq_guard::access::{Action, Resource};
 use rmq_guard::audit::Kind;
 use rmq_wire::message::property;
+use rmq_wire::name::DEAD_LETTER_MARK_GROUP;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::dead_letters::{HANDLER, progress, reads_retries, topic_of, waiting};
+use super::dead_letters::{progress, reads_retries, topic_of, waiting};
 use super::find_group;
 use super::offsets::place;
 use super::shown::Shown;
@@ -54,7 +55,7 @@ struct Letter {
     destination: Destination,
 }
 
-/// The offsets of [`HANDLER`] that are to hold, by queue.
+/// The offsets of [`DEAD_LETTER_MARK_GROUP`] that are to hold, by queue.
 type Marks = BTreeMap<i32, u64>;
 
 pub(in crate::console) async fn redrive(request: &Request<'_>) -> Outcome {
@@ -175,9 +176,9 @@ async fn send(core: &Rc<Core>, group: &str, letters: &[Letter], marks: Marks) ->
 }
 
 async fn mark(core: &Rc<Core>, group: &str, marks: Marks) -> Result<(), BrokerError> {
-    core.ensure_group(HANDLER).await?;
+    core.ensure_group(DEAD_LETTER_MARK_GROUP).await?;
     for (queue, offset) in marks {
-        core.commit_offset(HANDLER, core.queue(&topic_of(group), queue)?, offset).await?;
+        core.commit_offset(DEAD_LETTER_MARK_GROUP, core.queue(&topic_of(group), queue)?, offset).await?;
     }
     Ok(())
 }

@@ -397,7 +397,7 @@ impl Client for Guest {
 
 /// A gRPC client has no Remoting version, so it is given the broker's, as by RocketMQ's proxy.
 fn introduction(language: &'static str) -> Introduction {
-    Introduction { language, version: crate::remoting::VERSION.0, heard_ms: crate::remoting::now_ms() }
+    Introduction { language, version: crate::remoting::VERSION.0, heard_ms: super::now_ms() }
 }
 
 fn committed(durability: Durability) -> Answer<()> {

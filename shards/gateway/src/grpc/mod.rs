@@ -171,6 +171,6 @@ async fn serve<B: Backend>(
     drained.or(rmq_clock::sleep(STOP_TIMEOUT)).await;
 }
 
-fn now_ms() -> i64 {
+pub(crate) fn now_ms() -> i64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

@@ -42,7 +42,7 @@ use follower::Relay;
 pub(crate) use follower::stand_by;
 use futures_lite::FutureExt;
 use futures_util::future::LocalBoxFuture;
-pub(crate) use inspect::runtime::{VERSION, now_ms};
+pub(crate) use inspect::runtime::VERSION;
 pub(crate) use listing::Snapshots;
 pub(crate) use questions::Questions;
 use reply::{Asker, Outcome, Refusal, Reply};

@@ -5,9 +5,9 @@ use rmq_guard::access::{Action, Cause, Need, Operation, Resource};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::Frame;
 
-use super::inspect::runtime::now_ms;
 use super::reply::{Asker, Refusal};
 use super::{GO_CLIENT_VERSION, Request, Session, nodes, table};
+use crate::grpc::now_ms;
 use crate::warden::Visitor;
 
 pub(super) type Checked = Result<(), Refusal>;

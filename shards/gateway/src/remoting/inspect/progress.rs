@@ -6,8 +6,8 @@ use rmq_broker::{BrokerError, Flow, QueueProgress};
 use serde_json::json;
 
 use super::connections::subscription;
-use super::runtime::now_ms;
 use super::{ByQueue, body, check_size, queue_name};
+use crate::grpc::now_ms;
 use crate::remoting::lookup::take_turn;
 use crate::remoting::reply::{Outcome, Refusal, Reply};
 use crate::remoting::{Request, Session};

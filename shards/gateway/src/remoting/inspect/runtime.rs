@@ -1,7 +1,5 @@
 //! The broker's system topics and statistics: requests 305 and 315.
 
-use std::time::UNIX_EPOCH;
-
 use rmq_broker::{Catalog, Figures, Flow, Window};
 use rmq_wire::code::response;
 use serde_json::json;
@@ -11,10 +9,6 @@ use crate::remoting::{Request, Session};
 
 /// The RocketMQ whose protocol is spoken, by number and by name.
 pub(crate) const VERSION: (i32, &str) = (513, "V5_5_0");
-
-pub(crate) fn now_ms() -> i64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
-}
 
 pub(in crate::remoting) fn system_topics(session: Session) -> Outcome {
     let catalog = session.core.catalog();

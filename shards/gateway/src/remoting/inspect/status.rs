@@ -6,7 +6,8 @@ use rmq_broker::{Figures, Flow, Status, Totals, Window};
 use rmq_clock::Latencies;
 use serde_json::json;
 
-use super::runtime::{VERSION, now_ms};
+use super::runtime::VERSION;
+use crate::grpc::now_ms;
 use crate::remoting::Session;
 use crate::remoting::reply::{Outcome, Reply};
 
