@@ -85,7 +85,21 @@ impl Broker {
         self
     }
 
-    /// The same in place. It takes effect at the next start.
+    /// Turns MQTT on, at ports of its own.
+    pub fn with_mqtt(mut self) -> Self {
+        self.enable_mqtt();
+        self
+    }
+
+    pub fn enable_mqtt(&mut self) {
+        let [tcp, tls, websocket] = self.ports.mqtt();
+        self.configure("enableMqtt", true);
+        self.configure("mqttPort", tcp);
+        self.configure("mqttTlsPort", tls);
+        self.configure("mqttWsPort", websocket);
+    }
+
+    /// [`Broker::set`] in place. It takes effect at the next start.
     pub fn configure(&mut self, key: &str, value: impl Display) {
         self.settings.insert(key.to_owned(), value.to_string());
     }
@@ -269,6 +283,18 @@ impl Broker {
 
     pub fn grpc_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.grpc()).into()
+    }
+
+    pub fn mqtt_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.mqtt()[0]).into()
+    }
+
+    pub fn mqtt_tls_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.mqtt()[1]).into()
+    }
+
+    pub fn mqtt_ws_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.mqtt()[2]).into()
     }
 
     pub fn replication_address(&self) -> SocketAddr {

@@ -68,6 +68,11 @@ impl Ports {
         self.first + 6
     }
 
+    /// TCP, TLS and WebSocket.
+    pub fn mqtt(&self) -> [u16; 3] {
+        [7, 8, 9].map(|place| self.first + place)
+    }
+
     pub fn first(&self) -> u16 {
         self.first
     }
