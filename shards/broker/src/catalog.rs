@@ -74,7 +74,10 @@ impl CatalogWriter {
 
 impl Core {
     pub fn topic_config(&self, topic: &str) -> Result<TopicConfig, BrokerError> {
-        Ok(find_topic(&self.catalog(), topic)?.config.clone())
+        match find_topic(&self.catalog(), topic) {
+            Ok(found) => Ok(found.config.clone()),
+            Err(error) => self.light_instead(topic, 0, error).map(|_| TopicConfig::new(topic, 1)),
+        }
     }
 
     /// Creates or updates a topic. Its attributes are edits, as `+key` or `-key`.
@@ -138,14 +141,14 @@ impl Core {
         self.change_catalog(|catalog| catalog.ensure_topic(config)).await.map(drop)
     }
 
-    /// Creates a group on its first use, if the settings allow that.
+    /// Creates a group on its first use, if the settings allow that or it is named like a light queue.
     pub async fn ensure_group(self: &Rc<Self>, group: &str) -> Result<(), BrokerError> {
         if self.catalog().group(group).is_some() {
             return Ok(());
         }
         name::check_group(group)?;
         let group = group.to_owned();
-        if !self.tunables().auto_create_groups || self.is_follower() {
+        if !(self.tunables().auto_create_groups || name::is_light(&group)) || self.is_follower() {
             return Err(BrokerError::NoGroup(group));
         }
         self.change_catalog(move |catalog| catalog.ensure_group(&group)).await.map(drop)

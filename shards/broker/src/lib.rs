@@ -16,6 +16,7 @@ mod guests;
 mod host;
 #[cfg(not(test))]
 pub mod import;
+mod light;
 mod members;
 pub mod offline;
 mod producers;

@@ -19,6 +19,7 @@ use crate::api::reset::Steering;
 use crate::broker::Shared;
 use crate::cleanup::Cleanup;
 use crate::gauges::ShardMeter;
+use crate::light::ShardLight;
 use crate::standby::ShardStandby;
 use crate::waits::Waiting;
 use crate::{Amount, BrokerError, CommitRule, Core, Counted, Durability, Flow, host};
@@ -54,6 +55,7 @@ pub(crate) struct Shard {
     pub refusal: RefCell<Option<BrokerError>>,
     pub laggards: RefCell<Laggards>,
     pub pop: ShardPop,
+    pub light: ShardLight,
     pub steering: Steering,
     pub standby: ShardStandby,
     pub meter: ShardMeter,
@@ -81,6 +83,7 @@ impl Shard {
             refusal: RefCell::default(),
             laggards: RefCell::default(),
             pop: ShardPop::default(),
+            light: ShardLight::default(),
             steering: Steering::default(),
             standby: ShardStandby::default(),
             meter: ShardMeter::default(),
@@ -108,6 +111,9 @@ impl Shard {
         self.check_writable()?;
         if let Some(refusal) = &*self.refusal.borrow() {
             return Err(refusal.clone());
+        }
+        if drafts.may_dispatch() {
+            self.expect_dispatch()?;
         }
         if drafts.may_hold() {
             self.append_holding(drafts)

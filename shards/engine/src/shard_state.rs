@@ -48,6 +48,10 @@ pub enum ShardRecord<'a> {
         key: GroupQueue,
         offset: u64,
     },
+    /// Drops these offsets, and their leases.
+    ForgetQueues {
+        keys: Vec<GroupQueue>,
+    },
 }
 
 impl ShardRecord<'_> {
@@ -127,6 +131,12 @@ impl ShardState {
             ShardRecord::Reset { key, offset } => {
                 self.leases.follow_offset(key, u64::MAX);
                 self.offsets.insert(key, offset);
+            }
+            ShardRecord::ForgetQueues { keys } => {
+                for key in keys {
+                    self.leases.follow_offset(key, u64::MAX);
+                    self.offsets.remove(&key);
+                }
             }
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),

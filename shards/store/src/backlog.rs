@@ -213,7 +213,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
     ) -> Result<(), Fault> {
         let folder = &self.derived.folder;
         match Record::decode(folder.store, entry.start(), record).map(|checked| checked.record) {
-            Some(Record::Message { queue: found, message }) if found == queue => {
+            Some(Record::Message { queue: found, message })
+                if found == if queue.is_light() { QueueKey::POINTERS } else { queue } =>
+            {
                 messages.extend_from_slice(message);
                 Ok(())
             }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rmq_wire::message::{Message, prepared_position_mut, property};
+use rmq_wire::message::{Message, prepared_position_mut, property, sys_flag};
 
 use crate::log::format::{MESSAGE_PREFIX_BYTES, begin_message};
 use crate::queue::keys::key_hash;
@@ -56,6 +56,8 @@ impl<'a> Terms<'a> {
 pub(crate) struct Draft {
     pub bytes: Range<usize>,
     pub tag_hash: i32,
+    /// To light queues.
+    pub is_owed: bool,
     /// Its part of [`Drafts::key_hashes`].
     pub keys: Range<u32>,
 }
@@ -79,6 +81,8 @@ pub struct Drafts {
     pub(crate) key_hashes: Vec<u32>,
     /// Some group may be held.
     holds: bool,
+    /// Some message may be for light queues.
+    dispatches: bool,
     /// One for each draft, once appended.
     pub(crate) positions: Vec<Position>,
 }
@@ -114,6 +118,7 @@ impl Drafts {
             groups: Vec::with_capacity(count),
             key_hashes: Vec::with_capacity(2 * count),
             holds: false,
+            dispatches: false,
             positions: Vec::new(),
         }
     }
@@ -147,7 +152,9 @@ impl Drafts {
         let first_key = self.key_hashes.len() as u32;
         terms.keys().for_each(|key| self.key_hashes.push(key_hash(group.queue.topic, key)));
         let keys = first_key..self.key_hashes.len() as u32;
-        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash, keys });
+        let is_owed = message.sys_flag & sys_flag::DISPATCHED != 0 && !group.queue.is_held();
+        self.dispatches |= is_owed;
+        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash, is_owed, keys });
         group.drafts.end += 1;
         group.bytes += self.bytes.len() - start;
         group.bytes
@@ -177,6 +184,10 @@ impl Drafts {
 
     pub fn may_hold(&self) -> bool {
         self.holds
+    }
+
+    pub fn may_dispatch(&self) -> bool {
+        self.dispatches
     }
 
     /// Lets `change` set the mark of each held message.

@@ -2,6 +2,7 @@
 
 use rmq_wire::message::Stamp;
 
+use crate::light::RestOnDrop;
 use crate::log::format::MESSAGE_PREFIX_BYTES;
 use crate::queue::Target;
 use crate::queue::index::{Entry, Section};
@@ -67,8 +68,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     pub fn bounds(&self, queue: QueueKey) -> Bounds {
         let queues = self.derived.queues.borrow();
         let (min_offset, max_offset) = queues
-            .by_key
-            .get(&queue)
+            .get(queue)
             .map_or((0, 0), |queue| (queue.min_offset, queue.max_offset(self.log.committed.get())));
         // On a follower a floor may rise before the commit point is known to have passed it.
         Bounds { min_offset, max_offset: max_offset.max(min_offset) }
@@ -77,8 +77,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// About how far the log has grown since the queue's first message; 0 if it has none.
     pub fn bytes_since_first_message(&self, queue: QueueKey) -> u64 {
         let (queues, sealed) = (self.derived.queues.borrow(), &self.derived.sealed);
-        let first =
-            queues.by_key.get(&queue).and_then(|queue| queue.directory.candidates(Target::Offset(0)).next());
+        let first = queues.get(queue).and_then(|queue| queue.directory.candidates(Target::Offset(0)).next());
         let end = self.log.appender.borrow().end().clone();
         first.map_or(0, |span| {
             let rolled =
@@ -109,10 +108,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     /// Waits until the queue has a committed message at or after `offset`.
     pub async fn message_committed(&self, queue: QueueKey, offset: u64) {
+        let _rests = queue.is_light().then(|| RestOnDrop(&self.derived.queues, queue));
         loop {
             let appended = {
                 let mut queues = self.derived.queues.borrow_mut();
-                let queue = queues.by_key.entry(queue).or_default();
+                let queue = queues.wake(queue);
                 if queue.next_offset > offset {
                     break;
                 }
@@ -199,7 +199,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let first_position = selection.entries.first().map(Entry::start);
         let is_gone = || {
             let queues = self.derived.queues.borrow();
-            queues.by_key.get(&request.queue).is_none_or(|queue| match first_position {
+            queues.get(request.queue).is_none_or(|queue| match first_position {
                 Some(position) => !queue.keeps(request.offset, position),
                 // After a repair a queue may be nothing but a gap, with no span.
                 None => request.offset < queue.min_offset,
@@ -301,7 +301,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let (indexed_end, revision) = (sealed.indexed_end.get(), sealed.revision.get());
             let (spans, hint): (Vec<_>, _) = {
                 let queues = queues.borrow();
-                let Some(queue) = queues.by_key.get(&key) else { return Ok(visit(&[])) };
+                let Some(queue) = queues.get(key) else { return Ok(visit(&[])) };
                 let is_recent = match target {
                     Target::Offset(wanted) => {
                         wanted >= queue.recent.first().map_or(queue.next_offset, |first| first.offset.get())

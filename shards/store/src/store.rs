@@ -20,7 +20,8 @@ use crate::queue::keys;
 use crate::recovery::recover;
 use crate::replication::Pins;
 use crate::retention::Retention;
-use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Position, StoreError, StoreId};
+use crate::wait::Watermark;
+use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Place, Position, StoreError, StoreId};
 
 pub(crate) const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
 /// Store times stand still while the clock is stepped back by less than this, so that a search
@@ -94,6 +95,7 @@ pub struct Store<D: Disk, M> {
     pub(crate) options: Options,
     /// Where the segment after the one that was open at start begins.
     pub(crate) first_spare: Position,
+    pub(crate) dispatched: Watermark,
     clock_ms: Cell<i64>,
 }
 
@@ -124,6 +126,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             pins: Pins::default(),
             options,
             first_spare,
+            dispatched: Watermark::new(0),
             clock_ms: Cell::new(newest_ms),
         })
     }
@@ -236,14 +239,20 @@ impl<D: Disk, M: Machine> Store<D, M> {
         if self.log.is_out_of_space() {
             return Err(NoSpace);
         }
-        self.clock_ms
-            .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
         self.log.sends_waiting.update(|count| count + drafts.groups.len());
         drafts.positions.reserve_exact(drafts.drafts.len());
         let counts = &mut *self.log.meter.counts.borrow_mut();
         counts.messages_appended += drafts.drafts.len() as u64;
         counts.message_bytes_appended += drafts.record_bytes() as u64;
-        Ok(self.clock_ms.get())
+        Ok(self.tick(now_ms))
+    }
+
+    /// Gives the store time.
+    #[inline]
+    pub(crate) fn tick(&self, now_ms: i64) -> i64 {
+        self.clock_ms
+            .update(|last| if (0..CLOCK_STEP_MS_MAX).contains(&(last - now_ms)) { last } else { now_ms });
+        self.clock_ms.get()
     }
 
     #[inline(always)]
@@ -264,6 +273,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 drafts.positions.push(stamp.position);
                 Entry::new(stamp, record.len(), draft.tag_hash)
             });
+            if draft.is_owed {
+                let stamp = Stamp { queue_offset: group.first_offset + index as u64, position, stored_at_ms };
+                queues.light.owed.push_back(Place::new(group.queue, stamp, draft.bytes.len()));
+            }
             let hashes = &drafts.key_hashes[draft.keys.start as usize..draft.keys.end as usize];
             queues.contents.keys.extend(hashes.iter().map(|&hash| keys::item(hash, position - segment)));
         }
@@ -272,12 +285,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// Logs a record and applies it to the machine, which must accept it.
     pub fn append_state(&self, payload: &[u8]) -> Result<Position, NoSpace> {
         let mut record = state_record(payload);
+        self.check_room_for_state(record.len())?;
+        Ok(self.append_record(&mut record, || self.derived.machine.borrow_mut().apply(payload)))
+    }
+
+    pub(crate) fn check_room_for_state(&self, bytes: usize) -> Result<(), NoSpace> {
         // Retention logs what it removes, and if it had to roll for that, it would have no reserve left to rewrite in.
         let kept_back = self.options.segment_bytes as usize / 16;
-        if self.log.is_out_of_space() && self.must_roll(record.len() + kept_back) {
-            return Err(NoSpace);
-        }
-        Ok(self.append_record(&mut record, || self.derived.machine.borrow_mut().apply(payload)))
+        if self.log.is_out_of_space() && self.must_roll(bytes + kept_back) { Err(NoSpace) } else { Ok(()) }
     }
 
     /// `apply` runs after any roll, so that a snapshot holds exactly what comes before it.
@@ -297,8 +312,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     pub(crate) fn must_roll(&self, bytes: usize) -> bool {
         let contents = &self.derived.queues.borrow().contents;
+        // A light queue takes as much memory, while it is awake, as three entries more.
         self.log.appender.borrow().room() < bytes as u64
-            || contents.entry_count.max(contents.keys.len() / 4) >= self.options.segment_entries_max
+            || (contents.entry_count + 3 * contents.woken_count).max(contents.keys.len() / 4)
+                >= self.options.segment_entries_max
     }
 
     #[inline]

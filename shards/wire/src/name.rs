@@ -2,6 +2,7 @@
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+pub const LIGHT_PREFIX: &str = "%LMQ%";
 /// The topic whose route a producer borrows for a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 
@@ -18,6 +19,7 @@ pub const BUILT_IN_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 pub const DEAD_LETTER_MARK_GROUP: &str = BUILT_IN_GROUPS[0];
 
 const TOPIC_BYTES_MAX: usize = 127;
+pub const LIGHT_BYTES_MAX: usize = 1024;
 const GROUP_TOPIC_BYTES_MAX: usize = 255;
 /// The longest group whose retry topic is still a legal name. RocketMQ 4 allows such groups.
 const GROUP_BYTES_MAX: usize = GROUP_TOPIC_BYTES_MAX - RETRY_PREFIX.len();
@@ -40,6 +42,22 @@ pub enum NameError {
     TooLong { kind: &'static str, bytes: usize, limit: usize },
     #[error("the {kind} name {name:?} contains {character:?}; use only letters, digits, %, |, _ and -")]
     Character { kind: &'static str, name: String, character: char },
+    #[error("{name:?} is no light queue's name; start it with %LMQ%, and use no comma or control character")]
+    NotLight { name: String },
+}
+
+pub fn is_light(name: &str) -> bool {
+    name.starts_with(LIGHT_PREFIX)
+}
+
+pub fn check_light(name: &str) -> Result<(), NameError> {
+    if name.len() > LIGHT_BYTES_MAX {
+        Err(NameError::TooLong { kind: "light queue", bytes: name.len(), limit: LIGHT_BYTES_MAX })
+    } else if !is_light(name) || name.bytes().any(|byte| byte == b',' || byte.is_ascii_control()) {
+        Err(NameError::NotLight { name: name.to_owned() })
+    } else {
+        Ok(())
+    }
 }
 
 pub fn check_topic(name: &str) -> Result<(), NameError> {

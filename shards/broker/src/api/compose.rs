@@ -26,6 +26,8 @@ pub(super) struct Composed<'a> {
     pub may_wait: bool,
     /// It has a message group.
     pub is_ordered: bool,
+    /// The names that it lists, between commas.
+    pub light_queues: &'a str,
 }
 
 /// Where and how a message waits.
@@ -147,11 +149,14 @@ impl Composer {
             use property::*;
             matches!(name, MSG_REGION | TRACE_ON | CLUSTER | POP_CK | SENSITIVE_HOME)
         };
-        let mut terms = Terms::default();
+        let (mut terms, mut light_queues) = (Terms::default(), "");
         let (mut as_sent, mut may_wait, mut is_ordered) = (true, false, false);
         for (name, value) in property::pairs(sent) {
             if !terms.note(name, value) && name != property::WAIT {
                 check_property(name)?;
+                if name == property::INNER_MULTI_DISPATCH {
+                    light_queues = value;
+                }
                 may_wait |= Delays::concerns(name);
                 is_ordered |= name == MESSAGE_GROUP;
                 as_sent &= !is_ours(name);
@@ -179,6 +184,7 @@ impl Composer {
             terms: if add_unique_key { Terms::of(stored) } else { terms },
             may_wait,
             is_ordered,
+            light_queues,
         })
     }
 }
@@ -196,9 +202,7 @@ pub(crate) fn check_length(properties: &str, limit: usize) -> Result<(), BrokerE
 /// Storing such a message as an ordinary one would deliver it to the wrong readers.
 pub(super) fn check_property(name: &str) -> Result<(), BrokerError> {
     match name {
-        property::INNER_MULTI_DISPATCH | property::LITE_TOPIC => {
-            Err(BrokerError::Unsupported("light message queues"))
-        }
+        property::LITE_TOPIC => Err(BrokerError::Unsupported("lite topics")),
         _ => Ok(()),
     }
 }

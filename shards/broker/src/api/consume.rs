@@ -18,7 +18,7 @@ use crate::{BrokerError, Core, host};
 const SEARCH_READS_MAX: usize = 32;
 
 /// A queue that exists, and where it lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     pub(crate) shard: u8,
     pub(crate) key: QueueKey,
@@ -35,6 +35,10 @@ impl Queue {
         }
     }
 
+    pub fn is_light(self) -> bool {
+        self.key.is_light()
+    }
+
     pub(crate) fn for_group(self, group: u32) -> GroupQueue {
         GroupQueue { group, topic: self.key.topic, queue: self.key.queue }
     }
@@ -43,8 +47,14 @@ impl Queue {
 /// A group's leave to read one queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Consumer {
-    queue: Queue,
+    pub(crate) queue: Queue,
     group: u32,
+}
+
+impl Consumer {
+    pub fn queue(self) -> Queue {
+        self.queue
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -80,11 +90,12 @@ pub struct Pulled {
 }
 
 impl Core {
-    /// Any queue that the topic has ever had.
+    /// Any queue that the topic has ever had, or a light queue.
     pub fn queue(&self, topic: &str, queue_id: i32) -> Result<Queue, BrokerError> {
-        let catalog = self.catalog();
-        let topic = find_topic(&catalog, topic)?;
-        Queue::of(topic, queue_id, topic.placement.len() as u32)
+        match find_topic(&self.catalog(), topic) {
+            Ok(topic) => Queue::of(topic, queue_id, topic.placement.len() as u32),
+            Err(error) => self.light_instead(topic, queue_id, error),
+        }
     }
 
     /// Checks that `group` may read the queue, creating the group if need be.
@@ -115,7 +126,12 @@ impl Core {
                 "the group {group} may not broadcast; set its consumeBroadcastEnable"
             )));
         }
-        let found_topic = find_topic(&catalog, topic)?;
+        let found_topic = match find_topic(&catalog, topic) {
+            Ok(found) => found,
+            Err(error) => {
+                return Ok(Consumer { queue: self.light_instead(topic, queue_id, error)?, group: found.id });
+            }
+        };
         if found_topic.config.perm & PERM_READ == 0 {
             return Err(BrokerError::Forbidden(format!("the topic {topic} is not readable; give it perm 6")));
         }
@@ -231,9 +247,11 @@ async fn read(
     if let Some(target) = shard.redirect(key, request.offset) {
         return Ok(empty(PullStatus::OffsetMoved, target));
     }
+    // A light queue shows offset 0 while it is empty, and may start at any.
     if !negative
         && request.offset < min_offset
-        && shard.laggards.borrow_mut().may_skip(key, request.offset, min_offset, host::now())
+        && (request.queue.is_light()
+            || shard.laggards.borrow_mut().may_skip(key, request.offset, min_offset, host::now()))
     {
         if min_offset == max_offset {
             return Ok(empty(PullStatus::NoMatch, min_offset));

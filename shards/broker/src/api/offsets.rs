@@ -79,6 +79,9 @@ impl Core {
             if stored.is_some() || !young_from_start {
                 return stored;
             }
+            if queue.is_light() {
+                return Some(0);
+            }
             let is_whole = shard.bounds(queue.key, 0).await.ok().is_none_or(|bounds| bounds.min_offset == 0);
             (is_whole && shard.is_young(queue.key)).then_some(0)
         })
@@ -93,6 +96,9 @@ impl Core {
         offset: u64,
     ) -> Result<(), BrokerError> {
         name::check_group(group)?;
+        if name::is_light(group) {
+            self.ensure_group(group).await?;
+        }
         // Whoever is elected next would not know of it.
         if self.is_follower() && self.settings().standby.is_elected {
             return Err(BrokerError::NotMaster);

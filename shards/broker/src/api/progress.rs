@@ -34,7 +34,15 @@ impl Core {
         group: Option<&str>,
     ) -> Result<Vec<QueueProgress>, BrokerError> {
         let catalog = self.shared.catalog.load_full();
-        let (topic, group) = (find_topic(&catalog, topic)?, group.and_then(|group| catalog.group_id(group)));
+        let group = group.and_then(|group| catalog.group_id(group));
+        let topic = match find_topic(&catalog, topic) {
+            Ok(found) => found,
+            Err(error) => {
+                let queue = self.light_instead(topic, 0, error)?;
+                let read = move |shard: Rc<Shard>| async move { shard.progress(queue, group).await };
+                return Ok(vec![self.call_shard(queue.shard, read).await?]);
+            }
+        };
         let count = topic.config.read_queue_nums.max(topic.config.write_queue_nums);
         let mut by_shard = BTreeMap::<_, Vec<_>>::new();
         for id in 0..count as i32 {

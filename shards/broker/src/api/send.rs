@@ -15,7 +15,7 @@ use rmq_wire::name;
 use super::compose::{Composed, Composer, Hold, check_property};
 use super::find_topic;
 use crate::shard::now_ms;
-use crate::{BrokerError, Core, Queue, host};
+use crate::{BrokerError, Core, Queue, host, light};
 
 /// What the messages of one send share.
 #[derive(Clone, Copy, Debug)]
@@ -204,8 +204,12 @@ impl Core {
         let (Sends { shard, sender, mut drafts, tokens }, core, began) = (sends, self.clone(), host::now());
         let stored = self.call_shard(shard, move |shard| {
             let appended = shard.append(&mut drafts);
+            let owed_end = drafts.may_dispatch().then(|| shard.store.owed_end());
             async move {
                 match appended {
+                    Ok(end) if let Some(owed_end) = owed_end => {
+                        (drafts, Ok(Box::pin(shard.await_dispatch(end, owed_end)).await))
+                    }
                     Ok(end) => (drafts, Ok(shard.await_durability(end).await)),
                     Err(error) => (drafts, Err(error)),
                 }
@@ -297,12 +301,16 @@ impl Core {
             if send.sys_flag & sys_flag::HOLLOW == 0 {
                 self.check_body_size(payload.body.len())?;
             }
-            let Composed { properties, terms, may_wait, is_ordered } =
+            let Composed { properties, terms, may_wait, is_ordered, light_queues } =
                 Composer::compose(payload.properties, send.add_unique_key, suffix, &mut scratch)?;
             if is_ordered {
                 drafts.mark_ordered();
             }
-            let mut sys_flag = send.sys_flag | if multi_tag { sys_flag::MULTI_TAG } else { 0 };
+            let mut sys_flag =
+                send.sys_flag & !sys_flag::DISPATCHED | if multi_tag { sys_flag::MULTI_TAG } else { 0 };
+            if !light_queues.is_empty() && light::is_dispatched(topic, light_queues)? {
+                sys_flag |= sys_flag::DISPATCHED;
+            }
             if may_wait
                 && sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::TRANSACTION_PREPARED
                 && is_committed_copy(properties)
@@ -359,6 +367,11 @@ impl Core {
         self.check_body_size(batch.body.len())?;
         if self.tunables().waits.delays.wait_of(batch.properties, false, now_ms())? != Wait::None {
             return Err(waiting_batch());
+        }
+        if property::last(batch.properties, property::INNER_MULTI_DISPATCH).is_some() {
+            return Err(BrokerError::IllegalMessage(
+                "INNER_MULTI_DISPATCH is set on a batch as a whole; set it on each of its messages".into(),
+            ));
         }
         property::pairs(batch.properties).try_for_each(|(name, _)| check_property(name))
     }

@@ -161,6 +161,9 @@ impl Shard {
         report(round.error.take(), &self.cleanup.faults);
         self.cleanup.is_urged.update(|again| again || (is_urged && (round.has_more || round.is_waiting)));
         self.announce(&round);
+        if round.cleaned.segments_dropped + round.cleaned.segments_rewritten > 0 {
+            self.forget_light_offsets().await;
+        }
         round
     }
 

@@ -52,8 +52,13 @@ impl<'a> Narrator<'a> {
 
     /// `None` for a deleted topic, whose messages nobody misses.
     fn name(&self, queue: QueueKey, offsets: &Range<u64>) -> Option<String> {
-        let topic = self.catalog.filter(|catalog| catalog.is_live(queue.topic))?.topic_name(queue.topic)?;
         let (first, last) = (offsets.start, offsets.end - 1);
+        if queue.is_light() {
+            return Some(format!(
+                "a light queue: offsets {first}-{last}, whose messages stay in their topics"
+            ));
+        }
+        let topic = self.catalog.filter(|catalog| catalog.is_live(queue.topic))?.topic_name(queue.topic)?;
         if queue.is_held() {
             return Some(format!(
                 "topic {topic}: the timer or half message at position {first}, unless its wait had ended"

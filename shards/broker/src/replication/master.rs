@@ -16,7 +16,7 @@ use crate::catalog::CatalogWriter;
 use crate::core::HOME;
 use crate::settings::CATALOG_MEMORY_BYTES;
 use crate::shard::Shard;
-use crate::{Core, StartError, cleanup, host, waits};
+use crate::{Core, StartError, cleanup, host, light, waits};
 
 /// Enough for all logs of several followers at once. Further callers are dropped, and call again.
 const CALLERS_MAX: usize = 1024;
@@ -84,7 +84,9 @@ pub(crate) async fn open(home: &Rc<Core>, role: &MasterRole) -> Result<(), Start
         core.shards.get().into_iter().flatten().for_each(Shard::resume_locks);
     };
     join_all((0..core_count).map(|core| home.call(core, begin_epoch))).await;
+    let light_queues = light::prepare(home, shard_count as u8).await;
     writer.append(|catalog| Ok(catalog.grow_shards(shard_count as u8)))?;
+    writer.append(|catalog| Ok(catalog.put_light_queues(light_queues)))?;
     writer.append(|catalog| Ok(catalog.put_sensitivities(settings.sensitive.levels.clone())))?;
     settings.security.furnish(writer)?;
     for topic in settings.built_in_topics() {
@@ -94,6 +96,7 @@ pub(crate) async fn open(home: &Rc<Core>, role: &MasterRole) -> Result<(), Start
         writer.append(|catalog| catalog.ensure_group(group))?;
     }
     writer.publish(&home.shared).await;
+    light::start(home).await;
     cleanup::start(home).await;
     home.come_online(waits::start);
     Ok(())

@@ -140,10 +140,12 @@ impl Core {
 impl Shard {
     /// The read for consumers. It may pass offsets without giving their messages, as one with a filter does.
     pub async fn read(&self, request: ReadRequest, wants: impl Fn(i32) -> bool) -> Result<Read, BrokerError> {
+        if request.queue.is_light() {
+            return Box::pin(self.read_light(request, wants)).await;
+        }
         let mut read = self.store.read(request, wants).await.map_err(|error| self.read_fault(error))?;
         if hollow::any(&read.messages) {
-            let core = self.core.upgrade().expect("a core that runs");
-            read.messages = Box::pin(core.fill(&read.messages)).await?;
+            read.messages = Box::pin(self.running_core().fill(&read.messages)).await?;
         }
         Ok(read)
     }

@@ -81,6 +81,7 @@ impl Process {
             lost.map(|lost| format!("never delivered: {lost:?}"))
         };
         self.until(complaint).await;
+        self.audit_light_queues().await;
 
         let mut model = self.model();
         if self.has_failed() {

@@ -8,6 +8,7 @@ pub(crate) mod clock;
 mod group;
 mod leases;
 mod letter;
+mod light;
 mod model;
 mod poppers;
 mod process;
@@ -51,6 +52,16 @@ pub(crate) enum Bug {
     AnswerOrderedEarly,
     /// A send-back is answered although its copy was refused.
     DropRetry,
+    /// A send is answered before its light queues have it.
+    AnswerBeforePointers,
+    /// A shard logs the pointers again that a start repeats.
+    RepeatPointers,
+    /// A shard passes over new messages that have the positions of lost ones.
+    TrustLostPositions,
+    /// A read follows the pointer of a lost message to the one that has its place.
+    FollowStalePointer,
+    /// A debt to light queues is released before their pointers are synced.
+    ReleaseBeforeSync,
     /// A new master serves before its followers have its inherited tail.
     ServeInheritedTail,
     /// A shard's frames do not name the catalog that they depend on.

@@ -11,6 +11,7 @@ use super::claim::{Claim, Moment};
 use super::clock::{Era, WallClock};
 use super::leases::Leases;
 use super::letter::{Address, Key, Letter, Wait};
+use super::light::LightSightings;
 
 /// A message that a reader has seen in a queue.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,7 @@ pub struct Model {
     /// By offset.
     pub queues: BTreeMap<Address, BTreeMap<u64, Sighting>>,
     pub leases: Leases,
+    pub light: LightSightings,
     /// The readers' committed offsets, and when each was answered. They only grow.
     pub offsets: BTreeMap<Address, Vec<(u64, Moment)>>,
     /// Their deletion has been asked for, so nothing more is promised of them.
@@ -49,6 +51,7 @@ impl Model {
             letters: BTreeMap::new(),
             queues: BTreeMap::new(),
             leases: Leases::default(),
+            light: LightSightings::default(),
             offsets: BTreeMap::new(),
             deleted_topics: BTreeSet::new(),
             durable_before: Moment::ZERO,
@@ -174,6 +177,7 @@ impl Model {
             self.world.count("answers put in doubt");
             self.letters.values_mut().for_each(|letter| letter.doubt(from, &self.clock));
             self.queues.values_mut().for_each(|queue| queue.retain(|_, sighting| sighting.at < from));
+            self.light.doubt(from);
             self.offsets.values_mut().for_each(|offsets| offsets.retain(|&(_, at)| at < from));
         }
         self.leases.crash(from, |place| self.queues[&place.address].contains_key(&place.offset));

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use rmq_wire::message::property;
 
 use super::letter::{Address, Half, Key, Letter, Timer, Wait};
+use super::light::names_of;
 use super::process::Process;
 use super::run::LEVELS_MS;
 use crate::{BrokerError, CommitRule, Delivery, Durability, Outgoing, Payload, SendRequest};
@@ -62,9 +63,13 @@ impl Process {
             keys.push(key);
         }
         let submit = async |sends| {
+            let mut answered = None;
             core.submit(sends).await.for_each(|&key: &Key, outcome| {
                 self.note_send(key, outcome.map(|(_, durability)| durability), 0);
-                let Ok((receipt, _)) = outcome else { return };
+                let Ok((receipt, durability)) = outcome else { return };
+                if durability == Durability::Committed && receipt.held.is_none() {
+                    answered = Some((key, receipt.positions[0]));
+                }
                 self.world.trace(format_args!("{key:?} lies at {}", receipt.positions[0]));
                 self.model().change(key, |letter| {
                     letter.position = Some(receipt.positions[0]);
@@ -73,6 +78,11 @@ impl Process {
                     }
                 });
             });
+            if let Some((key, position)) =
+                answered.filter(|_| self.run.dispatches.get() && self.world.one_in(4))
+            {
+                self.check_dispatched(key, position).await;
+            }
         };
         join_all(outgoing.into_sends().map(submit)).await;
         keys
@@ -86,6 +96,9 @@ impl Process {
         let mut set = |name, value: &dyn ToString| property::push(&mut properties, name, &value.to_string());
         set(property::UNIQ_KEY, &key.unique_key());
         set(property::TAGS, &key.tag());
+        if self.run.dispatches.get() {
+            set(property::INNER_MULTI_DISPATCH, &names_of(key).join(","));
+        }
         let mut timer = |name, value: i64, ms| {
             set(name, &value);
             (ms, Wait::Timer(Timer::new()))

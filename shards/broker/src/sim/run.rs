@@ -30,6 +30,8 @@ pub struct Run {
     /// Of all bodies, if they have one. A new message then often lies just where a lost one did.
     pub body_length: Cell<Option<usize>>,
     pub filters_by_sql: bool,
+    /// Whether messages name light queues.
+    pub dispatches: Cell<bool>,
 }
 
 impl Run {
@@ -56,6 +58,7 @@ impl Run {
             topic_count: Cell::default(),
             body_length: world.one_in(4).then_some(100).into(),
             filters_by_sql: world.one_in(2),
+            dispatches: Cell::default(),
             clock,
             world,
         })

@@ -20,6 +20,7 @@ const TOPIC_COUNT: usize = 3;
 /// Panics at the first broken promise.
 pub fn simulate(seed: u64, tracing: bool) -> Tally {
     let run = Run::new(seed, tracing);
+    run.dispatches.set(seed % 2 == 1);
     for _ in 0..run.world.number(3..14) {
         live_with_faults(&run);
     }
@@ -149,6 +150,9 @@ impl Process {
         some(2).for_each(|_| self.repeat(pause(), async |process| process.renew_one().await));
         some(1).for_each(|_| self.repeat(world.pick(&[30, 300]), async |process| process.step_the_clock()));
         some(1).for_each(|_| self.repeat(200, async |process| process.flush().await));
+        if self.run.dispatches.get() {
+            some(2).for_each(|_| self.repeat(pause(), async |process| process.read_some_light().await));
+        }
         if world.one_in(5) {
             self.repeat(300, async |process| process.replace_a_topic().await);
         }

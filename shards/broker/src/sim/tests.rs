@@ -19,8 +19,10 @@ fn promises_hold_through_crashes_and_steps_of_the_clock() {
         "commits",
         "dead letters delivered",
         "kills",
+        "light queues that expired",
         "lives that ended in their start",
         "long polls woken",
+        "messages read from light queues",
         "ordered redeliveries",
         "power losses",
         "queues with expired messages",
@@ -113,4 +115,29 @@ fn answering_an_ordered_receive_before_it_commits_is_caught() {
 #[test]
 fn dropping_a_refused_retry_is_caught() {
     assert_caught(Bug::DropRetry);
+}
+
+#[test]
+fn answering_a_send_before_its_light_queues_have_it_is_caught() {
+    assert_caught(Bug::AnswerBeforePointers);
+}
+
+#[test]
+fn repeating_pointers_after_a_start_is_caught() {
+    assert_caught(Bug::RepeatPointers);
+}
+
+#[test]
+fn trusting_the_positions_of_lost_messages_is_caught() {
+    assert_caught(Bug::TrustLostPositions);
+}
+
+#[test]
+fn following_a_stale_pointer_is_caught() {
+    assert_caught(Bug::FollowStalePointer);
+}
+
+#[test]
+fn releasing_a_debt_before_its_pointers_are_synced_is_caught() {
+    assert_caught(Bug::ReleaseBeforeSync);
 }

@@ -139,6 +139,9 @@ impl Shard {
             ));
         }
         self.check_writable()?;
+        if drafts.may_dispatch() {
+            self.expect_dispatch()?;
+        }
         Ok(self.store.append_together(drafts, &records, now_ms())?)
     }
 }

@@ -3,6 +3,7 @@
 //! A clone of a [`Catalog`] costs nothing and never changes, and a change costs only its own size.
 
 mod attributes;
+mod light;
 mod quotas;
 mod retention;
 mod rules;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+pub use light::LightQueues;
 pub use quotas::QuotaBook;
 pub use retention::{RESERVE_TIME, Retention};
 use rmq_wire::body::access::Subject;
@@ -74,6 +76,7 @@ pub enum Change {
     Topic(Arc<Topic>),
     Group(Arc<Group>),
     Sensitivities(Sensitivities),
+    LightQueues(LightQueues),
     /// One without limits is removed.
     Quota(Quota),
     /// A user or a role, which without its `subject` is removed.
@@ -120,6 +123,7 @@ pub struct Catalog {
     disabled_count: usize,
     guarded_count: usize,
     sensitivities: Sensitivities,
+    light_queues: LightQueues,
     quotas: QuotaBook,
     subjects: Subjects,
     groups: ByName<Arc<Group>>,
@@ -242,6 +246,7 @@ impl Catalog {
             }
             Change::Subject { name, subject: Some(subject) } => drop(self.subjects.insert(name, subject)),
             Change::Subject { name, subject: None } => drop(self.subjects.remove(&name)),
+            Change::LightQueues(placed) => self.light_queues = placed,
             Change::Quota(quota) => self.quotas.apply(quota),
             Change::Counters { version, next_id, retention_version } => {
                 (self.version, self.next_id, self.retention_version) = (version, next_id, retention_version);
@@ -311,6 +316,7 @@ impl Catalog {
                     .filter(|levels| *levels != Sensitivities::default())
                     .map(Change::Sensitivities),
             )
+            .chain(Self::default().put_light_queues(self.light_queues))
             .chain(self.quotas.iter().map(Change::Quota))
             .chain(
                 self.subjects

@@ -49,6 +49,12 @@ impl Catalog {
     pub fn put_topic(&self, mut config: TopicConfig) -> Decision {
         self.check_client_topic(&config.topic_name)?;
         let old = self.topic(&config.topic_name).map(|topic| &topic.config.attributes);
+        if old.is_none() && name::is_light(&config.topic_name) {
+            return Err(CatalogError::Invalid(format!(
+                "{} is a light queue, which needs no creation; send to a topic, and name it in INNER_MULTI_DISPATCH",
+                config.topic_name
+            )));
+        }
         config.attributes = attributes::edit(old, &config.attributes)?;
         attributes::check_topic(&config.attributes)?;
         self.settle_sensitivity(&mut config.attributes)?;
@@ -101,7 +107,7 @@ impl Catalog {
     pub fn set_request_mode(&self, group: &str, topic: &str, mode: RequestMode) -> Decision {
         let Some(mut group) = self.group(group).cloned() else { return Ok(None) };
         group.request_modes.insert(topic.to_owned(), mode);
-        group.request_modes.retain(|topic, _| self.topic(topic).is_some());
+        group.request_modes.retain(|topic, _| self.topic(topic).is_some() || name::is_light(topic));
         self.replace_group(group)
     }
 
@@ -148,8 +154,9 @@ impl Catalog {
     }
 
     fn new_id(&self) -> Result<u32, CatalogError> {
-        let spent = CatalogError::Full { what: "topics and groups ever created", limit: u32::MAX as usize };
-        (self.next_id < u32::MAX).then_some(self.next_id).ok_or(spent)
+        // The higher ones are light queues'.
+        let spent = CatalogError::Full { what: "topics and groups ever created", limit: i32::MAX as usize };
+        (self.next_id < i32::MAX as u32).then_some(self.next_id).ok_or(spent)
     }
 
     fn check_client_topic(&self, topic: &str) -> Result<(), CatalogError> {

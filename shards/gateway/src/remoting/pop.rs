@@ -7,6 +7,7 @@ use rmq_broker::{BrokerError, Order, Receive, Received, Source, Start, Woken};
 use rmq_wire::code::response;
 use rmq_wire::frame::FieldError;
 use rmq_wire::header::{ORDERED_REVIVE_QUEUE, OffsetInfo, PopScope};
+use rmq_wire::message::light;
 
 use super::pull::WAIT_MAX;
 use super::reply::{Outcome, Refusal, Reply};
@@ -53,6 +54,7 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
     }
 
     poll.note_read("Receive", &received);
+    poll.label(&source, &mut received);
     let mut info = OffsetInfo::default();
     received.batches.iter().for_each(|batch| info.push(poll.scope.topic, batch.queue_id, &batch.offsets));
     let revive_queue_id = if poll.scope.ordered { ORDERED_REVIVE_QUEUE } else { 0 };
@@ -64,9 +66,10 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
 pub(super) async fn peek(session: Session<'_>, request: &Request) -> Outcome {
     let poll = LongPoll::new(session, request)?;
     let (count_max, source) = (poll.await_turn().await?, poll.source().await?);
-    let peeked =
+    let mut peeked =
         with_grant(session, |grant| session.core.peek(&source, count_max, grant), bytes_needed).await?;
     poll.note_read("Peek", &peeked);
+    poll.label(&source, &mut peeked);
     Ok(reply(peeked, response::PULL_NOT_FOUND, lease_fields(0, 0, 0)))
 }
 
@@ -150,6 +153,12 @@ impl<'a> LongPoll<'a> {
         for batch in &received.batches {
             let names = (self.scope.topic, self.scope.group);
             self.session.warden.note_read(&self.request.visitor, action, names, &batch.messages);
+        }
+    }
+
+    fn label(&self, source: &Source, received: &mut Received) {
+        for batch in received.batches.iter_mut().filter(|_| source.is_light()) {
+            batch.messages = light::label(&batch.messages, self.scope.topic, true);
         }
     }
 

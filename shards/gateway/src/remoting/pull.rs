@@ -7,6 +7,7 @@ use rmq_broker::{BrokerError, Filter, FilterError, Pull, PullStatus, Pulled, SQL
 use rmq_wire::body::MASTER_ID;
 use rmq_wire::code::response;
 use rmq_wire::header::{PullHeader, PullReply};
+use rmq_wire::message::light;
 
 use super::quotas::await_turn;
 use super::reply::{Outcome, Refusal, Reply};
@@ -62,8 +63,11 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         Some(_) => Box::pin(session.core.suggested_broker(header.group, &pulled)).await,
         None => MASTER_ID,
     };
-    let Pulled { status, messages, next_offset, min_offset, max_offset } = pulled;
+    let Pulled { status, mut messages, next_offset, min_offset, max_offset } = pulled;
     session.warden.note_read(&request.visitor, "Pull", names, &messages);
+    if pull.consumer.queue().is_light() {
+        messages = light::label(&messages, header.topic, false);
+    }
     let code = match status {
         PullStatus::Found => response::SUCCESS,
         PullStatus::NothingNew if pull.offset == header.queue_offset => response::PULL_NOT_FOUND,

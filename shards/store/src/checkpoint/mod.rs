@@ -29,6 +29,8 @@ use crate::{Disk, Machine, Position, StoreError};
 const SNAPSHOTS_KEPT: usize = 2;
 /// A snapshot is skipped until the log has grown by this many times the last one's size.
 const LOG_BYTES_PER_SNAPSHOT_BYTE: u64 = 16;
+/// What waking a light queue counts for. A replay then wakes no more than an eighth of those that are idle.
+const LOG_BYTES_PER_WOKEN_QUEUE: u64 = 8 * 40 * LOG_BYTES_PER_SNAPSHOT_BYTE;
 
 /// A search within a span steps through at most this many segments that lack its queue.
 const NEAR_SEGMENTS: usize = 3;
@@ -113,7 +115,8 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 
     /// Whether the roll of a segment of this capacity will take a snapshot.
     pub fn is_snapshot_due(&self, segment_bytes: u64) -> bool {
-        self.snapshot_debt.get() <= segment_bytes
+        let woken_count = self.queues.borrow().contents.woken_count as u64;
+        self.snapshot_debt.get() <= segment_bytes + woken_count * LOG_BYTES_PER_WOKEN_QUEUE
     }
 
     /// Makes the next roll take a snapshot.
@@ -131,7 +134,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         let info = SegmentInfo { start: segment.start, newest_ms: contents.newest_ms, logged_before };
         self.sealed.segments.borrow_mut().push_back(info);
 
-        self.snapshot_debt.update(|debt| debt.saturating_sub(next.segment - segment.start));
+        let replay_bytes =
+            next.segment - segment.start + contents.woken_count as u64 * LOG_BYTES_PER_WOKEN_QUEUE;
+        self.snapshot_debt.update(|debt| debt.saturating_sub(replay_bytes));
         let snapshot = (self.snapshot_debt.get() == 0).then(|| {
             let sections = self.capture(next);
             self.snapshot_debt.set(

@@ -1,10 +1,11 @@
-//! A snapshot: the derived state at the start of a segment, in seven sections. Earlier releases wrote the first four or six.
+//! A snapshot: the derived state at the start of a segment, in eight sections. Earlier releases wrote the first four, six or seven.
 
 use bytes::Bytes;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Derived;
+use crate::light::Light;
 use crate::queue::Queue;
 use crate::queue::directory::{Directory, Span};
 use crate::queue::sealed::SegmentInfo;
@@ -101,7 +102,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             records.extend_from_slice(record);
         });
         let epochs = self.history.borrow().encode();
-        [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs].map(Bytes::from).into()
+        let light = self.queues.borrow().light.encode();
+        [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs, light]
+            .map(Bytes::from)
+            .into()
     }
 
     pub(crate) fn load(&self, segment: Position, sections: &[Bytes]) -> Result<Resume, String> {
@@ -112,6 +116,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         self.load_segments(segment, segments, since_format_2.get(1))?;
 
         let mut all = self.queues.borrow_mut();
+        if let Some(light) = since_format_2.get(3) {
+            all.light = Light::decode(light).ok_or(MALFORMED)?;
+        }
         let mut rest = &**queues;
         while !rest.is_empty() {
             let (header, after) = QueueHeader::ref_from_prefix(rest).map_err(|_| MALFORMED)?;
@@ -124,7 +131,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 ..Queue::default()
             };
             let key = QueueKey::from_bits(header.key.get());
-            all.topics.insert(key.topic);
+            all.topics.extend((!key.is_light()).then_some(key.topic));
             all.held_topics.extend(key.is_held().then_some(key.topic));
             if queue.next_offset > 0 {
                 all.by_key.insert(key, queue);
@@ -137,6 +144,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             .map_err(|_| MALFORMED)?
             .iter()
             .for_each(|floor| floor.apply(&mut all));
+        all.rest_all();
 
         let mut rest = &**records;
         while let Some((length, after)) = rest.split_first_chunk() {

@@ -105,14 +105,9 @@ impl<M: Machine> Log<M> {
     }
 
     fn offsets(&self, queue: QueueKey) -> Range<u64> {
-        self.derived
-            .queues
-            .borrow()
-            .by_key
-            .get(&queue)
-            .map_or(if queue.is_held() { u64::MAX..u64::MAX } else { 0..0 }, |queue| {
-                queue.min_offset..queue.next_offset
-            })
+        let queues = self.derived.queues.borrow();
+        let floor = queues.floor(queue);
+        floor..queues.get(queue).map_or(floor, |queue| queue.next_offset)
     }
 
     /// Gives where the next segment starts.
@@ -136,7 +131,9 @@ impl<M: Machine> Log<M> {
                     (ledger.next_offset(queue)..offsets.end).contains(&message.queue_offset)
                         && found.queues.replay(queue, start, positions, bytes).is_ok()
                 });
-                if let Some(message) = message {
+                if message.is_some() && queue == QueueKey::POINTERS {
+                    return Ok(());
+                } else if let Some(message) = message {
                     let removed = message.queue_offset < offsets.start || queue.is_held();
                     return observer.message(queue, &message, removed).map_err(OfflineError::Output);
                 }
@@ -283,6 +280,9 @@ impl<M: Machine> Log<M> {
             let offsets = next..next + self.doubt.of(queue);
             self.raise_next_offset(queue, offsets.end);
             tell(observer, Finding::Doubtful { queue, offsets })?;
+        }
+        if let count @ 1.. = self.doubt.total() {
+            self.derived.queues.borrow_mut().skip_light_offsets(count);
         }
         if self.doubt.bytes > 0 {
             tell(observer, Finding::StateInDoubt { path: self.folder_path() })?;

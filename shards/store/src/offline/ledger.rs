@@ -36,6 +36,11 @@ impl Doubt {
         }
     }
 
+    /// For a queue of which nothing is known.
+    pub fn total(&self) -> u64 {
+        self.count
+    }
+
     pub fn of(&self, queue: QueueKey) -> u64 {
         self.count - self.count_at_last_message.get(&queue).unwrap_or(&0)
     }

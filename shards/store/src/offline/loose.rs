@@ -11,7 +11,7 @@ use crate::disk::plain::PlainDisk;
 use crate::file::{Folder, claims_of, store_of};
 use crate::log::format::Record;
 use crate::root::{files_in, read_header};
-use crate::{Position, StoreError};
+use crate::{Position, QueueKey, StoreError};
 
 /// An archive has a folder for each store, and in that one for each shard.
 const DEPTH_MAX: usize = 2;
@@ -59,7 +59,9 @@ pub fn read_loose_file(path: &Path, observer: &mut dyn Observer) -> Result<()> {
         }
     }
     let walked = walk(&mut source, &mut Trail::default(), synced, &mut |step| match step {
-        Step::Record { record: Record::Message { queue, mut message }, byte, .. } => {
+        Step::Record { record: Record::Message { queue, mut message }, byte, .. }
+            if queue != QueueKey::POINTERS =>
+        {
             match Message::decode(&mut message) {
                 Some(message) => observer.message(queue, &message, false).map_err(OfflineError::Output),
                 None => tell(observer, damage(byte, "a malformed message".into())),

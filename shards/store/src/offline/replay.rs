@@ -81,7 +81,8 @@ impl<M: Machine> Log<M> {
         let walked = walk(source, trail, self.synced, &mut |step| {
             let applied = match step {
                 Step::Record { record: Record::Message { queue, message }, positions, .. } => {
-                    found_bytes += positions.end - positions.start;
+                    found_bytes +=
+                        if queue == QueueKey::POINTERS { 0 } else { positions.end - positions.start };
                     // The audit reports one that does not fit.
                     if self.derived.queues.borrow_mut().replay(queue, start, positions, message).is_ok() {
                         self.doubt.note_message(queue);
@@ -108,8 +109,9 @@ impl<M: Machine> Log<M> {
         if let Some([runs, entries, _]) = &index {
             let mut listed_bytes = 0;
             for run in Run::all(runs) {
-                listed_bytes +=
-                    run.entries(entries).iter().map(|entry| entry.end() - entry.start()).sum::<u64>();
+                // Light queues share their records.
+                let own = run.entries(entries).iter().filter(|_| !run.queue().is_light());
+                listed_bytes += own.map(|entry| entry.end() - entry.start()).sum::<u64>();
                 self.raise_next_offset(run.queue(), run.last_offset.get() + 1);
             }
             self.doubt.bytes += hole_bytes.saturating_sub(listed_bytes.saturating_sub(found_bytes));
@@ -141,8 +143,8 @@ impl<M: Machine> Log<M> {
             return;
         }
         let queues = &mut *self.derived.queues.borrow_mut();
-        queues.topics.insert(key.topic);
-        let queue = queues.by_key.entry(key).or_default();
+        queues.topics.extend((!key.is_light()).then_some(key.topic));
+        let queue = queues.wake(key);
         queue.next_offset = queue.next_offset.max(offset);
     }
 
@@ -151,6 +153,9 @@ impl<M: Machine> Log<M> {
         let contents = std::mem::take(&mut queues.contents);
         for key in contents.queues {
             queues.by_key.entry(key).and_modify(|queue| queue.recent = Vec::new());
+            if key.is_light() {
+                queues.rest(key);
+            }
         }
         let logged_before = sealed.logged.replace(sealed.logged.get() + used_bytes);
         sealed.segments.borrow_mut().push_back(SegmentInfo {

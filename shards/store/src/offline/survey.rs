@@ -93,11 +93,12 @@ impl<M: Machine> Log<M> {
         self.doubt.bytes
     }
 
-    /// The queues that have had a message, in order, each with its floor and its next offset.
+    /// The queues of topics that have had a message, in order, each with its floor and its next offset.
     pub fn queues(&self) -> Vec<(QueueKey, Range<u64>)> {
         let queues = &self.derived.queues.borrow().by_key;
         let mut all =
             Vec::from_iter(queues.iter().map(|(&key, queue)| (key, queue.min_offset..queue.next_offset)));
+        all.retain(|(key, _)| !key.is_light());
         all.sort_unstable_by_key(|&(key, _)| key);
         all
     }

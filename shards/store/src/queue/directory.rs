@@ -27,6 +27,22 @@ pub(crate) struct Span {
 pub(crate) struct Directory(pub Vec<Span>);
 
 impl Directory {
+    /// One span for all of `segments`.
+    pub fn of(segments: RangeInclusive<Position>) -> Self {
+        let span = Span {
+            first_segment: (*segments.start()).into(),
+            last_segment: (*segments.end()).into(),
+            first_offset: 0.into(),
+            first_stored_at_ms: 0.into(),
+        };
+        Self(if segments.is_empty() { Vec::new() } else { vec![span] })
+    }
+
+    /// Its first segment and its last.
+    pub fn extent(&self) -> Option<(Position, Position)> {
+        Some((self.0.first()?.first_segment.get(), self.0.last()?.last_segment.get()))
+    }
+
     /// Notes the queue's first entry in a segment. A span that ends at or after `near_from` is extended to it.
     pub fn push(&mut self, segment: Position, entry: &Entry, near_from: Option<Position>) {
         let spans = &mut self.0;

@@ -13,11 +13,12 @@ use std::ops::Range;
 use directory::Directory;
 use event_listener::Event;
 use index::{Entry, IndexBuilder};
-use rmq_wire::message::{Message, Stamp};
+use rmq_wire::message::{Message, Stamp, sys_flag};
 use rustc_hash::FxHashMap;
 
 use crate::drafts::Terms;
-use crate::{Position, QueueKey};
+use crate::light::Light;
+use crate::{Place, Position, QueueKey};
 
 /// Among more queues than this, one that is in most segments gets one span for them all. Its searches take
 /// a few steps more, and snapshots stay small.
@@ -126,12 +127,16 @@ pub(crate) struct Contents {
     /// The items of its key tree, in log order.
     pub keys: Vec<u64>,
     pub entry_count: usize,
+    /// How many light queues it has woken.
+    pub woken_count: usize,
     pub newest_ms: i64,
 }
 
 #[derive(Default)]
 pub(crate) struct Queues {
+    /// Without the light queues that are idle; see [`Queues::get`].
     pub by_key: FxHashMap<QueueKey, Queue>,
+    pub light: Light,
     /// Those that have had a message here.
     pub topics: BTreeSet<u32>,
     /// Those of them that have had a held message. They may be in segments and yet have no queue left.
@@ -154,7 +159,8 @@ impl Queues {
     }
 
     pub fn floor(&self, key: QueueKey) -> u64 {
-        self.by_key.get(&key).map_or(if key.is_held() { u64::MAX } else { 0 }, |queue| queue.min_offset)
+        let when_forgotten = if key.is_held() || key.is_light() { u64::MAX } else { 0 };
+        self.get(key).filter(|queue| queue.next_offset > 0).map_or(when_forgotten, |queue| queue.min_offset)
     }
 
     /// Brings these queues into the CPU's cache. The loads overlap here, whereas in the work on each they would take turns.
@@ -188,7 +194,9 @@ impl Queues {
     pub fn drop_before(&mut self, key: QueueKey, end: Position) {
         let Some(queue) = self.by_key.get_mut(&key) else { return };
         queue.drop_before(end);
-        if queue.is_spent() {
+        if key.is_light() {
+            self.rest(key);
+        } else if queue.is_spent() {
             self.note_released(key);
         }
     }
@@ -207,7 +215,7 @@ impl Queues {
         }
         if queue.recent.last().is_none_or(|last| last.position < segment) {
             self.contents.queues.push(key);
-            if queue.next_offset == 0 {
+            if queue.next_offset == 0 && !key.is_light() {
                 self.topics.insert(key.topic);
             }
             queue.directory.push(segment, &entry, self.near_from);
@@ -230,7 +238,9 @@ impl Queues {
         mut message: &[u8],
     ) -> Result<(), &'static str> {
         let message = Message::decode(&mut message).ok_or("a malformed message")?;
-        if self.by_key.get(&key).is_some_and(|queue| message.queue_offset < queue.next_offset) {
+        if key == QueueKey::POINTERS {
+            return self.replay_pointer(segment, record, &message);
+        } else if self.by_key.get(&key).is_some_and(|queue| message.queue_offset < queue.next_offset) {
             return Err("a queue offset that is used twice");
         }
         let stamp = Stamp {
@@ -240,7 +250,11 @@ impl Queues {
         };
         let terms = if key.is_held() { Terms::default() } else { Terms::of(message.properties) };
         let (tag_hash, terms) = terms.for_queue(key, &message);
-        self.push(key, segment, |_| Entry::new(stamp, (record.end - record.start) as usize, tag_hash));
+        let length = (record.end - record.start) as usize;
+        self.push(key, segment, |_| Entry::new(stamp, length, tag_hash));
+        if message.sys_flag & sys_flag::DISPATCHED != 0 && !key.is_held() {
+            self.light.owed.push_back(Place::new(key, stamp, length));
+        }
         self.contents.keys.extend(
             terms.keys().map(|text| keys::item(keys::key_hash(key.topic, text), record.start - segment)),
         );

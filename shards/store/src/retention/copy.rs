@@ -62,7 +62,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let (derived, sealed) = (&self.derived, &self.derived.sealed);
         let floor = |queue: QueueKey| {
             let queues = derived.queues.borrow();
-            if queues.topics.contains(&queue.topic) { queues.floor(queue) } else { u64::MAX }
+            if queue.is_light() || queues.topics.contains(&queue.topic) {
+                queues.floor(queue)
+            } else {
+                u64::MAX
+            }
         };
         if sealed.info(segment).is_none() {
             return Ok(true);

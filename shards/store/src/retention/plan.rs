@@ -115,6 +115,9 @@ impl Plan {
             gone =
                 gone.min(entries.partition_point(|entry| entry.offset < held_from(run.queue(), rule, floor)));
             (erased, expired) = (gone, gone);
+        } else if run.queue().is_light() {
+            // A pointer is no message.
+            (erased, expired) = (gone, gone);
         } else {
             self.cleaned.expired += (expired - absent) as u64;
         }

@@ -28,7 +28,11 @@ impl Floor {
     }
 
     pub fn apply(&self, queues: &mut Queues) {
-        if let Some(queue) = queues.by_key.get_mut(&self.queue()) {
+        if self.queue() == QueueKey::OWED {
+            queues.light.release(self.min_offset.get());
+        } else if self.queue().is_light() {
+            queues.raise_light_floor(self.queue(), self.min_offset.get());
+        } else if let Some(queue) = queues.by_key.get_mut(&self.queue()) {
             queue.raise_floor(self.min_offset.get());
             if queue.min_offset == queue.next_offset {
                 queues.note_released(self.queue());
@@ -78,7 +82,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 queues.held_topics.remove(&floor.queue().topic);
             }
             // A queue that never had a message may have a reader waiting for one.
-            queues.by_key.retain(|key, queue| queue.next_offset == 0 || queues.topics.contains(&key.topic));
+            queues.by_key.retain(|key, queue| {
+                queue.next_offset == 0 || key.is_light() || queues.topics.contains(&key.topic)
+            });
             return Ok(());
         }
         floors.iter().for_each(|floor| floor.apply(queues));

@@ -157,6 +157,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         let sort = move || {
             records.sort_unstable();
+            // A pointer record has an entry in each of its light queues.
+            records.dedup();
             records
         };
         disk.offload(sort).await

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod hollow;
+pub mod light;
 pub mod property;
 pub mod redelivery;
 
@@ -37,6 +38,8 @@ pub mod sys_flag {
     pub const INNER_BATCH_MASK: i32 = 0xC0;
     /// 0 or 0x300 is zlib, 0x100 LZ4, 0x200 zstd.
     pub const CODEC_MASK: i32 = 0x700;
+    /// rmq-shard's own, which clients ignore: the message goes to the light queues that it names.
+    pub const DISPATCHED: i32 = 1 << 29;
     /// rmq-shard's own, which no client sets or sees: the record is [hollow](super::hollow).
     pub const HOLLOW: i32 = 1 << 30;
 }

@@ -8,7 +8,6 @@ use rmq_engine::pop::assignment::{RequestMode, Strategy};
 use rmq_wire::body::{MessageQueue, MessageQueueAssignment, MessageRequestMode, PERM_READ, QueueData};
 use rmq_wire::name;
 
-use crate::api::find_topic;
 use crate::{Broker, BrokerError, Core};
 
 /// More would not fit a reply.
@@ -69,7 +68,7 @@ impl Core {
                 "a retry topic is always pulled; name the original topic".into(),
             ));
         }
-        find_topic(&self.catalog(), topic)?;
+        self.topic_config(topic)?;
         self.ensure_group(group).await?;
         let (name, topic) = (group.to_owned(), topic.to_owned());
         if self.change_catalog(move |catalog| catalog.set_request_mode(&name, &topic, mode)).await? {
@@ -141,14 +140,14 @@ impl Core {
 
     /// The topic's queues on all brokers, if they are known.
     pub async fn route(&self, topic: &str) -> Option<Vec<QueueData>> {
-        name::check_topic(topic).ok()?;
-        if let Some(queries) = self.shared.route_queries.load_full() {
+        // No name server knows a light queue.
+        if let Some(queries) = self.shared.route_queries.load_full().filter(|_| !name::is_light(topic)) {
+            name::check_topic(topic).ok()?;
             let (answer, answered) = oneshot::channel();
             queries.try_send(RouteQuery { topic: topic.to_owned(), answer }).ok()?;
             return answered.await.ok();
         }
-        let (catalog, settings) = (self.catalog(), self.settings());
-        let config = &catalog.topic(topic)?.config;
+        let (config, settings) = (self.topic_config(topic).ok()?, self.settings());
         Some(vec![QueueData {
             broker_name: settings.broker_name.clone(),
             perm: config.perm & self.tunables().permission,

@@ -69,6 +69,10 @@ impl Scope {
 }
 
 impl Source {
+    pub fn is_light(&self) -> bool {
+        read::queue_of(self.scope.key(0)).is_light()
+    }
+
     pub fn queue_count(&self) -> usize {
         self.shards.iter().map(|(_, queues)| queues.len()).sum()
     }
@@ -143,7 +147,7 @@ impl Core {
         order: Order<'_>,
     ) -> Result<Source, BrokerError> {
         self.check_leases_kept()?;
-        self.consumer(group, topic, queue_id.unwrap_or(0)).await?;
+        let first = self.consumer(group, topic, queue_id.unwrap_or(0)).await?.queue;
         let (ordered, attempt) = match order {
             Order::Any => (false, ""),
             Order::Queue { attempt } => (true, attempt),
@@ -153,6 +157,12 @@ impl Core {
         }
         let catalog = self.catalog();
         let found_group = catalog.group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?;
+        if let Queue { shard, key } = first
+            && key.is_light()
+        {
+            let scope = Scope { group: found_group.id, topic: key.topic, queue: Some(key.queue), ordered };
+            return Ok(Source { scope, attempt: attempt.into(), shards: vec![(shard, [key.queue].into())] });
+        }
         let found = find_topic(&catalog, topic)?;
         let count = found.config.read_queue_nums;
         let Queue { shard, key } = Queue::of(found, queue_id.unwrap_or(0), count)?;

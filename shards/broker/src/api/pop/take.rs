@@ -164,7 +164,11 @@ impl Shard {
                 let messages = if is_again { self.mark_redelivered(key, &messages) } else { messages };
                 haul.count_left -= offsets.len();
                 haul.bytes_left = haul.bytes_left.saturating_sub(messages.len());
-                haul.batches.push(Batch { queue_id: key.queue, offsets, messages });
+                haul.batches.push(Batch {
+                    queue_id: if queue_of(key).is_light() { 0 } else { key.queue },
+                    offsets,
+                    messages,
+                });
                 break;
             }
             if bytes_needed.is_some() {
@@ -185,7 +189,8 @@ impl Shard {
             return if offset > end { self.move_offset(key, end).map(|()| false) } else { Ok(false) };
         }
         let Bounds { min_offset, max_offset } = self.bounds(queue, 0).await?;
-        let from_first = start == Start::First || (min_offset == 0 && self.is_young(queue));
+        let from_first =
+            start == Start::First || queue.is_light() || (min_offset == 0 && self.is_young(queue));
         if self.progress_in(key).offset(key).is_none() {
             let last = max_offset.saturating_sub(1).max(min_offset);
             self.move_offset(key, if from_first { min_offset } else { last })?;

@@ -207,6 +207,9 @@ impl Core {
             })
         };
         let outdated = async {
+            if source.is_light() {
+                return pending().await;
+            }
             while is_current() {
                 host::sleep(TOPIC_CHECK).await;
             }

@@ -1,0 +1,63 @@
+//! The light queues' own shard: it logs each pointer once, and forgets the groups' places in queues that have expired.
+
+use std::time::Duration;
+
+use rmq_engine::shard_state::{GroupQueue, ShardRecord};
+use rmq_store::{LogId, Pointers, QueueKey};
+
+use crate::host;
+use crate::shard::{Shard, now_ms};
+
+/// Between yields.
+const SLICE_ENTRIES: usize = 2048;
+/// It also keeps a record of them under 16 KiB.
+const SLICE_OFFSETS: usize = if cfg!(test) { 4 } else { 1024 };
+const SPACE_CHECK: Duration = Duration::from_millis(100);
+
+impl Shard {
+    /// Appends the pointers that are new, waiting for space if it must. A source's calls must not overlap.
+    pub(super) async fn accept(&self, source: LogId, pointers: &Pointers) {
+        let (mut scratch, mut entry_count, mut time_ms) = (Default::default(), 0, now_ms());
+        let accepted = self.store.accepted_from(source);
+        #[cfg(test)]
+        let accepted = if crate::sim::Bug::RepeatPointers.is_planted() { 0 } else { accepted };
+        for (pointer, queues) in pointers.iter().filter(|(pointer, _)| pointer.place.position() >= accepted) {
+            while self.store.append_pointer(pointer, queues, time_ms, &mut scratch).is_err() {
+                host::sleep(SPACE_CHECK).await;
+                time_ms = now_ms();
+            }
+            queues.iter().for_each(|&key| self.light_appended(key));
+            entry_count += queues.len();
+            if entry_count >= SLICE_ENTRIES {
+                entry_count = 0;
+                host::yield_now().await;
+            }
+        }
+    }
+
+    /// The queue has a new entry, which is not committed yet.
+    #[inline]
+    fn light_appended(&self, _key: QueueKey) {}
+
+    /// A group that has no offset in a light queue starts at its first message, so one in an empty queue says nothing.
+    pub(crate) async fn forget_light_offsets(&self) {
+        let queue_of = |key: &GroupQueue| QueueKey { topic: key.topic, queue: key.queue };
+        let all = self
+            .store
+            .machine()
+            .0
+            .offsets()
+            .map(|(key, _)| key)
+            .filter(|key| queue_of(key).is_light())
+            .collect::<Vec<_>>();
+        for slice in all.chunks(SLICE_OFFSETS) {
+            let is_empty = |key: &GroupQueue| self.store.bounds(queue_of(key)).max_offset == 0;
+            let keys = Vec::from_iter(slice.iter().copied().filter(is_empty));
+            // On a full disk they wait for the next time.
+            if !keys.is_empty() && self.log(Some(ShardRecord::ForgetQueues { keys })).is_err() {
+                return;
+            }
+            host::yield_now().await;
+        }
+    }
+}
