@@ -28,6 +28,7 @@ use crate::sensitive::CoreMasking;
 use crate::shard::Shard;
 use crate::standby::CoreStandby;
 use crate::traffic::CoreTraffic;
+use crate::tuning::CoreTuning;
 use crate::{Introduction, Question, Settings, TransactionCheck};
 
 /// The core that writes the catalog and the membership, which all cores read.
@@ -64,6 +65,7 @@ pub struct Core {
     pub(crate) standby: CoreStandby,
     pub(crate) traffic: CoreTraffic,
     pub(crate) meter: CoreMeter,
+    pub(crate) tuning: RefCell<CoreTuning>,
     /// Shard `n` is on core `n % cores`, at `n / cores`.
     pub(crate) shards: OnceCell<Vec<Rc<Shard>>>,
     /// These four are used only on [`HOME`].
@@ -81,6 +83,7 @@ impl Core {
     pub(crate) fn new(shared: Arc<Shared>, port: Port<Job>) -> Rc<Self> {
         Rc::new(Self {
             composer: Composer::new(&shared.settings),
+            tuning: CoreTuning::new(&shared.settings.tuning),
             masking: CoreMasking::default(),
             filters: FilterCache::default(),
             shared,

@@ -22,7 +22,7 @@ use crate::gauges::ShardMeter;
 use crate::light::ShardLight;
 use crate::standby::ShardStandby;
 use crate::waits::Waiting;
-use crate::{Amount, BrokerError, CommitRule, Core, Counted, Durability, Flow, host};
+use crate::{BrokerError, CommitRule, Core, Counted, Durability, host};
 
 #[derive(Default)]
 pub(crate) struct ShardMachine(pub ShardState);
@@ -205,14 +205,7 @@ impl Shard {
 
     /// Counts on the shard's core.
     pub fn count(&self, what: Counted, sum: u64, count: u64) {
-        let Some(core) = self.core.upgrade() else { return };
-        core.meter.counters.add(what, sum, count);
-        let flow = match what {
-            Counted::TimerSet { .. } => Flow::TimersSet,
-            Counted::TimerFired { .. } => Flow::TimersFired,
-            _ => return,
-        };
-        core.count(flow, Amount { messages: count, bytes: 0, requests: 1 });
+        self.core.upgrade().inspect(|core| core.count(what, sum, count));
     }
 
     pub fn is_deleted(&self, topic: u32) -> bool {

@@ -1,29 +1,26 @@
-//! Counts of what clients send and consume. Each core adds up its own, and gives them to [`HOME`] once a second.
+//! The rates at which clients send and consume. Each core gives its fresh counts to [`HOME`] once a second.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use rmq_engine::traffic::{Amount, Figures, Flow, Traffic};
-use rustc_hash::FxHashMap;
 
 use crate::core::HOME;
 use crate::shard::now_ms;
-use crate::{Core, Counted, host};
+use crate::{Core, host};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
+/// It is used only on [`HOME`].
 pub(crate) struct CoreTraffic {
-    /// A task is waiting to pass them on just while there are any.
-    fresh: RefCell<FxHashMap<Flow, Amount>>,
-    /// These two are used only on [`HOME`].
     all: RefCell<Traffic>,
     sifted_version: Cell<u64>,
 }
 
 impl Default for CoreTraffic {
     fn default() -> Self {
-        Self { fresh: RefCell::default(), all: Traffic::new(now_ms()).into(), sifted_version: Cell::new(0) }
+        Self { all: Traffic::new(now_ms()).into(), sifted_version: Cell::new(0) }
     }
 }
 
@@ -37,24 +34,18 @@ pub struct Totals {
 }
 
 impl Core {
-    pub fn count(self: &Rc<Self>, flow: Flow, amount: Amount) {
-        if let Flow::Consumed { topic, group } = flow {
-            self.meter.counters.add(Counted::Consumed { topic, group }, amount.bytes, amount.messages);
-            *self.meter.consumed.borrow_mut() += amount;
-        }
-        let was_empty = self.traffic.fresh.borrow().is_empty();
-        *self.traffic.fresh.borrow_mut().entry(flow).or_default() += amount;
-        if was_empty {
-            let core = self.clone();
-            host::spawn(async move {
-                host::sleep(PERIOD).await;
-                let fresh = core.traffic.fresh.take();
-                core.post(HOME, move |home| home.add_traffic(fresh));
-            });
-        }
+    /// A task is waiting to do so just while there are fresh counts.
+    #[cold]
+    pub(crate) fn pass_traffic_on(self: &Rc<Self>) {
+        let core = self.clone();
+        host::spawn(async move {
+            host::sleep(PERIOD).await;
+            let fresh = core.meter.counters.take_fresh();
+            core.post(HOME, move |home| home.add_traffic(fresh));
+        });
     }
 
-    fn add_traffic(&self, fresh: FxHashMap<Flow, Amount>) {
+    fn add_traffic(&self, fresh: impl Iterator<Item = (Flow, Amount)>) {
         let (all, catalog, now_ms) = (&mut *self.traffic.all.borrow_mut(), self.catalog(), now_ms());
         if self.traffic.sifted_version.replace(catalog.retention_version()) != catalog.retention_version() {
             all.retain(|flow| match flow {
@@ -69,7 +60,7 @@ impl Core {
                 _ => true,
             });
         }
-        fresh.into_iter().for_each(|(flow, amount)| all.add(flow, amount, now_ms));
+        fresh.for_each(|(flow, amount)| all.add(flow, amount, now_ms));
     }
 
     pub async fn traffic(self: &Rc<Self>, flow: Flow) -> Figures {

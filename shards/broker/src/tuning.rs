@@ -1,11 +1,12 @@
 //! The settings that can change while a broker runs.
 
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Cache};
 use rmq_engine::pop::assignment::RequestMode;
 use rmq_engine::waits::delay::Delays;
 use rmq_store::Limit;
@@ -29,6 +30,14 @@ pub struct Tunables {
     pub notify_rebalance: bool,
     /// For a group that has none of its own for the topic.
     pub request_mode: RequestMode,
+}
+
+impl Tunables {
+    /// From memory and from the disk, for a consumer that asks for `count_max` messages.
+    pub fn pull_limits(&self, count_max: usize) -> (Limit, Limit) {
+        let limit = |limit: Limit| Limit { count: limit.count.min(count_max), ..limit };
+        (limit(self.pull_from_memory), limit(self.pull_from_disk))
+    }
 }
 
 /// For topics that have no time of their own.
@@ -94,13 +103,6 @@ impl Tuning {
         self.0.load()
     }
 
-    /// From memory and from the disk, for a consumer that asks for `count_max` messages.
-    pub fn pull_limits(&self, count_max: usize) -> (Limit, Limit) {
-        let (tunables, limit) =
-            (self.get(), |limit: Limit| Limit { count: limit.count.min(count_max), ..limit });
-        (limit(tunables.pull_from_memory), limit(tunables.pull_from_disk))
-    }
-
     /// A broker that runs must then be told, by [`Core::heed_tuning`].
     pub fn set(&self, tunables: Tunables) {
         self.0.store(Arc::new(tunables));
@@ -121,9 +123,28 @@ impl PartialEq for Tuning {
 
 impl Eq for Tuning {}
 
+/// One core's hold on the [`Tunables`]. While they stand, reading them is a comparison of two pointers.
+pub(crate) struct CoreTuning {
+    latest: Cache<Arc<ArcSwap<Tunables>>, Arc<Tunables>>,
+    #[expect(clippy::redundant_allocation, reason = "a clone must not write a count that other cores share")]
+    held: Rc<Arc<Tunables>>,
+}
+
+impl CoreTuning {
+    pub fn new(Tuning(shared): &Tuning) -> RefCell<Self> {
+        Self { latest: Cache::new(shared.clone()), held: shared.load_full().into() }.into()
+    }
+}
+
 impl Core {
+    #[inline]
     pub fn tunables(&self) -> impl Deref<Target = Arc<Tunables>> + use<> {
-        self.settings().tuning.get()
+        let CoreTuning { latest, held } = &mut *self.tuning.borrow_mut();
+        let latest = latest.load();
+        if !Arc::ptr_eq(latest, held) {
+            *held = Rc::new(latest.clone());
+        }
+        held.clone()
     }
 
     /// Brings the routes into line with the tunables. A follower has its master's.

@@ -67,7 +67,9 @@ impl Latencies {
     /// `count` things took `time` each.
     #[inline]
     pub fn note(&mut self, time: Duration, count: u64) {
-        self.add(&Self::BOUNDS_US, time.as_micros() as u64 * count, count);
+        let time_us = time.as_secs().saturating_mul(1_000_000).saturating_add(time.subsec_micros().into());
+        self.counts[Self::BOUNDS_US.partition_point(|&bound| bound < time_us)] += count;
+        self.sum = self.sum.wrapping_add(time_us.wrapping_mul(count));
     }
 }
 
@@ -85,4 +87,13 @@ fn a_bound_belongs_to_its_bucket_and_a_batch_to_that_of_its_mean() {
         histogram.add(&bounds, sum, count);
     }
     assert_eq!(histogram, Histogram { counts: [1, 4, 3], sum: 142 });
+}
+
+#[test]
+fn a_time_falls_in_the_first_bucket_that_reaches_it() {
+    let mut latencies = Latencies::default();
+    [50, 51].into_iter().for_each(|time_us| latencies.note(Duration::from_micros(time_us), 2));
+    assert_eq!((&latencies.counts[..3], latencies.sum), (&[2, 2, 0][..], 202));
+    latencies.note(Duration::MAX, 1);
+    assert_eq!(latencies.counts[24], 1);
 }

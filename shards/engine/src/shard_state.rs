@@ -1,6 +1,7 @@
 //! What one shard keeps in its log beside messages.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
@@ -69,7 +70,8 @@ pub struct StateFull {
 
 #[derive(Default)]
 pub struct ShardState {
-    offsets: FxHashMap<GroupQueue, u64>,
+    offsets: IndexMap<GroupQueue, u64, FxBuildHasher>,
+    sift_count: u64,
     pub locks: Locks,
     pub waits: Waits,
     /// A queue that has leases has an offset too.
@@ -83,6 +85,15 @@ impl ShardState {
 
     pub fn offsets(&self) -> impl Iterator<Item = (GroupQueue, u64)> {
         self.offsets.iter().map(|(&key, &offset)| (key, offset))
+    }
+
+    /// Those of [`Self::offsets`] from the `start`th on. They keep their places while [`Self::sift_count`] stands.
+    pub fn offset_keys_from(&self, start: usize) -> impl Iterator<Item = GroupQueue> {
+        self.offsets.get_range(start..).unwrap_or_default().keys().copied()
+    }
+
+    pub fn sift_count(&self) -> u64 {
+        self.sift_count
     }
 
     /// `None` if the offset stands there already, as it does for most pulls of an idle queue.
@@ -150,6 +161,7 @@ impl ShardState {
     }
 
     pub(crate) fn retain(&mut self, keep: impl Fn(&GroupQueue) -> bool) {
+        self.sift_count += 1;
         self.offsets.retain(|key, _| keep(key));
         self.locks.retain(&keep);
         self.leases.retain(&keep);

@@ -59,6 +59,7 @@ impl Names<'_> {
             }
             Counted::Consumed { topic, group } => self.of_reader(topic, group, true),
             Counted::DeadLetter { topic, group } => self.of_reader(topic, group, false),
+            Counted::SentBack { .. } | Counted::Missed => None,
             Counted::Commit { topic } | Counted::Rollback { topic } => self.of_topic(topic),
             Counted::TimerSet { topic } | Counted::TimerFired { topic } => self.of_timers(topic),
             Counted::TopicPut { succeeded } | Counted::GroupPut { succeeded } => {

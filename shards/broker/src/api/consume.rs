@@ -204,7 +204,7 @@ impl Core {
         offset: i64,
         bytes_granted: usize,
     ) -> Result<Pulled, BrokerError> {
-        let (from_memory, from_disk) = self.settings().tuning.pull_limits(pull.count_max);
+        let (from_memory, from_disk) = self.tunables().pull_limits(pull.count_max);
         let request = ReadRequest {
             queue: pull.consumer.queue.key,
             offset: offset.max(0) as u64,

@@ -11,7 +11,7 @@ use rmq_wire::name;
 
 use super::send::Delivery;
 use crate::waits::decode;
-use crate::{Amount, BrokerError, Core, Durability, Flow, host};
+use crate::{BrokerError, Core, Counted, Durability, Flow, host};
 
 #[derive(Clone, Copy, Debug)]
 pub struct SendBack<'a> {
@@ -92,10 +92,7 @@ impl Core {
         if let Some(Flow::Consumed { topic, group }) =
             Flow::consumed(&self.catalog(), first_topic.1, back.group)
         {
-            self.count(
-                Flow::SentBack { topic, group },
-                Amount { messages: 1, bytes: found.message.len() as u64, requests: 1 },
-            );
+            self.count(Counted::SentBack { topic, group }, found.message.len() as u64, 1);
         }
         if delivery == Delivery::AtOnce {
             self.count_dead_letter(first_topic.1, back.group);

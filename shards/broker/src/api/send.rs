@@ -3,6 +3,7 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Instant;
 
 use rmq_engine::catalog::{Catalog, Origin, Topic};
 use rmq_engine::waits::delay::{Wait, is_committed_copy};
@@ -118,6 +119,8 @@ pub struct Stored<T> {
     drafts: Drafts,
     tokens: Vec<T>,
     pub(crate) outcome: Result<Durability, BrokerError>,
+    /// When it came back to the caller's core.
+    pub ended: Instant,
 }
 
 impl<T> Stored<T> {
@@ -217,10 +220,11 @@ impl Core {
         });
         async move {
             let (drafts, outcome) = stored.await;
+            let ended = host::now();
             if sender == Sender::Client && outcome.is_ok() {
-                core.count_sends(&drafts, host::now() - began);
+                core.count_sends(&drafts, ended - began);
             }
-            Stored { drafts, tokens, outcome }
+            Stored { drafts, tokens, outcome, ended }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Counts by topic and group.
+//! Counts by topic and group. The metrics read their totals, and the [rates](crate::traffic) get what is new.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use rmq_clock::Histogram;
 use rmq_engine::catalog::{Catalog, Retention};
 use rmq_engine::traffic::{Amount, Flow};
-use rmq_store::Drafts;
+use rmq_store::{Drafts, Summary};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::waits::HALVES;
@@ -44,6 +44,13 @@ pub enum Counted {
         topic: u32,
         group: u32,
     },
+    /// The same, from a consumer that has failed on them.
+    SentBack {
+        topic: u32,
+        group: u32,
+    },
+    /// Pulls that found nothing.
+    Missed,
     DeadLetter {
         topic: u32,
         group: u32,
@@ -98,11 +105,26 @@ impl Counted {
     fn ids_mut(&mut self) -> [Option<&mut u32>; 2] {
         match self {
             Self::Consumed { topic, group } | Self::DeadLetter { topic, group } => [Some(topic), Some(group)],
+            Self::SentBack { topic, group } => [Some(topic), Some(group)],
             Self::Sent { topic, .. } | Self::Commit { topic } | Self::Rollback { topic } => {
                 [Some(topic), None]
             }
             Self::TimerSet { topic } | Self::TimerFired { topic } => [Some(topic), None],
-            Self::TopicPut { .. } | Self::GroupPut { .. } => [None, None],
+            Self::TopicPut { .. } | Self::GroupPut { .. } | Self::Missed => [None, None],
+        }
+    }
+
+    /// The rate that it adds to.
+    #[inline]
+    fn flow(self) -> Option<Flow> {
+        match self {
+            Self::Sent { topic, .. } => Some(Flow::Sent { topic }),
+            Self::Consumed { topic, group } => Some(Flow::Consumed { topic, group }),
+            Self::SentBack { topic, group } => Some(Flow::SentBack { topic, group }),
+            Self::Missed => Some(Flow::Missed),
+            Self::TimerSet { .. } => Some(Flow::TimersSet),
+            Self::TimerFired { .. } => Some(Flow::TimersFired),
+            _ => None,
         }
     }
 
@@ -114,26 +136,54 @@ impl Counted {
 }
 
 #[derive(Default)]
+struct Series {
+    spread: Spread,
+    /// Its place in [`Counters::fresh`], if that place still has its key.
+    slot: usize,
+}
+
+#[derive(Default)]
 pub(crate) struct Counters {
-    series: RefCell<IndexMap<Counted, Spread, FxBuildHasher>>,
+    series: RefCell<IndexMap<Counted, Series, FxBuildHasher>>,
+    /// What the rates have not had yet.
+    fresh: RefCell<Vec<(Counted, Amount)>>,
     /// Held while they are read, since a reading also removes.
     reading: async_lock::Mutex<()>,
     sifted_version: Cell<u64>,
 }
 
 impl Counters {
-    /// `count` things that come to `sum`.
-    pub fn add(&self, what: Counted, sum: u64, count: u64) {
-        self.with(what, |spread| spread.add(what.bounds(), sum, count));
+    fn add(&self, what: Counted, sum: u64, count: u64) -> bool {
+        self.with(what, |spread| {
+            spread.add(what.bounds(), sum, count);
+            let is_in_seconds = matches!(what, Counted::TimerSet { .. });
+            Amount { messages: count, bytes: if is_in_seconds { 0 } else { sum }, requests: 1 }
+        })
     }
 
+    /// One look-up serves both the total and the rate. Says whether this is the first that the rates have not had.
     #[inline]
-    fn with(&self, mut what: Counted, change: impl FnOnce(&mut Spread)) {
-        let series = &mut *self.series.borrow_mut();
+    fn with(&self, mut what: Counted, change: impl FnOnce(&mut Spread) -> Amount) -> bool {
+        let (series, fresh) = (&mut *self.series.borrow_mut(), &mut *self.fresh.borrow_mut());
         if series.len() >= SERIES_MAX && !series.contains_key(&what) {
             what.ids_mut().into_iter().flatten().for_each(|id| *id = Counted::OTHERS);
         }
-        change(series.entry(what).or_default());
+        let series = series.entry(what).or_default();
+        let amount = change(&mut series.spread);
+        match fresh.get_mut(series.slot) {
+            Some((key, sum)) if *key == what => *sum += amount,
+            _ if what.flow().is_none() => {}
+            _ => {
+                series.slot = fresh.len();
+                fresh.push((what, amount));
+                return fresh.len() == 1;
+            }
+        }
+        false
+    }
+
+    pub fn take_fresh(&self) -> impl Iterator<Item = (Flow, Amount)> + use<> {
+        self.fresh.take().into_iter().filter_map(|(what, amount)| Some((what.flow()?, amount)))
     }
 
     /// It forgets those of deleted topics and groups on its way.
@@ -142,7 +192,7 @@ impl Counters {
         let sifts = self.sifted_version.replace(catalog.retention_version()) != catalog.retention_version();
         let mut read = Vec::with_capacity(self.series.borrow().len());
         for step in 1.. {
-            let next = self.series.borrow().get_index(read.len()).map(|(&what, &spread)| (what, spread));
+            let next = self.series.borrow().get_index(read.len()).map(|(&what, it)| (what, it.spread));
             match next {
                 None => break,
                 Some((what, _)) if sifts && what.is_deleted(catalog) => {
@@ -159,51 +209,65 @@ impl Counters {
 }
 
 impl Core {
+    /// One request's `count` things, which come to `sum`.
+    pub fn count(self: &Rc<Self>, what: Counted, sum: u64, count: u64) {
+        if let Counted::Consumed { .. } = what {
+            *self.meter.consumed.borrow_mut() += Amount { messages: count, bytes: sum, requests: 1 };
+        }
+        if self.meter.counters.add(what, sum, count) {
+            self.pass_traffic_on();
+        }
+    }
+
     /// For clients' sends that were stored together. Those of one topic that follow each other cost one look-up.
     pub(crate) fn count_sends(self: &Rc<Self>, drafts: &Drafts, took: Duration) {
-        let what = |send: &rmq_store::Summary| {
+        let sort_of = |send: &Summary| {
             let kind = match send.queue.held_number() {
                 Some(HALVES) => MessageKind::Transaction,
                 _ if send.is_ordered => MessageKind::Fifo,
                 Some(_) => MessageKind::Delay,
                 None => MessageKind::Normal,
             };
-            Counted::Sent { topic: send.queue.topic, kind }
+            (send.queue.topic, kind)
         };
-        let (mut sends, mut total) = (drafts.summaries().peekable(), self.meter.sent.get());
-        let requests_before = total.requests;
-        while let Some(run) = sends.peek().map(what) {
-            let mut amount = Amount::default();
-            self.meter.counters.with(run, |spread| {
-                while let Some(send) = sends.next_if(|send| what(send) == run) {
-                    spread.add(run.bounds(), send.bytes, send.messages);
+        let (mut sends, mut total) = (drafts.summaries(), Amount::default());
+        let mut next = sends.next();
+        while let Some(sort @ (topic, kind)) = next.as_ref().map(sort_of) {
+            let add_run = |spread: &mut Spread| {
+                let mut amount = Amount::default();
+                while let Some(send) = next.filter(|send| sort_of(send) == sort) {
+                    spread.add(Counted::Sent { topic, kind }.bounds(), send.bytes, send.messages);
                     amount += Amount { messages: send.messages, bytes: send.bytes, requests: 1 };
+                    next = sends.next();
                 }
-            });
-            total += amount;
-            run.ids()[0].inspect(|&topic| self.count(Flow::Sent { topic }, amount));
+                total += amount;
+                amount
+            };
+            if self.meter.counters.with(Counted::Sent { topic, kind }, add_run) {
+                self.pass_traffic_on();
+            }
         }
-        self.meter.sent.set(total);
-        self.meter.send_latency.borrow_mut().note(took, total.requests - requests_before);
+        *self.meter.sent.borrow_mut() += total;
+        self.meter.send_latency.borrow_mut().note(took, total.requests);
     }
 
     /// Nothing is counted unless both exist.
-    pub(crate) fn count_dead_letter(&self, topic: &str, group: &str) {
+    pub(crate) fn count_dead_letter(self: &Rc<Self>, topic: &str, group: &str) {
         let catalog = self.catalog();
         if let Some((topic, group)) = catalog.topic(topic).zip(catalog.group_id(group)) {
-            self.meter.counters.add(Counted::DeadLetter { topic: topic.id, group }, 0, 1);
+            self.count(Counted::DeadLetter { topic: topic.id, group }, 0, 1);
         }
     }
 
     /// Counts how long `work` takes.
     pub(crate) async fn timed<T, E>(
-        &self,
+        self: &Rc<Self>,
         what: fn(bool) -> Counted,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         let started = host::now();
         let outcome = work.await;
-        self.meter.counters.add(what(outcome.is_ok()), (host::now() - started).as_micros() as u64, 1);
+        self.count(what(outcome.is_ok()), (host::now() - started).as_micros() as u64, 1);
         outcome
     }
 }
@@ -226,8 +290,22 @@ impl Broker {
 #[test]
 fn a_full_table_counts_further_topics_together() {
     let (counters, what) = (Counters::default(), |topic| Counted::Rollback { topic });
-    (0..SERIES_MAX as u32 + 5).chain([0]).for_each(|topic| counters.add(what(topic), 0, 1));
+    (0..SERIES_MAX as u32 + 5).chain([0]).for_each(|topic| _ = counters.add(what(topic), 0, 1));
     let series = counters.series.borrow();
     assert_eq!(series.len(), SERIES_MAX + 1);
-    assert_eq!([0, Counted::OTHERS].map(|topic| series[&what(topic)].count()), [2, 5]);
+    assert_eq!([0, Counted::OTHERS].map(|topic| series[&what(topic)].spread.count()), [2, 5]);
+}
+
+#[test]
+fn the_rates_get_each_count_once_and_the_totals_keep_it() {
+    let counters = Counters::default();
+    let [one, other] = [1, 2].map(|topic| Counted::Consumed { topic, group: 0 });
+    let add = |whats: [Counted; 3]| whats.map(|what| counters.add(what, 10, 1));
+    let fresh = || Vec::from_iter(counters.take_fresh().map(|(flow, amount)| (Some(flow), amount.bytes)));
+    assert_eq!(add([one, other, one]), [true, false, false]);
+    assert_eq!(fresh(), [(one.flow(), 20), (other.flow(), 10)]);
+    // The slot that `one` had is another's now.
+    assert_eq!(add([Counted::Rollback { topic: 1 }, other, one]), [false, true, false]);
+    assert_eq!(fresh(), [(other.flow(), 10), (one.flow(), 10)]);
+    assert_eq!(counters.series.borrow()[&one].spread.sum, 30);
 }

@@ -11,6 +11,7 @@ use crate::{Broker, host};
 
 /// Between yields.
 const SLICE_OFFSETS: usize = 256;
+const SLICE_KEYS: usize = 8 << 10;
 
 /// One group in one topic, by catalog ids, over the queues in which it has an offset. No filter is applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl Broker {
 impl Shard {
     async fn queue_lags(self: Rc<Self>) -> Vec<GroupLag> {
         let mut earlier = self.meter.known_times.lock().await;
-        let keys = Vec::from_iter(self.store.machine().0.offsets().map(|(key, _)| key));
+        let keys = self.offset_keys().await;
         let mut times = Times::with_capacity_and_hasher(earlier.len(), Default::default());
         let mut lags = Vec::with_capacity(keys.len());
         for slice in keys.chunks(SLICE_OFFSETS) {
@@ -89,6 +90,20 @@ impl Shard {
         }
         *earlier = times;
         lags
+    }
+
+    async fn offset_keys(&self) -> Vec<GroupQueue> {
+        let (mut keys, sift_count) = (Vec::new(), self.store.machine().0.sift_count());
+        // A deletion moves the keys, so after one they are copied in one step.
+        while self.store.machine().0.sift_count() == sift_count {
+            let start = keys.len();
+            keys.extend(self.store.machine().0.offset_keys_from(start).take(SLICE_KEYS));
+            if keys.len() - start < SLICE_KEYS {
+                return keys;
+            }
+            host::yield_now().await;
+        }
+        self.store.machine().0.offset_keys_from(0).collect()
     }
 
     async fn queue_lag(

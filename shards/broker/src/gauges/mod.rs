@@ -101,7 +101,7 @@ impl Gauges {
 
 #[derive(Default)]
 pub(crate) struct CoreMeter {
-    pub sent: Cell<Amount>,
+    pub sent: RefCell<Amount>,
     pub consumed: RefCell<Amount>,
     pub send_latency: RefCell<Latencies>,
     pub counters: Counters,
@@ -127,7 +127,7 @@ impl Broker {
         let cores = self.on_every_core(async |core| CoreGauges {
             cpu: core.settings().cores[core.index()],
             busy: rmq_clock::thread_cpu_time(),
-            sent: core.meter.sent.get(),
+            sent: *core.meter.sent.borrow(),
             consumed: *core.meter.consumed.borrow(),
             send_latency: *core.meter.send_latency.borrow(),
         });

@@ -68,8 +68,13 @@ impl Meters {
     #[inline]
     pub fn note(&self, called: Called, since: Instant, count: u64) -> Duration {
         let took = since.elapsed();
-        self.calls.borrow_mut().entry(called).or_default().note(took, count);
+        self.note_time(called, took, count);
         took
+    }
+
+    #[inline]
+    pub fn note_time(&self, called: Called, took: Duration, count: u64) {
+        self.calls.borrow_mut().entry(called).or_default().note(took, count);
     }
 
     pub fn enrol(self: &Rc<Self>, client: GrpcClient) -> Enrolment {

@@ -18,7 +18,7 @@ pub(super) async fn with_grant<T>(
     bytes_needed: impl Fn(&T) -> Option<usize>,
 ) -> Result<T, Refusal> {
     let (replies, (from_memory, from_disk)) =
-        (&session.connection.replies, session.core.settings().tuning.pull_limits(0));
+        (&session.connection.replies, session.core.tunables().pull_limits(0));
     let usual = from_memory.bytes.max(from_disk.bytes).min(GRANT_BYTES_MAX);
     let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
     loop {

@@ -76,8 +76,9 @@ fn answer(session: Session, stored: &Stored<Token>) -> Vec<(u16, Vec<u8>)> {
 fn time(connection: &Connection, stored: &Stored<Token>, read_at: Instant) {
     let response = stored.outcome().map_or_else(|error| Refusal::from(error.clone()).code, code_of);
     let kind = |token: &Token| (token.asker.code, token.asker.one_way);
+    let took = stored.ended.saturating_duration_since(read_at);
     for run in stored.tokens().chunk_by(|one, other| kind(one) == kind(other)) {
-        connection.site.meters.note(run[0].asker.called(response), read_at, run.len() as u64);
+        connection.site.meters.note_time(run[0].asker.called(response), took, run.len() as u64);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rmq_broker::{Amount, Catalog, Flow};
+use rmq_broker::{Catalog, Counted, Flow};
 use rmq_guard::audit::Meter;
 use rmq_guard::quota::{Exceeded, Pace, Tenant, Usage};
 use rmq_wire::message::size;
@@ -11,10 +11,6 @@ use super::{Passport, Visitor, Warden};
 
 /// A request that would be held for longer is refused. Clients give a send 3 s.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
-
-fn amount(Usage { messages, bytes }: Usage) -> Amount {
-    Amount { messages: messages as u64, bytes: bytes as u64, requests: 1 }
-}
 
 impl Visitor {
     /// It consumes if it has a `group`, and sends if it has none.
@@ -84,17 +80,17 @@ impl Warden {
         let mut rest = records;
         let messages = std::iter::from_fn(|| rest.split_off(..size(rest).filter(|&size| size > 0)?)).count();
         if messages > 0 {
-            let usage = Usage { messages, bytes: records.len() };
-            self.charge(&self.core.catalog(), visitor.tenant(topic, Some(group)), || usage);
+            let (usage, catalog) = (Usage { messages, bytes: records.len() }, self.core.catalog());
+            self.charge(&catalog, visitor.tenant(topic, Some(group)), || usage);
             // A peek consumes nothing, and a look-up has no group.
-            if let Some(flow) =
-                Flow::consumed(&self.core.catalog(), topic, group).filter(|_| action != "Peek")
+            if action != "Peek"
+                && let Some(Flow::Consumed { topic, group }) = Flow::consumed(&catalog, topic, group)
             {
-                self.core.count(flow, amount(usage));
+                self.core.count(Counted::Consumed { topic, group }, records.len() as u64, messages as u64);
             }
             self.scribe.note_read(visitor, action, (topic, group), usage);
         } else if action == "Pull" {
-            self.core.count(Flow::Missed, amount(Usage { messages, bytes: 0 }));
+            self.core.count(Counted::Missed, 0, 0);
         }
     }
 }

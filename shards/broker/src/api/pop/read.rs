@@ -38,7 +38,7 @@ impl Shard {
         bytes_granted: usize,
     ) -> Result<Read, BrokerError> {
         let queue = queue_of(key);
-        let (from_memory, from_disk) = self.shared.settings.tuning.pull_limits(count);
+        let (from_memory, from_disk) = self.shared.settings.tuning.get().pull_limits(count);
         let request = ReadRequest { queue, offset, from_memory, from_disk, bytes_granted };
         let end = self.store.bounds(queue).max_offset;
         let mut read = self.read(request, |tag_hash| filter.matches(tag_hash)).await?;
