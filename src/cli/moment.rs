@@ -2,14 +2,12 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use rmq_clock::now_ms;
+
 const ADVICE: &str = "give a time with its zone, such as 2026-03-01T09:30:00Z or 2026-03-01T17:30:00+08:00, \
                       or how long ago, such as 90m or 2d";
 /// The start of the year 10000.
 const WRITABLE_MS_END: i64 = 253_402_300_800_000;
-
-pub fn now_ms() -> i64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
-}
 
 /// Milliseconds since 1970. A time without a zone is refused: a guess could be hours off.
 pub fn parse(text: &str) -> Result<i64, &'static str> {

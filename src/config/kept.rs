@@ -102,16 +102,7 @@ fn read(path: &Path) -> Result<BTreeMap<String, Change>, String> {
         Err(cause) if cause.kind() == ErrorKind::FileTooLarge => Vec::new(),
         read => read.map_err(|cause| format!("cannot read {shown}: {cause}"))?,
     };
-    let json = serde_json::from_str::<serde_json::Value>(&properties::decode(&bytes));
-    let version = json.as_ref().ok().and_then(|json| json.get("formatVersion")?.as_u64());
-    if let Some(version) = version.filter(|&version| version > u64::from(FORMAT_VERSION)) {
-        return Err(format!(
-            "{shown} has format {version}, and this release reads up to {FORMAT_VERSION}; run a later one"
-        ));
-    }
-    json.and_then(serde_json::from_value::<Contents>).map(|contents| contents.changes).map_err(|cause| {
-        format!(
-            "{shown} is damaged: {cause}. Move it away, and put the settings that it held into broker.conf"
-        )
-    })
+    let remedy = "Move it away, and put the settings that it held into broker.conf";
+    durable::parse_versioned((path, properties::decode(&bytes).as_bytes()), FORMAT_VERSION, remedy)
+        .map(|contents: Contents| contents.changes)
 }

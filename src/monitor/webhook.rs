@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, SyncSender};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rmq_guard::alert::Notice;
@@ -48,7 +48,7 @@ impl Webhook {
             "text": notice.text,
             "broker": config.broker_name,
             "node": config.advertised_address,
-            "timeMs": UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            "timeMs": rmq_clock::now_ms(),
         });
         if self.waiting.try_send(body.to_string()).is_err() {
             self.lost_count.fetch_add(1, Ordering::Relaxed);

@@ -75,19 +75,10 @@ fn read(path: &Path) -> Result<Namespaces> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Namespaces::new()),
         read => read.with_context(|| format!("cannot read {shown} (kvConfigPath)"))?,
     };
-    // The version is read by itself, since a later format may differ in all the rest.
-    let json = serde_json::from_slice::<serde_json::Value>(&bytes);
-    let version = json.as_ref().ok().and_then(|json| json.get("formatVersion")?.as_u64());
-    if let Some(version) = version.filter(|&version| version > u64::from(FORMAT_VERSION)) {
-        bail!("{shown} has format {version}, and this release reads up to {FORMAT_VERSION}; run a later one");
-    }
-    match json.and_then(serde_json::from_value::<Contents>) {
-        Ok(contents) => Ok(contents.config_table),
-        Err(cause) => bail!(
-            "{shown} is damaged, or is not a name server's kvConfig.json: {cause}. Copy it from another name \
-             server, or move it away to start without keys"
-        ),
-    }
+    let remedy = "Check that kvConfigPath names a name server's kvConfig.json. Copy it from another name server, or \
+                  move it away to start without keys";
+    let contents = durable::parse_versioned::<Contents>((path, &bytes), FORMAT_VERSION, remedy);
+    Ok(contents.map_err(anyhow::Error::msg)?.config_table)
 }
 
 /// Name servers on one machine share the default path, so each change starts from the file, under a lock.

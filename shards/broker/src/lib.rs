@@ -40,7 +40,7 @@ mod waits;
 
 pub use api::browse::{Backlog, Bookmark};
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
-pub use api::dead_letters::{RedriveTurn, Redriven};
+pub use api::dead_letters::{Letter, RedriveTurn, Redriven};
 pub use api::offsets::Boundary;
 pub use api::pop::{
     AssignmentRequest, Batch, Handle, Order, Receive, Received, RouteQueries, RouteQuery, Source, Start,

@@ -58,6 +58,11 @@ pub async fn yield_now() {
     CLOCK.with(Rc::clone).always_ready.writable().await.expect("a poll of an eventfd");
 }
 
+/// The wall clock, since 1970. It may step in either direction. What a simulation runs asks its host instead.
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}
+
 /// What the calling thread has used since it began.
 pub fn thread_cpu_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()

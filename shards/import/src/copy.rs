@@ -30,7 +30,7 @@ impl Plan {
             Copier { writer: target.writer(self.catalog.clone())?, newest_ms: 0, waiting: Written::new() };
         self.copy_messages(&mut copier, &mut meter)?;
         if copier.newest_ms <= 0 {
-            copier.newest_ms = waiting::now_ms();
+            copier.newest_ms = rmq_clock::now_ms();
         }
         self.copy_spent_queues(&mut copier)?;
         self.copy_waiting(&mut copier)?;

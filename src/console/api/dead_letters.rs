@@ -5,11 +5,11 @@
 use std::rc::Rc;
 
 use rmq_broker::{BrokerError, Core, QueueProgress};
-use rmq_wire::name::{DEAD_LETTER_MARK_GROUP, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use rmq_wire::name::{DEAD_LETTER_MARK_GROUP, DEAD_LETTER_PREFIX};
 use serde_json::json;
 
 use super::offsets::place;
-use super::{find_group, groups, messages, next};
+use super::{find_group, messages, next};
 use crate::console::refusal::{Outcome, Refusal};
 use crate::console::request::Request;
 
@@ -33,10 +33,9 @@ fn stored(queues: &[QueueProgress]) -> u64 {
     queues.iter().map(|queue| queue.bounds.max_offset - queue.bounds.min_offset).sum()
 }
 
-/// `None` while the group has no consumers to tell by.
-pub(super) fn reads_retries(request: &Request) -> Result<Option<bool>, Refusal> {
-    let (membership, topic) = (groups::membership(request)?, format!("{RETRY_PREFIX}{}", request.group()));
-    Ok(membership.get(request.group()).map(|group| group.subscriptions.contains_key(&topic)))
+pub(super) async fn reads_retries(request: &Request<'_>) -> Result<Option<bool>, Refusal> {
+    let group = request.group().to_owned();
+    request.on_core(async move |agent| Ok(agent.core.reads_retries(&group).await)).await
 }
 
 pub(in crate::console) async fn list(request: &Request<'_>) -> Outcome {
@@ -69,7 +68,7 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
     Ok(json!({
         "stored": stored(&queues),
         "waiting": waiting(&queues),
-        "readsRetries": reads_retries(request)?,
+        "readsRetries": reads_retries(request).await?,
         "items": Vec::from_iter(items),
         "next": next(more),
     }))

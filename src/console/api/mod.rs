@@ -17,8 +17,6 @@ pub(super) mod story;
 pub(super) mod topics;
 pub(super) mod users;
 
-use std::time::UNIX_EPOCH;
-
 pub(super) use diagnosis::Standstills;
 use rmq_broker::{Bookmark, BrokerError, Figures, Flow};
 use rmq_engine::catalog::{Group, Topic};
@@ -30,10 +28,6 @@ use super::request::Request;
 
 /// Between yields.
 const SLICE_FLOWS: usize = 256;
-
-fn now_ms() -> i64 {
-    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
-}
 
 fn find_topic<'a>(request: &'a Request, topic: &str) -> Result<&'a Topic, BrokerError> {
     name::check_topic(topic)?;

@@ -10,7 +10,7 @@ use rmq_guard::audit::Kind;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{find_group, now_ms};
+use super::find_group;
 use crate::console::refusal::{Outcome, Refusal};
 use crate::console::request::Request;
 
@@ -65,7 +65,7 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
                 "end": end,
                 "offset": offset,
                 "lag": end - offset,
-                "lagMs": queue.next_to_consume_ms.map_or(0, |stored_ms| (now_ms() - stored_ms).max(0)),
+                "lagMs": queue.next_to_consume_ms.map_or(0, |stored_ms| (rmq_clock::now_ms() - stored_ms).max(0)),
                 "inFlight": queue.delivered.saturating_sub(offset),
                 "lockedBy": core.lock_owner(&group, core.queue(&topic, id)?).await,
             }));

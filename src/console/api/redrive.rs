@@ -1,16 +1,12 @@
 //! Sending dead letters again, or marking them as dealt with.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::rc::Rc;
 
-use futures_util::future::join_all;
-use rmq_broker::{BrokerError, Core, Destination, Durability};
+use rmq_broker::{Destination, Letter};
 use rmq_gateway::{Agent, Deed};
 use rmq_guard::access::{Action, Resource};
 use rmq_guard::audit::Kind;
-use rmq_wire::message::property;
-use rmq_wire::name::DEAD_LETTER_MARK_GROUP;
+use rmq_wire::message::{Message, Stamp, property};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -24,8 +20,6 @@ use crate::console::request::Request;
 /// For one request, which so ends well within its time.
 const LETTERS_MAX: usize = 200;
 const BYTES_MAX: usize = 32 << 20;
-/// The copies that share a sync.
-const SLICE_LETTERS: usize = 8;
 const SHAPE: &str = r#"{"to":"group"} or {"to":"topic"}, perhaps with "ids":[OFFSET_ID] or "limit":COUNT"#;
 
 #[derive(Deserialize)]
@@ -48,35 +42,25 @@ enum To {
 #[serde(deny_unknown_fields)]
 struct Nothing {}
 
-struct Letter {
-    position: u64,
-    queue: i32,
-    offset: u64,
-    destination: Destination,
-}
-
-/// The offsets of [`DEAD_LETTER_MARK_GROUP`] that are to hold, by queue.
-type Marks = BTreeMap<i32, u64>;
-
 pub(in crate::console) async fn redrive(request: &Request<'_>) -> Outcome {
     let (group, Redrive { to, ids, limit }) =
         (find_group(request)?.config.group_name.clone(), request.body(SHAPE)?);
     request.check_master()?;
-    if to == To::Group && reads_retries(request)? == Some(false) {
+    if to == To::Group && reads_retries(request).await? == Some(false) {
         let cause = "the group's consumers do not read its retry topic, as POP, gRPC and pull consumers never do; redrive to the topic";
         return Err(Refusal::conflict(cause));
     }
     let turn = request.on_core(async |agent| Ok(agent.core.await_redrive_turn().await)).await?;
-    let (letters, marks) = match (ids, limit) {
+    let letters = match (ids, limit) {
         (Some(_), Some(_)) => return Err(Refusal::invalid("give ids or a limit, and not both")),
         (Some(ids), None) => named(request, &ids, to).await?,
         (None, _) => oldest(request, to, limit.map_or(LETTERS_MAX, |it| it.get().min(LETTERS_MAX))).await?,
     };
     let send = async move |agent: Agent| {
-        let (_turn, count) = (turn, letters.len());
+        let count = letters.iter().filter(|letter| letter.destination.is_some()).count();
         let detail = &format!("letters={count} to={}", if to == To::Group { "group" } else { "topic" });
         let deed = Deed { kind: Kind::Config, action: "Redrive", resource: format!("Group:{group}"), detail };
-        agent.witness(deed, send(&agent.core, &group, &letters, marks)).await?;
+        let count = agent.witness(deed, agent.core.redrive_letters(&turn, &group, &letters)).await?;
         Ok(json!({ "redriven": count, "waiting": waiting(&progress(&agent.core, &group).await?) }))
     };
     request.on_core(send).await
@@ -101,16 +85,12 @@ fn checked(request: &Request, shown: &Shown, to: To) -> Result<Letter, Refusal> 
             Destination::Topic(topic.into())
         }
     };
-    Ok(Letter {
-        position: message.position,
-        queue: message.queue_id,
-        offset: message.queue_offset,
-        destination,
-    })
+    let Message { position, queue_id, queue_offset: offset, .. } = message;
+    Ok(Letter { position, queue_id, offset, destination: Some(destination), moves_mark: true })
 }
 
 /// A mark moves only past an unbroken run of them.
-async fn named(request: &Request<'_>, ids: &[String], to: To) -> Result<(Vec<Letter>, Marks), Refusal> {
+async fn named(request: &Request<'_>, ids: &[String], to: To) -> Result<Vec<Letter>, Refusal> {
     if !(1..=LETTERS_MAX).contains(&ids.len()) {
         return Err(Refusal::invalid(format!("give 1 to {LETTERS_MAX} ids, or leave the list out")));
     }
@@ -118,21 +98,20 @@ async fn named(request: &Request<'_>, ids: &[String], to: To) -> Result<(Vec<Let
     for id in ids {
         letters.push(checked(request, &Shown::by_id(request, id.trim()).await?, to)?);
     }
-    letters.sort_by_key(|letter| (letter.queue, letter.offset));
+    letters.sort_by_key(|letter| (letter.queue_id, letter.offset));
     letters.dedup_by_key(|letter| letter.position);
     let group = request.group().to_owned();
     let queues = request.on_core(async move |agent| Ok(progress(&agent.core, &group).await?)).await?;
-    let mut marks = Marks::new();
-    for &Letter { queue, offset, .. } in &letters {
-        if marks.get(&queue).copied().or(queues.get(queue as usize).map(place)) == Some(offset) {
-            marks.insert(queue, offset + 1);
-        }
+    let mut marks = Vec::from_iter(queues.iter().map(place));
+    for letter in &mut letters {
+        let mark = marks.get_mut(letter.queue_id as usize).filter(|mark| **mark == letter.offset);
+        letter.moves_mark = mark.map(|mark| *mark += 1).is_some();
     }
-    Ok((letters, marks))
+    Ok(letters)
 }
 
 /// The marks also pass letters that have gone with their sensitive originals.
-async fn oldest(request: &Request<'_>, to: To, limit: usize) -> Result<(Vec<Letter>, Marks), Refusal> {
+async fn oldest(request: &Request<'_>, to: To, limit: usize) -> Result<Vec<Letter>, Refusal> {
     let group = request.group().to_owned();
     let list = async move |Agent { core, .. }| {
         let mut entries = Vec::new();
@@ -145,42 +124,19 @@ async fn oldest(request: &Request<'_>, to: To, limit: usize) -> Result<(Vec<Lett
         }
         Ok(entries)
     };
-    let (mut letters, mut marks, mut bytes) = (Vec::new(), Marks::new(), 0);
-    for (queue, entry) in request.on_core(list).await? {
-        if let Some(shown) = Shown::fetch(request, entry.stamp.position).await? {
-            letters.push(checked(request, &shown, to)?);
-        }
-        marks.insert(queue, entry.stamp.queue_offset + 1);
+    let (mut letters, mut bytes) = (Vec::new(), 0);
+    for (queue_id, entry) in request.on_core(list).await? {
+        let Stamp { position, queue_offset: offset, .. } = entry.stamp;
+        letters.push(match Shown::fetch(request, position).await? {
+            Some(shown) => checked(request, &shown, to)?,
+            None => Letter { position, queue_id, offset, destination: None, moves_mark: true },
+        });
         bytes += entry.bytes;
         if bytes >= BYTES_MAX {
             break;
         }
     }
-    Ok((letters, marks))
-}
-
-/// The copies are committed before a mark moves, so a failure or a crash repeats letters and never loses one.
-async fn send(core: &Rc<Core>, group: &str, letters: &[Letter], marks: Marks) -> Result<(), BrokerError> {
-    for slice in letters.chunks(SLICE_LETTERS) {
-        for outcome in
-            join_all(slice.iter().map(|it| core.redrive(group, it.position, &it.destination))).await
-        {
-            match outcome? {
-                Durability::Committed | Durability::NoSlave => {}
-                Durability::Unknown => return Err(BrokerError::DiskStalled),
-                Durability::SlaveTimeout => return Err(BrokerError::ReplicasStalled),
-            }
-        }
-    }
-    mark(core, group, marks).await
-}
-
-async fn mark(core: &Rc<Core>, group: &str, marks: Marks) -> Result<(), BrokerError> {
-    core.ensure_group(DEAD_LETTER_MARK_GROUP).await?;
-    for (queue, offset) in marks {
-        core.commit_offset(DEAD_LETTER_MARK_GROUP, core.queue(&topic_of(group), queue)?, offset).await?;
-    }
-    Ok(())
+    Ok(letters)
 }
 
 pub(in crate::console) async fn dismiss(request: &Request<'_>) -> Outcome {
@@ -190,11 +146,11 @@ pub(in crate::console) async fn dismiss(request: &Request<'_>) -> Outcome {
     request.check_master()?;
     let turn = request.on_core(async |agent| Ok(agent.core.await_redrive_turn().await)).await?;
     let dismiss = async move |agent: Agent| {
-        let (_turn, queues) = (turn, progress(&agent.core, &group).await?);
+        let queues = progress(&agent.core, &group).await?;
         let marks = (0..).zip(&queues).map(|(id, queue)| (id, queue.bounds.max_offset)).collect();
         let (resource, detail) = (format!("Group:{group}"), &format!("letters={}", waiting(&queues)));
         let deed = Deed { kind: Kind::Config, action: "DismissDeadLetters", resource, detail };
-        agent.witness(deed, mark(&agent.core, &group, marks)).await?;
+        agent.witness(deed, agent.core.mark_letters(&turn, &group, marks)).await?;
         Ok(json!({ "dismissed": waiting(&queues) }))
     };
     request.on_core(dismiss).await

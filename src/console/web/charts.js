@@ -4,7 +4,8 @@ import { h, svg } from './dom.js';
 import * as format from './format.js';
 
 const HEIGHT = 100;
-const MARKED_US = [100, 1000, 10_000, 1_000_000];
+// Seven buckets apart, which leaves room for a label in the narrowest card.
+const MARKED_US = [100, 2000, 100_000, 5_000_000];
 
 /**
  * A round number at or above `value`, whose half is round too.

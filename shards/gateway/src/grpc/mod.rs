@@ -38,6 +38,7 @@ use flow::{Latch, Pools};
 use futures_lite::FutureExt;
 use permit::Checker;
 use rmq_clock::Throttle;
+pub(crate) use rmq_clock::now_ms;
 use rmq_guard::tls::Tls;
 
 use crate::Seat;
@@ -169,8 +170,4 @@ async fn serve<B: Backend>(
         }
     };
     drained.or(rmq_clock::sleep(STOP_TIMEOUT)).await;
-}
-
-pub(crate) fn now_ms() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

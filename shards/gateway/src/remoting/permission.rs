@@ -1,13 +1,13 @@
 //! The check of a request against the [table](super::table), before anything else is done with it.
 
 use rmq_broker::{BrokerError, Catalog, Introduction};
+use rmq_clock::now_ms;
 use rmq_guard::access::{Action, Cause, Need, Operation, Resource};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::Frame;
 
 use super::reply::{Asker, Refusal};
 use super::{GO_CLIENT_VERSION, Request, Session, nodes, table};
-use crate::grpc::now_ms;
 use crate::warden::Visitor;
 
 pub(super) type Checked = Result<(), Refusal>;

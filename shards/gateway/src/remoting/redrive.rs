@@ -31,7 +31,7 @@ pub(super) async fn redrive(Session { core, warden, .. }: Session<'_>, request: 
     if core.catalog().group(group).is_none() {
         return Err(BrokerError::NoGroup(group.to_owned()).into());
     }
-    if request.boolean("isForce") != Some(true) && !core.reads_retries(group).await {
+    if request.boolean("isForce") != Some(true) && core.reads_retries(group).await != Some(true) {
         let remark = format!(
             "no consumer of {group} is known to read its retry topic, as only Remoting push consumers do, so the letters \
              might never arrive; start one, or add --force"

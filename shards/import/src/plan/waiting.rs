@@ -1,7 +1,6 @@
 //! Turns a message that waits in one of RocketMQ's own topics into one that waits in ours.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use rmq_broker::WaitSettings;
 use rmq_engine::catalog::Catalog;
@@ -96,7 +95,7 @@ pub(crate) fn convert<'a>(
         Wait::Level { due_ms } | Wait::Timer { due_ms } => (due_ms, message.sys_flag),
         Wait::Verdict { .. } => {
             let immunity = number(message, property::CHECK_IMMUNITY_TIME_IN_SECONDS).unwrap_or(0);
-            let now_ms = now_ms();
+            let now_ms = rmq_clock::now_ms();
             let immune_until_ms =
                 message.born_at_ms.min(now_ms) + immunity.clamp(0, IMMUNITY_SECONDS_MAX) * 1000;
             let sys_flag = message.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_PREPARED;
@@ -108,8 +107,4 @@ pub(crate) fn convert<'a>(
 
 pub(crate) fn mark(due_ms: i64) -> u64 {
     due_ms.clamp(0, DUE_MS_MAX) as u64
-}
-
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }

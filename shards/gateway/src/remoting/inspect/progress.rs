@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rmq_broker::{BrokerError, Flow, QueueProgress};
+use rmq_clock::now_ms;
 use serde_json::json;
 
 use super::connections::subscription;
 use super::{ByQueue, body, check_size, queue_name};
-use crate::grpc::now_ms;
 use crate::remoting::lookup::take_turn;
 use crate::remoting::reply::{Outcome, Refusal, Reply};
 use crate::remoting::{Request, Session};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use rmq_broker::{Figures, Flow, Status, Totals, Window};
 use rmq_clock::Latencies;
+use rmq_clock::now_ms;
 use serde_json::json;
 
 use super::runtime::VERSION;
-use crate::grpc::now_ms;
 use crate::remoting::Session;
 use crate::remoting::reply::{Outcome, Reply};
 
