@@ -144,9 +144,10 @@ impl ShardState {
                 self.offsets.insert(key, offset);
             }
             ShardRecord::ForgetQueues { keys } => {
+                self.sift_count += 1;
                 for key in keys {
                     self.leases.follow_offset(key, u64::MAX);
-                    self.offsets.remove(&key);
+                    self.offsets.swap_remove(&key);
                 }
             }
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
