@@ -5,6 +5,7 @@ mod support;
 
 mod backup;
 mod bad_input;
+mod batch_queues;
 mod command_line;
 mod config;
 mod crash;

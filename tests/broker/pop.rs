@@ -1,6 +1,7 @@
 //! POP: leases, acks, order, waiting and assignment.
 
 mod assignment;
+mod batches;
 mod gaps;
 mod leases;
 mod lifetime;

@@ -5,6 +5,7 @@
 mod support;
 
 mod administration;
+mod batch_queues;
 mod console;
 mod container;
 mod controller;

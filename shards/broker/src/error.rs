@@ -27,6 +27,10 @@ pub enum BrokerError {
     Forbidden(String),
     #[error("{0}")]
     IllegalMessage(String),
+    #[error(
+        "the inner-batch flags are the broker's own; send an ordinary batch to a topic with queue.type=BatchCQ"
+    )]
+    InnerBatchFlags,
     #[error("the message cannot be masked as the topic {topic} requires, and is not stored: {cause}")]
     Unmaskable { topic: String, cause: rmq_guard::mask::MaskError },
     #[error("a retry of a sensitive message is kept only by the broker that has the message; send it there")]

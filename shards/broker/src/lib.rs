@@ -3,6 +3,7 @@
 //! [`Broker`] is the handle for other threads. [`Core`] is the API, for tasks that run on a core.
 
 mod api;
+mod batches;
 mod broker;
 mod catalog;
 mod cleanup;

@@ -7,7 +7,7 @@ use rmq_wire::message::{Message, prepared_position_mut, property, sys_flag};
 
 use crate::log::format::{MESSAGE_PREFIX_BYTES, begin_message};
 use crate::queue::keys::key_hash;
-use crate::{Position, QueueKey};
+use crate::{BatchTerms, Position, QueueKey};
 
 /// The properties by which a message is filtered and found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Terms<'a> {
     tag: &'a str,
     pub unique_key: &'a str,
     /// Separated by spaces.
-    keys: &'a str,
+    pub keys: &'a str,
 }
 
 impl<'a> Terms<'a> {
@@ -48,7 +48,7 @@ impl<'a> Terms<'a> {
 
     /// The message's own keys and its unique key.
     #[inline]
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         property::keys(self.keys).chain([self.unique_key.as_bytes()]).filter(|key| !key.is_empty())
     }
 }
@@ -60,6 +60,8 @@ pub(crate) struct Draft {
     pub is_owed: bool,
     /// Its part of [`Drafts::key_hashes`].
     pub keys: Range<u32>,
+    /// How many messages it holds, if it is a batch; else 0.
+    pub batch_count: u32,
 }
 
 /// Messages that go to one queue together: all at consecutive offsets, or none.
@@ -69,8 +71,20 @@ pub(crate) struct Group {
     pub queue_id: u32,
     pub drafts: Range<usize>,
     pub bytes: usize,
+    pub messages: u64,
     pub first_offset: u64,
     pub is_ordered: bool,
+}
+
+impl Group {
+    /// Takes in the next draft, and gives the size so far.
+    #[inline]
+    fn add(&mut self, messages: u64, bytes: usize) -> usize {
+        self.drafts.end += 1;
+        self.messages += messages;
+        self.bytes += bytes;
+        self.bytes
+    }
 }
 
 #[derive(Default)]
@@ -94,7 +108,11 @@ pub struct Receipt<'a> {
     /// Of the queue that the messages are for, which is not a held one.
     pub queue_id: u32,
     pub first_offset: u64,
+    pub messages: u64,
+    /// One for each record.
     pub positions: &'a [Position],
+    /// If the records are batches, the first.
+    pub batch: Option<&'a [u8]>,
     /// If `queue` is a held one: the group's one message, and the length of its record.
     pub held: Option<(&'a [u8], u32)>,
 }
@@ -136,6 +154,7 @@ impl Drafts {
             queue_id: queue.queue,
             drafts: self.drafts.len()..self.drafts.len(),
             bytes: 0,
+            messages: 0,
             first_offset: 0,
             is_ordered: false,
         });
@@ -154,10 +173,26 @@ impl Drafts {
         let keys = first_key..self.key_hashes.len() as u32;
         let is_owed = message.sys_flag & sys_flag::DISPATCHED != 0 && !group.queue.is_held();
         self.dispatches |= is_owed;
-        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash, is_owed, keys });
-        group.drafts.end += 1;
-        group.bytes += self.bytes.len() - start;
-        group.bytes
+        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash, is_owed, keys, batch_count: 0 });
+        group.add(1, self.bytes.len() - start)
+    }
+
+    /// The same for an inner batch. No client checks its body's CRC and its record has a checksum, so it gets none.
+    pub fn push_batch(&mut self, batch: &Message, terms: &BatchTerms) -> usize {
+        let group = self.groups.last_mut().expect("begin_group comes first");
+        let (start, first_key) = (self.bytes.len(), self.key_hashes.len() as u32);
+        begin_message(&mut self.bytes, group.queue);
+        batch.encode_with_crc(0, &mut self.bytes);
+        self.key_hashes.extend(terms.keys(batch).map(|key| key_hash(group.queue.topic, key)));
+        let (keys, batch_count) = (first_key..self.key_hashes.len() as u32, terms.count());
+        self.drafts.push(Draft {
+            bytes: start..self.bytes.len(),
+            tag_hash: 0,
+            is_owed: false,
+            keys,
+            batch_count,
+        });
+        group.add(batch_count.into(), self.bytes.len() - start)
     }
 
     /// Turns the last group, which is still empty and will get one message, to a held queue of its topic.
@@ -177,7 +212,7 @@ impl Drafts {
         self.groups.iter().map(|group| Summary {
             queue: group.queue,
             is_ordered: group.is_ordered,
-            messages: group.drafts.len() as u64,
+            messages: group.messages,
             bytes: (group.bytes - group.drafts.len() * MESSAGE_PREFIX_BYTES) as u64,
         })
     }
@@ -219,7 +254,11 @@ impl Drafts {
             queue: group.queue,
             queue_id: group.queue_id,
             first_offset: group.first_offset,
+            messages: group.messages,
             positions: &self.positions[group.drafts.clone()],
+            batch: Some(&self.drafts[group.drafts.start])
+                .filter(|first| first.batch_count > 0)
+                .map(|first| &self.bytes[first.bytes.clone()][MESSAGE_PREFIX_BYTES..]),
             held: group.queue.is_held().then(|| {
                 let record = &self.bytes[self.drafts[group.drafts.start].bytes.clone()];
                 (&record[MESSAGE_PREFIX_BYTES..], record.len() as u32)

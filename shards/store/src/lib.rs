@@ -4,6 +4,7 @@
 //! `docs/storage.md` describes the files.
 
 mod backlog;
+mod batch;
 mod cache;
 mod checkpoint;
 pub mod disk;
@@ -29,6 +30,7 @@ mod sim;
 mod store;
 mod wait;
 
+pub use batch::BatchTerms;
 pub use disk::Disk;
 pub use drafts::{Drafts, Receipt, Summary, Terms};
 pub use error::{NoSpace, StoreError};

@@ -6,11 +6,10 @@ use std::ops::RangeInclusive;
 use rmq_wire::message::{Message, Stamp};
 
 use crate::disk::{BLOCK_BYTES, block_end, block_start};
-use crate::drafts::Terms;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, Record};
 use crate::queue::index::Section;
 use crate::queue::keys;
-use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+use crate::{Disk, Machine, Position, QueueKey, Store, StoreError, batch};
 
 /// No message is larger than the frame that brought it, with its header.
 pub(crate) const RECORD_BYTES_MAX: usize = rmq_wire::frame::FRAME_BYTES_MAX + (64 << 10);
@@ -32,19 +31,22 @@ pub struct KeyQuery {
 }
 
 impl<D: Disk, M: Machine> Store<D, M> {
-    /// The committed message that starts at `position`, which may be any number at all.
+    /// The committed message at `position`, which may be any number at all.
     pub async fn message_at(&self, position: Position) -> Result<Option<Found>, StoreError> {
         let Some(segment) = self.segment_of(position) else { return Ok(None) };
-        match self.record_at(segment, position).await {
+        let record = match self.record_at(segment, position).await {
             // Nothing tells a damaged record from a position that never had one.
-            Err(StoreError::Damaged { .. }) => Ok(None),
+            Err(StoreError::Damaged { .. }) => self.batch_before(segment, position).await,
             found => found,
-        }
+        };
+        Ok(record?.and_then(|record| record.narrowed_to(position)))
     }
 
     /// The stamps of the newest committed messages that match, newest first.
     pub async fn find_by_key(&self, query: &KeyQuery) -> Result<Vec<Stamp>, StoreError> {
-        let hash = keys::key_hash(query.topic, query.key.as_bytes());
+        let key = query.key.as_bytes();
+        let mut hashes = [key, batch::stem(key)].map(|text| keys::key_hash(query.topic, text)).to_vec();
+        hashes.dedup();
         let mut stamps = Vec::new();
         let mut next = Some(self.log.appender.borrow().end().segment.start);
         while let Some(segment) = next.filter(|_| stamps.len() < query.count_max) {
@@ -57,18 +59,18 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 break;
             }
             if next.and_then(newest_ms).is_none_or(|oldest_ms| oldest_ms <= *query.stored_ms.end()) {
-                let candidates = self.candidates(segment, hash).await?;
+                let candidates = self.candidates(segment, &hashes).await?;
                 self.keep_matches(segment, &candidates, query, &mut stamps).await?;
             }
         }
         Ok(stamps)
     }
 
-    /// The positions in `segment` of the committed messages that have a key with this hash, oldest first.
-    async fn candidates(&self, segment: Position, hash: u32) -> Result<Vec<Position>, StoreError> {
+    /// The positions in `segment` of the committed records that have a key with one of these hashes, oldest first.
+    async fn candidates(&self, segment: Position, hashes: &[u32]) -> Result<Vec<Position>, StoreError> {
         let derived = &self.derived;
-        let scan =
-            |items: &[u64]| items.iter().filter_map(|&item| keys::offset_of(item, hash)).collect::<Vec<_>>();
+        let offset_of = |&item: &u64| hashes.iter().find_map(|&hash| keys::offset_of(item, hash));
+        let scan = |items: &[u64]| items.iter().filter_map(offset_of).collect::<Vec<_>>();
         let pending =
             derived.pending.borrow().iter().find(|pending| pending.segment.start == segment).cloned();
         let mut offsets = if let Some(pending) = pending {
@@ -77,8 +79,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
             scan(&derived.queues.borrow().contents.keys)
         } else {
             let tree = derived.sealed.section(segment, Section::Keys).await?;
-            tree.map_or(Vec::new(), |tree| keys::search(&tree, hash).collect())
+            tree.map_or(Vec::new(), |tree| {
+                hashes.iter().flat_map(|&hash| keys::search(&tree, hash)).collect()
+            })
         };
+        offsets.sort();
         offsets.dedup();
         let committed = self.log.committed.get();
         Ok(offsets
@@ -100,13 +105,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let message =
                 found.as_ref().and_then(|found| Some((found.queue, Message::decode(&mut &*found.message)?)));
             Ok::<_, StoreError>(message.map(|(queue, message)| {
-                let has_key = Terms::of(message.properties).keys().any(|key| key == query.key.as_bytes());
-                let stamp = Stamp {
-                    queue_offset: message.queue_offset,
-                    position,
-                    stored_at_ms: message.stored_at_ms,
-                };
-                (stamp, has_key && queue.topic == query.topic)
+                let stamps =
+                    (queue.topic == query.topic).then(|| batch::stamps_with_key(&message, &query.key));
+                (message.stored_at_ms, stamps.unwrap_or_default())
             }))
         };
         // One key may have a great many messages, so those that are too new are passed by halving.
@@ -115,17 +116,19 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let middle = low.midpoint(high);
             let too_new = inspect(candidates[middle])
                 .await?
-                .is_some_and(|(stamp, _)| stamp.stored_at_ms > *query.stored_ms.end());
+                .is_some_and(|(stored_at_ms, _)| stored_at_ms > *query.stored_ms.end());
             (low, high) = if too_new { (low, middle) } else { (middle + 1, high) };
         }
         for &position in candidates[..low].iter().rev() {
             match inspect(position).await? {
-                Some((stamp, _))
-                    if stamp.stored_at_ms < *query.stored_ms.start() || stamps.len() == query.count_max =>
+                Some((stored_at_ms, _))
+                    if stored_at_ms < *query.stored_ms.start() || stamps.len() == query.count_max =>
                 {
                     break;
                 }
-                Some((stamp, true)) if query.stored_ms.contains(&stamp.stored_at_ms) => stamps.push(stamp),
+                Some((stored_at_ms, found)) if query.stored_ms.contains(&stored_at_ms) => {
+                    stamps.extend(found.into_iter().rev().take(query.count_max - stamps.len()));
+                }
                 _ => {}
             }
         }
@@ -134,7 +137,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     /// `None` outside the committed log, and for what retention has removed. Otherwise
     /// [`StoreError::Damaged`] where there is no whole message.
-    async fn record_at(&self, segment: Position, position: Position) -> Result<Option<Found>, StoreError> {
+    pub(crate) async fn record_at(
+        &self,
+        segment: Position,
+        position: Position,
+    ) -> Result<Option<Found>, StoreError> {
         if position >= self.log.committed.get() {
             return Ok(None);
         }

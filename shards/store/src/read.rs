@@ -5,7 +5,7 @@ use rmq_wire::message::Stamp;
 use crate::light::RestOnDrop;
 use crate::log::format::MESSAGE_PREFIX_BYTES;
 use crate::queue::Target;
-use crate::queue::index::{Entry, Section};
+use crate::queue::index::{Entry, Section, message_count};
 use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
 
 /// One read looks at no more entries than this, however few of them match.
@@ -58,6 +58,8 @@ pub struct Read {
 #[derive(Default)]
 struct Selection {
     entries: Vec<Entry>,
+    /// Of messages.
+    count: u64,
     bytes: usize,
     examined: usize,
     next_offset: u64,
@@ -145,7 +147,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
     }
 
-    /// Up to `count_max` of the queue's entries, from `offset` on. It reads no message.
+    /// Up to `count_max` of the queue's messages, from `offset` on. It reads only the index.
     pub async fn list(
         &self,
         queue: QueueKey,
@@ -154,20 +156,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
     ) -> Result<Vec<Listed>, StoreError> {
         let mut listed = Vec::<Listed>::new();
         loop {
-            let next = Target::Offset(listed.last().map_or(offset, |last| last.stamp.queue_offset + 1));
+            let next = listed.last().map_or(offset, |last| last.stamp.queue_offset + 1);
             let add = |entries: &[Entry]| {
-                listed.extend(entries.iter().take(count_max - listed.len()).map(|entry| Listed {
-                    stamp: Stamp {
-                        queue_offset: entry.offset.get(),
-                        position: entry.start(),
-                        stored_at_ms: entry.stored_at_ms.get(),
-                    },
-                    bytes: entry.length.get() as usize - MESSAGE_PREFIX_BYTES,
-                    tag_hash: entry.tag_hash.get(),
-                }));
+                listed.extend(
+                    entries.iter().flat_map(|entry| entry.listed(next)).take(count_max - listed.len()),
+                );
                 !entries.is_empty() && listed.len() < count_max
             };
-            if !self.with_entries(queue, next, add).await? {
+            if !self.with_entries(queue, Target::Offset(next), add).await? {
                 return Ok(listed);
             }
         }
@@ -183,7 +179,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.with_entries(queue, target, first).await
     }
 
-    /// Reads messages from `request.offset` on, keeping those whose tag hash is `wanted`.
+    /// Reads messages from `request.offset` on, keeping those whose tag hash is `wanted`. A batch comes whole,
+    /// whatever its tags, even if it begins before the offset or ends past the limit's count.
     /// It gives nothing, and stays at the offset, if that is or falls below the queue's floor.
     pub async fn read(&self, request: ReadRequest, wanted: impl Fn(i32) -> bool) -> Result<Read, StoreError> {
         let mut selection = Selection { next_offset: request.offset, ..Selection::default() };
@@ -239,8 +236,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
             return nothing();
         }
         let counts = &mut *self.log.meter.counts.borrow_mut();
-        counts.messages_read_from_memory += rest.len() as u64;
-        counts.messages_read_from_disk += (selection.entries.len() - rest.len()) as u64;
+        let from_memory = message_count(rest).min(selection.count);
+        counts.messages_read_from_memory += from_memory;
+        counts.messages_read_from_disk += selection.count - from_memory;
         counts.bytes_read += selection.bytes as u64;
         let tail = &self.log.appender.borrow().tail;
         rest.iter().for_each(|entry| tail.warm(entry.position.get(), entry.length.get() as usize));
@@ -269,7 +267,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let limit = if self.in_memory(first) { request.from_memory } else { request.from_disk };
         selection.entries.reserve(entries.len().min(limit.count));
         for entry in entries {
-            if wanted(entry.tag_hash.get()) {
+            if entry.is_batch() || wanted(entry.tag_hash.get()) {
                 let bytes = selection.bytes + entry.length.get() as usize - MESSAGE_PREFIX_BYTES;
                 if bytes > request.bytes_granted || (bytes > limit.bytes && !selection.entries.is_empty()) {
                     selection.bytes_needed = selection.entries.is_empty().then_some(bytes);
@@ -277,10 +275,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 }
                 selection.entries.push(*entry);
                 selection.bytes = bytes;
+                selection.count += entry.last_offset() + 1 - entry.offset.get().max(request.offset);
             }
-            selection.next_offset = entry.offset.get() + 1;
+            selection.next_offset = entry.last_offset() + 1;
             selection.examined += 1;
-            if selection.entries.len() >= limit.count || selection.examined == EXAMINED_ENTRIES_MAX {
+            if selection.count >= limit.count as u64 || selection.examined == EXAMINED_ENTRIES_MAX {
                 return false;
             }
         }

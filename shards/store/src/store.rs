@@ -242,7 +242,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.log.sends_waiting.update(|count| count + drafts.groups.len());
         drafts.positions.reserve_exact(drafts.drafts.len());
         let counts = &mut *self.log.meter.counts.borrow_mut();
-        counts.messages_appended += drafts.drafts.len() as u64;
+        counts.messages_appended += drafts.groups.iter().map(|group| group.messages).sum::<u64>();
         counts.message_bytes_appended += drafts.record_bytes() as u64;
         Ok(self.tick(now_ms))
     }
@@ -269,9 +269,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 let stamp = Stamp { queue_offset, position, stored_at_ms };
                 stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
                 appender.push(record);
-                group.first_offset = queue_offset - index as u64;
+                if index == 0 {
+                    group.first_offset = queue_offset;
+                }
                 drafts.positions.push(stamp.position);
-                Entry::new(stamp, record.len(), draft.tag_hash)
+                Entry::new(stamp, record.len(), draft.tag_hash).of_batch(draft.batch_count)
             });
             if draft.is_owed {
                 let stamp = Stamp { queue_offset: group.first_offset + index as u64, position, stored_at_ms };

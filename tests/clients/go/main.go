@@ -33,6 +33,8 @@ var scenarios = map[string]func(*stage){
 	"a_pull_consumer_resumes_from_its_commit":      aPullConsumerResumesFromItsCommit,
 	"a_pull_consumer_reads_from_any_offset":        aPullConsumerReadsFromAnyOffset,
 
+	"one_message_of_a_batch_is_retried_alone": oneMessageOfABatchIsRetriedAlone,
+
 	"only_committed_transactions_are_delivered":             onlyCommittedTransactionsAreDelivered,
 	"another_producer_of_the_group_answers_a_check":         anotherProducerOfTheGroupAnswersACheck,
 	"delayed_messages_come_when_due_and_never_early":        delayedMessagesComeWhenDueAndNeverEarly,

@@ -120,7 +120,7 @@ impl Core {
 pub(crate) struct Composer {
     pub(super) suffix: String,
     pub(crate) send_bytes_max: usize,
-    pub(super) properties: RefCell<String>,
+    pub(crate) properties: RefCell<String>,
 }
 
 /// What the broker adds to every message.

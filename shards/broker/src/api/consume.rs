@@ -10,6 +10,7 @@ use rmq_store::{Bounds, QueueKey, Read, ReadRequest};
 use rmq_wire::body::PERM_READ;
 
 use super::find_topic;
+use crate::batches::Packing;
 use crate::filters::sift;
 use crate::shard::Shard;
 use crate::{BrokerError, Core, host};
@@ -49,6 +50,14 @@ impl Queue {
 pub struct Consumer {
     pub(crate) queue: Queue,
     group: u32,
+    packing: Packing,
+}
+
+impl Consumer {
+    /// For a client that takes batches apart by itself. It is given them only if it has no filter.
+    pub fn taking_batches(self) -> Self {
+        Self { packing: Packing::Batches, ..self }
+    }
 }
 
 impl Consumer {
@@ -129,7 +138,11 @@ impl Core {
         let found_topic = match find_topic(&catalog, topic) {
             Ok(found) => found,
             Err(error) => {
-                return Ok(Consumer { queue: self.light_instead(topic, queue_id, error)?, group: found.id });
+                return Ok(Consumer {
+                    queue: self.light_instead(topic, queue_id, error)?,
+                    group: found.id,
+                    packing: Packing::Messages,
+                });
             }
         };
         if found_topic.config.perm & PERM_READ == 0 {
@@ -138,6 +151,7 @@ impl Core {
         Ok(Consumer {
             queue: Queue::of(found_topic, queue_id, found_topic.config.read_queue_nums)?,
             group: found.id,
+            packing: Packing::Messages,
         })
     }
 
@@ -155,7 +169,12 @@ impl Core {
     ///
     /// A pull can be overtaken by a later commit on another connection. So it moves the offset back only if it also reads
     /// from before that, at `read_from`.
-    pub fn note_progress(self: &Rc<Self>, Consumer { queue, group }: Consumer, offset: u64, read_from: i64) {
+    pub fn note_progress(
+        self: &Rc<Self>,
+        Consumer { queue, group, .. }: Consumer,
+        offset: u64,
+        read_from: i64,
+    ) {
         self.post(self.core_of(queue.shard), move |there| {
             let (shard, key) = (there.shard(queue.shard), queue.for_group(group));
             let stored = shard.progress_in(key).offset(key);
@@ -214,8 +233,11 @@ impl Core {
         };
         let (negative, filter) = (offset < 0, pull.filter.clone());
         let key = pull.consumer.queue.for_group(pull.consumer.group);
-        self.call_shard(pull.consumer.queue.shard, move |shard| read(shard, key, request, negative, filter))
-            .await
+        let packing = if filter == Filter::All { pull.consumer.packing } else { Packing::Messages };
+        self.call_shard(pull.consumer.queue.shard, move |shard| {
+            read(shard, key, request, negative, (filter, packing))
+        })
+        .await
     }
 
     /// Waits until the queue has a committed message at the pull's offset, wanted or not, or the group is reset.
@@ -239,7 +261,7 @@ async fn read(
     key: GroupQueue,
     mut request: ReadRequest,
     negative: bool,
-    filter: Filter,
+    (filter, packing): (Filter, Packing),
 ) -> Result<Pulled, BrokerError> {
     let Bounds { min_offset, max_offset } = shard.bounds(request.queue, request.offset).await?;
     let empty =
@@ -269,7 +291,7 @@ async fn read(
         return Ok(empty(PullStatus::NothingNew, max_offset));
     }
     let Read { messages, next_offset, bytes_needed } =
-        shard.read(request, |tag_hash| filter.matches(tag_hash)).await?;
+        shard.read_as(packing, request, |tag_hash| filter.matches(tag_hash)).await?;
     let status = match bytes_needed {
         Some(bytes) => PullStatus::NeedsGrant(bytes),
         None if messages.is_empty() => PullStatus::NoMatch,

@@ -26,18 +26,42 @@ pub struct SendBack<'a> {
 impl Core {
     /// The consumer moves its offset only after this, so a crash in between repeats the message and never loses it.
     pub async fn send_back(self: &Rc<Self>, back: SendBack<'_>) -> Result<Durability, BrokerError> {
-        self.store_again(back, true).await
+        self.store_again(back, true, None).await
+    }
+
+    /// The same from a client that names the message's unique key too, by which one of a batch is told from the others.
+    pub async fn send_back_named(
+        self: &Rc<Self>,
+        back: SendBack<'_>,
+        unique_key: Option<&str>,
+    ) -> Result<Durability, BrokerError> {
+        self.store_again(back, true, unique_key).await
+    }
+
+    async fn send_all_back(
+        self: &Rc<Self>,
+        back: SendBack<'_>,
+        positions: Vec<u64>,
+    ) -> Result<Durability, BrokerError> {
+        for position in positions {
+            match self.send_back(SendBack { position, ..back }).await? {
+                Durability::Committed => {}
+                unsure => return Ok(unsure),
+            }
+        }
+        Ok(Durability::Committed)
     }
 
     /// Stores a copy of the message among the group's dead letters, whatever the group says about retries.
     pub async fn dead_letter(self: &Rc<Self>, group: &str, position: u64) -> Result<Durability, BrokerError> {
-        self.store_again(SendBack { group, position, delay_level: -1, retries_max: None }, false).await
+        self.store_again(SendBack { group, position, delay_level: -1, retries_max: None }, false, None).await
     }
 
     async fn store_again(
         self: &Rc<Self>,
         back: SendBack<'_>,
         is_retry: bool,
+        unique_key: Option<&str>,
     ) -> Result<Durability, BrokerError> {
         let config = self.group_config(back.group).await?;
         if self.tunables().permission & PERM_WRITE == 0 {
@@ -50,6 +74,15 @@ impl Core {
         let found = self.find_message(back.position).await?.filter(|found| !found.queue.is_held());
         let found = found.ok_or(BrokerError::NoMessage(back.position))?;
         let message = decode(&found.message);
+        // A client that has unpacked a batch knows all of its messages by the position of the first.
+        if let Some(key) =
+            unique_key.filter(|&key| message.property(property::UNIQ_KEY).is_some_and(|own| own != key))
+        {
+            let positions = self.positions_in_batch(back.position, key).await?;
+            if !positions.is_empty() {
+                return Box::pin(self.send_all_back(back, positions)).await;
+            }
+        }
 
         let (times, retries_max) =
             (message.reconsume_times, back.retries_max.unwrap_or(config.retry_max_times));

@@ -268,11 +268,6 @@ impl Core {
     }
 
     fn writable_topic<'a>(&self, catalog: &'a Catalog, send: &SendRequest) -> Result<&'a Topic, BrokerError> {
-        if send.sys_flag & sys_flag::INNER_BATCH_MASK != 0 {
-            return Err(BrokerError::IllegalMessage(
-                "the inner-batch flags need a topic with queue.type=BatchCQ".into(),
-            ));
-        }
         match find_topic(catalog, send.topic) {
             // As in RocketMQ, it is the routes that keep senders from what is not writable. Those who hold an
             // older route are still served, so that draining a topic or a broker fails no send.
@@ -295,6 +290,10 @@ impl Core {
         payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
         suffix: &str,
     ) -> Result<(), BrokerError> {
+        if send.sys_flag & sys_flag::INNER_BATCH_MASK != 0 {
+            let whole = payloads.into_iter().next().expect("a batch is one payload")?;
+            return self.draft_batch(drafts, (topic, queue), send, whole, suffix);
+        }
         let multi_tag = topic.config.topic_filter_type == TopicFilterType::MultiTag;
         let mut scratch = self.composer.properties.borrow_mut();
         let (mut send_bytes, mut is_held) = (0, false);
@@ -352,12 +351,7 @@ impl Core {
                     )
                 }
             };
-            if send_bytes > self.composer.send_bytes_max {
-                let limit = self.composer.send_bytes_max;
-                return Err(BrokerError::IllegalMessage(format!(
-                    "the batch takes over {limit} bytes when stored; split it"
-                )));
-            }
+            self.check_send_size(send_bytes)?;
         }
         if send_bytes == 0 {
             Err(BrokerError::IllegalMessage("the batch has no messages".into()))
@@ -378,6 +372,16 @@ impl Core {
             ));
         }
         property::pairs(batch.properties).try_for_each(|(name, _)| check_property(name))
+    }
+
+    #[inline]
+    pub(crate) fn check_send_size(&self, stored_bytes: usize) -> Result<(), BrokerError> {
+        match self.composer.send_bytes_max {
+            limit if stored_bytes > limit => Err(BrokerError::IllegalMessage(format!(
+                "the batch takes over {limit} bytes when stored; split it"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn check_body_size(&self, bytes: usize) -> Result<(), BrokerError> {

@@ -112,6 +112,6 @@ impl Observer for Narrator<'_> {
             message.stored_at_ms >= catalog.rule(queue.topic).stored_from_ms(self.now_ms)
         };
         let served = !removed && self.catalog.is_none_or(is_kept);
-        self.audience.message(message, served)
+        message.unpack(0, |message| self.audience.message(message, served))
     }
 }

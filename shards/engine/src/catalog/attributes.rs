@@ -29,9 +29,8 @@ pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attri
 
 pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
     attributes.iter().try_for_each(|(key, value)| match (key.as_str(), value.as_str()) {
-        ("queue.type", "SimpleCQ") | ("cleanup.policy", "DELETE") => Ok(()),
-        ("queue.type", "BatchCQ") => Err(CatalogError::Unsupported("a topic with queue.type=BatchCQ")),
-        ("queue.type", _) => Err(invalid(key, value, "SimpleCQ")),
+        ("queue.type", "SimpleCQ" | "BatchCQ") | ("cleanup.policy", "DELETE") => Ok(()),
+        ("queue.type", _) => Err(invalid(key, value, "SimpleCQ or BatchCQ")),
         ("cleanup.policy", "COMPACTION") => {
             Err(CatalogError::Unsupported("a topic with cleanup.policy=COMPACTION"))
         }

@@ -43,6 +43,11 @@ pub struct Topic {
 }
 
 impl Topic {
+    /// Whether a batch may be stored as one record.
+    pub fn keeps_batches(&self) -> bool {
+        self.config.attributes.get("queue.type").is_some_and(|kind| kind == "BatchCQ") && !self.is_guarded()
+    }
+
     pub fn retention(&self) -> Retention {
         let own = self.config.attributes.get(RESERVE_TIME);
         own.and_then(|text| Retention::parse(text)).unwrap_or(Retention::Default)

@@ -73,7 +73,7 @@ fn attributes_are_edited_and_checked() {
     let mut catalog = with_shards(1);
     change(&mut catalog, |catalog| catalog.put_topic(with("+message.type", "FIFO")));
     assert_eq!(catalog.put_topic(TopicConfig::new("t", 1)), Ok(None));
-    assert!(matches!(catalog.put_topic(with("+queue.type", "BatchCQ")), Err(CatalogError::Unsupported(_))));
+    assert!(matches!(catalog.put_topic(with("+queue.type", "RocksDBCQ")), Err(CatalogError::Invalid(_))));
     assert!(matches!(catalog.put_topic(with("+colour", "red")), Err(CatalogError::Invalid(_))));
     change(&mut catalog, |catalog| catalog.put_topic(with("-message.type", "")));
     assert!(catalog.topic("t").unwrap().config.attributes.is_empty());

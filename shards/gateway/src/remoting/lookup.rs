@@ -42,7 +42,7 @@ pub(super) async fn by_key(session: Session<'_>, request: &Request) -> Outcome {
     };
     let mut messages = Vec::new();
     for stamp in stamps {
-        let message = session.core.message_at(stamp.position).await?.unwrap_or_default();
+        let message = session.core.record_with_key(stamp.position, key).await?.unwrap_or_default();
         if messages.len() + message.len() > BODY_BYTES_MAX {
             break;
         }

@@ -91,6 +91,7 @@ async fn resolve(
     offset: i64,
 ) -> Result<Pull, BrokerError> {
     let consumer = session.core.consumer(header.group, header.topic, header.queue_id).await?;
+    let consumer = if unpacks_batches(request) { consumer.taking_batches() } else { consumer };
     let filter = match header.subscription {
         Some(expression) if request.version == GO_CLIENT_VERSION => go_filter(session, header, expression)?,
         Some(expression) => session.core.filter(header.expression_type, expression)?,
@@ -98,6 +99,13 @@ async fn resolve(
     };
     // The Go client's pull consumer asks for 0 by default, and RocketMQ gives it one.
     Ok(Pull { consumer, offset, count_max: header.count_max.max(1) as usize, filter })
+}
+
+/// Only the Java client does, from version 5 on, and it has sent `maxMsgBytes` for as long. Our own tools and proxy claim
+/// its language and version, but do not send that.
+fn unpacks_batches(request: &Request) -> bool {
+    const VERSION_5: i32 = 413;
+    request.version >= VERSION_5 && request.field("maxMsgBytes").is_some()
 }
 
 /// The Go client's pull consumer calls every expression TAG, and only its heartbeat tells the truth. Taken for a tag,

@@ -141,9 +141,10 @@ impl From<BrokerError> for Refusal {
             BrokerError::Filter(_) => response::SUBSCRIPTION_PARSE_FAILED,
             BrokerError::Forbidden(_) => response::NO_PERMISSION,
             BrokerError::TooLate(_) => response::ILLEGAL_OPERATION,
-            BrokerError::IllegalMessage(_) | BrokerError::Unmaskable { .. } | BrokerError::Delay(_) => {
-                response::MESSAGE_ILLEGAL
-            }
+            BrokerError::IllegalMessage(_)
+            | BrokerError::InnerBatchFlags
+            | BrokerError::Unmaskable { .. }
+            | BrokerError::Delay(_) => response::MESSAGE_ILLEGAL,
             BrokerError::NoSpace(_)
             | BrokerError::DiskLimit(_)
             | BrokerError::NotMaster

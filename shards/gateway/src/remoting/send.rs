@@ -6,7 +6,7 @@ use rmq_broker::{BrokerError, Catalog, Delivery, Outgoing, Payload, SendRequest}
 use rmq_guard::quota::{Exceeded, Usage};
 use rmq_wire::header::{SendFrame, SendHeader};
 use rmq_wire::message::batch::BatchItem;
-use rmq_wire::message::property;
+use rmq_wire::message::{property, sys_flag};
 use rmq_wire::name;
 
 use super::Session;
@@ -155,6 +155,9 @@ fn stage_messages(
     outgoing: &mut Outgoing<Token>,
     token: Token,
 ) -> Result<(), BrokerError> {
+    if header.sys_flag & sys_flag::INNER_BATCH_MASK != 0 {
+        return Err(BrokerError::InnerBatchFlags);
+    }
     let send = send_request(session, header, delivery);
     let whole = Payload { flag: header.flag, body: frame.body, properties: &header.properties };
     if !header.batch {
@@ -167,9 +170,11 @@ fn stage_messages(
         ));
     }
     session.core.check_envelope(&whole)?;
-    let mut rest = whole.body;
-    let items = std::iter::from_fn(|| (!rest.is_empty()).then(|| next_item(&mut rest)));
-    session.core.stage(outgoing, catalog, &send, items, token)
+    if send.sys_flag == 0 && catalog.topic(send.topic).is_some_and(|topic| topic.keeps_batches()) {
+        let send = SendRequest { sys_flag: sys_flag::INNER_BATCH_MASK, ..send };
+        return session.core.stage(outgoing, catalog, &send, [Ok(whole)], token);
+    }
+    session.core.stage(outgoing, catalog, &send, whole.items(), token)
 }
 
 #[inline]
@@ -184,13 +189,4 @@ fn send_request<'a>(session: Session, header: &'a SendHeader, delivery: Delivery
         add_unique_key: !header.batch,
         delivery,
     }
-}
-
-fn next_item<'a>(batch: &mut &'a [u8]) -> Result<Payload<'a>, BrokerError> {
-    let item = BatchItem::decode(batch)
-        .ok_or_else(|| BrokerError::IllegalMessage("the batch ends inside a message".into()))?;
-    let properties = str::from_utf8(item.properties).map_err(|_| {
-        BrokerError::IllegalMessage("a message of the batch has properties that are not UTF-8".into())
-    })?;
-    Ok(Payload { flag: item.flag, body: item.body, properties })
 }

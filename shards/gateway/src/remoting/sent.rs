@@ -7,6 +7,7 @@ use rmq_broker::{Catalog, Durability, Outgoing, Receipt, Stored};
 use rmq_guard::audit::{Meter, Outcome};
 use rmq_wire::code::response;
 use rmq_wire::header::SendReply;
+use rmq_wire::message::{Message, property};
 
 use super::Session;
 use super::reply::{Asker, Refusal};
@@ -49,13 +50,11 @@ fn answer(session: Session, stored: &Stored<Token>) -> Vec<(u16, Vec<u8>)> {
         stored.for_each(|token, outcome| {
             if let Some(meter) = &token.meter {
                 let (outcome, count) = match &outcome {
-                    Ok((sent, Durability::Committed | Durability::NoSlave)) => {
-                        (Outcome::Ok, sent.positions.len())
-                    }
-                    Ok((sent, _)) => (Outcome::Unknown, sent.positions.len()),
+                    Ok((sent, Durability::Committed | Durability::NoSlave)) => (Outcome::Ok, sent.messages),
+                    Ok((sent, _)) => (Outcome::Unknown, sent.messages),
                     Err(_) => (Outcome::Failed, 1),
                 };
-                meter.add(outcome, count as u64, token.body_bytes.into());
+                meter.add(outcome, count, token.body_bytes.into());
             }
             let start = out.len();
             match outcome {
@@ -93,7 +92,7 @@ fn write_receipt(
 ) {
     let (code, recall_handle) = (code_of(durability), receipt.held.and_then(|_| core.recall_handle(receipt)));
     let reply = SendReply {
-        positions: receipt.positions,
+        positions: if receipt.batch.is_some() { &receipt.positions[..1] } else { receipt.positions },
         queue_id: receipt.queue_id,
         queue_offset: receipt.first_offset,
         recall_handle: recall_handle.as_deref(),
@@ -102,10 +101,15 @@ fn write_receipt(
         true => &connection.site.untraced_replier,
         false => &connection.site.send_replier,
     };
-    match receipt.held.and_then(|_| core.transaction_id(receipt)) {
+    let field = match receipt.batch {
+        Some(mut batch) => Message::decode(&mut batch)
+            .and_then(|batch| Some(("batchUniqId", batch.property(property::UNIQ_KEY)?))),
+        None => receipt.held.and_then(|_| Some(("transactionId", core.transaction_id(receipt)?))),
+    };
+    match field {
         _ if asker.one_way => {}
         None => replier.write(out, asker.encoding, code, asker.opaque, reply),
-        Some(id) => replier.write_half(out, asker.encoding, code, asker.opaque, reply, id),
+        Some(field) => replier.write_with(out, asker.encoding, code, asker.opaque, reply, field),
     }
 }
 

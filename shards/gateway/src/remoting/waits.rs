@@ -32,7 +32,7 @@ async fn store_again(session: Session<'_>, request: &Request) -> Outcome {
             .map(|_| request.number("maxReconsumeTimes"))
             .transpose()?,
     };
-    copy(session, session.core.send_back(back)).await
+    copy(session, session.core.send_back_named(back, request.field("originMsgId"))).await
 }
 
 /// The request is small, and the message that it copies may not be.

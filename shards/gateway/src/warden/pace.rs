@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rmq_broker::{Catalog, Counted, Flow};
 use rmq_guard::audit::Meter;
 use rmq_guard::quota::{Exceeded, Pace, Tenant, Usage};
-use rmq_wire::message::size;
+use rmq_wire::message::inner;
 
 use super::{Passport, Visitor, Warden};
 
@@ -77,8 +77,7 @@ impl Warden {
         (topic, group): (&str, &str),
         records: &[u8],
     ) {
-        let mut rest = records;
-        let messages = std::iter::from_fn(|| rest.split_off(..size(rest).filter(|&size| size > 0)?)).count();
+        let messages = inner::count_all(records);
         if messages > 0 {
             let (usage, catalog) = (Usage { messages, bytes: records.len() }, self.core.catalog());
             self.charge(&catalog, visitor.tenant(topic, Some(group)), || usage);

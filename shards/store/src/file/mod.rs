@@ -10,7 +10,7 @@ use crate::error::IoContext;
 use crate::{Disk, Position, StoreError, StoreId};
 
 const MAGIC: [u8; 8] = *b"RMQSHARD";
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 const TEMPORARY_SUFFIX: &str = ".tmp";
 /// Housekeeping writes this much at a time, so that an append never queues behind more.
 pub(crate) const SLICE_BYTES: usize = 256 << 10;

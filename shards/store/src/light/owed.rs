@@ -120,9 +120,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let mut kept = Vec::with_capacity(places.len());
         for place in places.iter().filter(|place| is_above_floor(place)) {
             let is_it = |entries: &[Entry]| {
-                entries
-                    .first()
-                    .is_some_and(|entry| (entry.position, entry.length) == (place.position, place.length))
+                entries.first().is_some_and(|entry| {
+                    (entry.position, entry.length.get()) == (place.position, place.length.get())
+                })
             };
             if self.with_entries(place.queue(), Target::Offset(place.offset.get()), is_it).await? {
                 kept.push(*place);

@@ -11,8 +11,8 @@ use crate::queue::Queues;
 use crate::queue::index::Entry;
 use crate::{Position, QueueKey};
 
-/// A message with no body and no properties.
-const MESSAGE_BYTES_MIN: u64 = MESSAGE_PREFIX_BYTES as u64 + 91;
+/// The smallest is one of a batch.
+const MESSAGE_BYTES_MIN: u64 = message::inner::ITEM_BYTES_MIN as u64;
 
 /// Bounds how many messages each queue can have lost after the last one that is known.
 #[derive(Default)]
@@ -62,6 +62,9 @@ pub(super) fn identify(
         && length == MESSAGE_PREFIX_BYTES + message::size(body)?
         && stamp.position == positions.start
         && stamp.queue_offset == queues.by_key.get(&queue).map_or(0, |queue| queue.next_offset)
+        // A batch takes more offsets than one. It has a flag, and no CRC.
+        && message::sys_flag_of(body)? & message::sys_flag::INNER_BATCH == 0
+        && body.get(8..12) != Some(&[0; 4])
         && body.get(12..16) == Some(&queue.queue.to_be_bytes())
         && Message::decode(&mut &*body).is_none_or(|message| message.topic == name);
     is_credible.then_some((queue, stamp.queue_offset, length))
@@ -99,11 +102,11 @@ impl Ledger {
         floor: u64,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let offset = entry.offset.get();
+        let (offset, end) = (entry.offset.get(), entry.last_offset() + 1);
         self.advance(queue, offset, entry.start(), floor, observer)?;
-        self.ends.insert(queue, offset + 1);
-        self.seen.insert(queue, (offset + 1, entry.start() + 1));
-        if is_lost { self.lose(queue, offset.max(floor)..offset + 1, observer) } else { Ok(()) }
+        self.ends.insert(queue, end);
+        self.seen.insert(queue, (end, entry.start() + 1));
+        if is_lost { self.lose(queue, offset.max(floor)..end, observer) } else { Ok(()) }
     }
 
     /// Takes in that the queue's next offset was `offset` when the log reached `position`.

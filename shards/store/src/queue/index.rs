@@ -20,7 +20,27 @@ impl Section {
     pub const ALL: [Self; 3] = [Self::Runs, Self::Entries, Self::Keys];
 }
 
-/// One message of a queue. It names its offset, so a queue may have gaps.
+/// A record's length, and in the top bit whether it is a [batch](crate::batch).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+pub(crate) struct Length(U32);
+
+impl Length {
+    const BATCH: u32 = 1 << 31;
+
+    #[inline]
+    pub fn get(self) -> u32 {
+        self.0.get() & !Self::BATCH
+    }
+}
+
+impl From<u32> for Length {
+    fn from(bytes: u32) -> Self {
+        Self(bytes.into())
+    }
+}
+
+/// One record of a queue. It names its offset, so a queue may have gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub(crate) struct Entry {
@@ -28,7 +48,8 @@ pub(crate) struct Entry {
     pub position: U64,
     pub stored_at_ms: I64,
     /// Of the whole record.
-    pub length: U32,
+    pub length: Length,
+    /// Of a batch, the count of its messages.
     pub tag_hash: I32,
 }
 
@@ -43,6 +64,35 @@ impl Entry {
         }
     }
 
+    /// The entry of a batch of `count` messages; or, with 0, this one.
+    #[inline]
+    pub fn of_batch(self, count: u32) -> Self {
+        match count {
+            0 => self,
+            _ => Self {
+                length: (self.length.get() | Length::BATCH).into(),
+                tag_hash: (count as i32).into(),
+                ..self
+            },
+        }
+    }
+
+    #[inline]
+    pub fn is_batch(&self) -> bool {
+        self.length.0.get() & Length::BATCH != 0
+    }
+
+    /// How many offsets it spans.
+    #[inline]
+    pub fn count(&self) -> u64 {
+        if self.is_batch() { self.tag_hash.get() as u64 } else { 1 }
+    }
+
+    #[inline]
+    pub fn last_offset(&self) -> u64 {
+        self.offset.get() + self.count() - 1
+    }
+
     pub fn start(&self) -> Position {
         self.position.get()
     }
@@ -50,6 +100,10 @@ impl Entry {
     pub fn end(&self) -> Position {
         self.position.get() + u64::from(self.length.get())
     }
+}
+
+pub(crate) fn message_count(entries: &[Entry]) -> u64 {
+    entries.iter().map(Entry::count).sum()
 }
 
 /// One queue's entries in one segment.
@@ -105,7 +159,7 @@ impl IndexBuilder {
             first_entry: ((self.entries.len() / size_of::<Entry>()) as u32).into(),
             entry_count: (entries.len() as u32).into(),
             first_offset: first.offset,
-            last_offset: last.offset,
+            last_offset: last.last_offset().into(),
             last_stored_at_ms: last.stored_at_ms,
         };
         self.runs.extend_from_slice(run.as_bytes());

@@ -46,8 +46,8 @@ impl Target {
 
     /// The entries from the first that reaches the target.
     pub fn skip_to(self, entries: &[Entry]) -> &[Entry] {
-        let reached = |entry: &Entry| self.reached_by(entry.offset.get(), entry.stored_at_ms.get());
-        // Offsets have no gaps unless messages were removed, so the place can usually be counted.
+        let reached = |entry: &Entry| self.reached_by(entry.last_offset(), entry.stored_at_ms.get());
+        // Offsets have no gaps but for batches and removals, so the place can usually be counted.
         if let (Self::Offset(wanted), Some(first)) = (self, entries.first())
             && let Some(rest) = entries.get(wanted.saturating_sub(first.offset.get()) as usize..)
             && rest.first().is_some_and(|entry| entry.offset == wanted)
@@ -220,7 +220,7 @@ impl Queues {
             }
             queue.directory.push(segment, &entry, self.near_from);
         }
-        queue.next_offset = entry.offset.get() + 1;
+        queue.next_offset = entry.last_offset() + 1;
         queue.recent.push(entry);
         if let Some(appended) = queue.appended.take() {
             appended.notify(usize::MAX);
@@ -248,6 +248,9 @@ impl Queues {
             position: record.start,
             stored_at_ms: message.stored_at_ms,
         };
+        if message.is_batch() {
+            return self.replay_batch(key, segment, record, &message);
+        }
         let terms = if key.is_held() { Terms::default() } else { Terms::of(message.properties) };
         let (tag_hash, terms) = terms.for_queue(key, &message);
         let length = (record.end - record.start) as usize;

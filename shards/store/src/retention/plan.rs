@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::removal::Floor;
 use super::{Cleaned, Policy, Rule};
 use crate::QueueKey;
-use crate::queue::index::{Entry, Run};
+use crate::queue::index::{Entry, Run, message_count};
 
 /// Which broker-wide rules have reached a segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,10 +119,11 @@ impl Plan {
             // A pointer is no message.
             (erased, expired) = (gone, gone);
         } else {
-            self.cleaned.expired += (expired - absent) as u64;
+            self.cleaned.expired += message_count(&entries[absent..expired]);
         }
-        self.cleaned.forced += (gone - expired) as u64;
-        self.floors.extend(entries[..gone].last().map(|last| Floor::new(run.queue(), last.offset.get() + 1)));
+        self.cleaned.forced += message_count(&entries[expired..gone]);
+        self.floors
+            .extend(entries[..gone].last().map(|last| Floor::new(run.queue(), last.last_offset() + 1)));
         let archived = if matches!(rule, Rule::Sensitive(_)) { gone..gone } else { erased..gone };
         self.cuts.push(Cut { run, archived, kept: gone..entries.len() });
     }

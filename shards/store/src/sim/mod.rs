@@ -51,6 +51,8 @@ pub(crate) enum Bug {
     SplitDelivery,
     /// Retention treats a held queue like any other.
     IgnoreHold,
+    /// A replay gives a batch one offset.
+    ReplayBatchAsOne,
 }
 
 thread_local! {

@@ -219,20 +219,17 @@ impl SendReplier {
         frame::fill_prefix(&mut out[start..], encoding, 0);
     }
 
-    /// For the half message of a transaction.
-    pub fn write_half(
+    /// With one more field: a half message's `transactionId`, or an inner batch's `batchUniqId`.
+    pub fn write_with(
         &self,
         out: &mut Vec<u8>,
         encoding: Encoding,
         code: i32,
         opaque: i32,
         reply: SendReply,
-        id: &str,
+        (name, value): (&str, &str),
     ) {
-        self.write_any(
-            FrameWriter::response(out, encoding, code, opaque, None).field("transactionId", id),
-            reply,
-        );
+        self.write_any(FrameWriter::response(out, encoding, code, opaque, None).field(name, value), reply);
     }
 
     fn write_any(&self, frame: FrameWriter, reply: SendReply) {

@@ -11,6 +11,7 @@ pub struct BatchItem<'a> {
 
 impl<'a> BatchItem<'a> {
     /// Takes the first item off `batch`. `None` at the end or at a malformed one.
+    #[inline]
     pub fn decode(batch: &mut &'a [u8]) -> Option<Self> {
         let mut cursor = Cursor(batch);
         // RocketMQ ignores the size, magic and checksum that lead each item, so clients may get them wrong.

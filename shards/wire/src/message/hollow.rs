@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::{Message, PROPERTIES_BYTES_MAX, SYS_FLAG_AT, property, size, sys_flag};
+use super::{Message, PROPERTIES_BYTES_MAX, property, sys_flag, sys_flags_among};
 use crate::cursor::Cursor;
 
 const BODY_FLAGS: i32 = sys_flag::COMPRESSED | sys_flag::CODEC_MASK;
@@ -55,15 +55,8 @@ impl Hollow {
 
 /// Whether any of the records is hollow.
 #[inline]
-pub fn any(mut records: &[u8]) -> bool {
-    while let Some(record) = size(records).and_then(|size| records.split_off(..size))
-        && let Some(flags) = record.get(SYS_FLAG_AT..).and_then(|rest| Cursor(rest).i32())
-    {
-        if flags & sys_flag::HOLLOW != 0 {
-            return true;
-        }
-    }
-    false
+pub fn any(records: &[u8]) -> bool {
+    sys_flags_among(records) & sys_flag::HOLLOW != 0
 }
 
 /// Appends the whole record that `copy` stands for.

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod hollow;
+pub mod inner;
 pub mod light;
 pub mod property;
 pub mod redelivery;
@@ -35,6 +36,9 @@ pub mod sys_flag {
     pub const TRANSACTION_ROLLBACK: i32 = 0x0C;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
+    /// The record is an [inner batch](super::inner).
+    pub const INNER_BATCH: i32 = 0x80;
+    /// With the flag that tells a client to unpack it.
     pub const INNER_BATCH_MASK: i32 = 0xC0;
     /// 0 or 0x300 is zlib, 0x100 LZ4, 0x200 zstd.
     pub const CODEC_MASK: i32 = 0x700;
@@ -66,7 +70,12 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// Appends the record. The caller has checked the lengths of the topic and the properties.
+    #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_with_crc(crc32fast::hash(self.body) & 0x7FFF_FFFF, out);
+    }
+
+    pub fn encode_with_crc(&self, body_crc: u32, out: &mut Vec<u8>) {
         assert!(self.properties.len() <= PROPERTIES_BYTES_MAX);
         let long_topic = self.topic.len() > i8::MAX as usize;
         let mut sys_flag = self.sys_flag & !(sys_flag::BORN_HOST_V6 | sys_flag::STORE_HOST_V6);
@@ -84,7 +93,7 @@ impl<'a> Message<'a> {
             rest.split_off_mut(..bytes.len()).expect("room in the head").copy_from_slice(bytes)
         };
         put(&if long_topic { MAGIC_V2 } else { MAGIC_V1 }.to_be_bytes());
-        put(&(crc32fast::hash(self.body) & 0x7FFF_FFFF).to_be_bytes());
+        put(&body_crc.to_be_bytes());
         put(&self.queue_id.to_be_bytes());
         put(&self.flag.to_be_bytes());
         put(&self.queue_offset.to_be_bytes());
@@ -158,6 +167,18 @@ pub fn size(records: &[u8]) -> Option<usize> {
     usize::try_from(Cursor(records).i32()?).ok()
 }
 
+#[inline]
+pub fn sys_flag_of(record: &[u8]) -> Option<i32> {
+    Cursor(record.get(SYS_FLAG_AT..)?).i32()
+}
+
+/// The bits of the `sysFlag` that any of the records has.
+#[inline]
+pub fn sys_flags_among(mut records: &[u8]) -> i32 {
+    let flags = std::iter::from_fn(|| sys_flag_of(records.split_off(..size(records)?)?));
+    flags.fold(0, |all, flags| all | flags)
+}
+
 /// The fields that only a queue's owner can fill in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -188,13 +209,13 @@ impl Stamp {
 
 #[inline]
 fn stored_at(record: &[u8]) -> Option<usize> {
-    let sys_flag = Cursor(record.get(SYS_FLAG_AT..)?).i32()?;
+    let sys_flag = sys_flag_of(record)?;
     Some(STORED_AT + if sys_flag & sys_flag::BORN_HOST_V6 != 0 { IPV6_EXTRA_BYTES } else { 0 })
 }
 
 /// The bytes of a record's [`Message::prepared_position`].
 pub fn prepared_position_mut(record: &mut [u8]) -> Option<&mut [u8; 8]> {
-    let store_host_is_v6 = Cursor(record.get(SYS_FLAG_AT..)?).i32()? & sys_flag::STORE_HOST_V6 != 0;
+    let store_host_is_v6 = sys_flag_of(record)? & sys_flag::STORE_HOST_V6 != 0;
     // The store time, the store host and the count of retries come first.
     let start = stored_at(record)? + 20 + if store_host_is_v6 { IPV6_EXTRA_BYTES } else { 0 };
     record.get_mut(start..)?.first_chunk_mut()

@@ -23,6 +23,7 @@ import java.util.stream.Stream;
  */
 public final class Main {
     private static final String SUBJECTS = "Sends,Refusals,PushConsumers,LitePullConsumers,Lookups,Administration,"
+        + "BatchQueues,"
         + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls,Clusters,Controllers,Failovers,"
         + "Slaves,Users";
 
