@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::load::{BODY_BYTES_MIN, DrainPlan, Kind, SendPlan, Target};
-use crate::{cluster, compare, grpc, kinds, operations, security, store};
+use crate::{cluster, compare, grpc, kinds, light, operations, security, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -45,6 +45,8 @@ pub enum Command {
     Security(security::Options),
     /// Measure what scrapes and the console cost
     Operations(operations::Options),
+    /// Measure light queues, MQTT beside mosquitto, and batch queues beside Apache RocketMQ's
+    Light(light::Options),
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod harness;
 mod interrupt;
 mod kinds;
 mod latency;
+mod light;
 mod load;
 mod machine;
 mod operations;
@@ -80,6 +81,11 @@ fn run(cli: Cli) -> Result<()> {
             interrupt::install()?;
             let folder = folder("operations")?;
             operations::run(options)?.publish(&folder)
+        }
+        Command::Light(options) => {
+            interrupt::install()?;
+            let folder = folder("light")?;
+            light::run(options)?.publish(&folder)
         }
         Command::Cluster(options) => {
             interrupt::install()?;

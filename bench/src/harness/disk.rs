@@ -101,6 +101,13 @@ impl ReadProbe {
     }
 }
 
+/// One pass of large synced writes into space that was only reserved, as a log's is.
+pub fn synced_stream(rig: &Rig) -> Result<Probe> {
+    let (folder, mut memory) = (Scratch::create(&rig.data)?, Memory::random());
+    let file = create(&folder.path().join("probe"), Operation::SyncedWrite)?;
+    probe(&file, Operation::SyncedWrite, Space::Fresh, memory.aligned(STREAM_BYTES), FILE_BYTES)
+}
+
 pub fn measure(folder: &Path) -> Result<Vec<Probe>> {
     let mut memory = Memory::random();
     let synced =

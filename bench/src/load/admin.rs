@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::body::Bodies;
 use super::net::connect;
-use super::reply::{OFFSET, Reply, frame_bytes};
-use super::request::{GROUP, SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
+use super::reply::{OFFSET, Record, Reply, frame_bytes};
+use super::request::{GROUP, PULL, Pull, SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
 use super::shield::{Keys, Security, Shield};
 use super::{Kind, Target};
 use crate::interrupt;
@@ -60,11 +60,12 @@ impl Admin {
     pub fn ensure_topics(&mut self, target: &Target) -> Result<()> {
         (0..target.topic_count()).try_for_each(|number| {
             interrupt::check()?;
-            self.ensure_topic(&target.part(number))
+            self.ensure_topic(&target.part(number), "")
         })
     }
 
-    fn ensure_topic(&mut self, target: &Target) -> Result<()> {
+    /// Creates one topic with these `attributes`, if it is missing.
+    pub fn ensure_topic(&mut self, target: &Target, attributes: &str) -> Result<()> {
         let Target { topic, queues, .. } = target;
         let reply = self.call(GET_TOPIC_CONFIG, format_args!(r#""topic":"{topic}","lo":"true""#))?;
         match reply.code {
@@ -79,7 +80,7 @@ impl Admin {
                 );
             }
             // A 4.x broker cannot be asked about one topic.
-            TOPIC_NOT_EXIST | NOT_SUPPORTED => self.put_topic(target, "")?,
+            TOPIC_NOT_EXIST | NOT_SUPPORTED => self.put_topic(target, attributes)?,
             _ => anyhow::bail!("the broker refused to describe topic {topic}: {}", reply.refusal()),
         }
         Ok(())
@@ -160,6 +161,19 @@ impl Admin {
         let reply = self.exchange(SEND)?;
         ensure!(reply.code == 0, "the broker refused a send: {}", reply.refusal());
         Ok(())
+    }
+
+    /// Whether the first queue begins with a whole batch in one record.
+    pub fn has_packed_batch(&mut self, target: &Target) -> Result<bool> {
+        let pull =
+            Pull { topic: &target.topic, queue: 0, opaque: 0, offset: 0, messages_max: 1000, hold_ms: 0 };
+        Ok(Record::take(&mut self.pull(&pull)?.body).is_some_and(|record| record.is_packed))
+    }
+
+    pub(super) fn pull(&mut self, pull: &Pull) -> Result<Reply<'_>> {
+        self.frame.clear();
+        pull.write(&mut self.frame);
+        self.exchange(PULL)
     }
 
     /// Of a name server: the members of the topic's first broker group, by id. The master's is 0.

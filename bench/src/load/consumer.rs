@@ -11,10 +11,10 @@ use super::request::Pull;
 use crate::latency::Latency;
 use crate::progress::Progress;
 
-const FOUND: i32 = 0;
-const NOT_FOUND: i32 = 19;
-const RETRY_IMMEDIATELY: i32 = 20;
-const OFFSET_MOVED: i32 = 21;
+pub const FOUND: i32 = 0;
+pub const NOT_FOUND: i32 = 19;
+pub const RETRY_IMMEDIATELY: i32 = 20;
+pub const OFFSET_MOVED: i32 = 21;
 const INPUT_BYTES: usize = 256 << 10;
 /// The Java push consumer's long poll.
 const FOLLOW_HOLD_MS: u32 = 15_000;
@@ -155,8 +155,9 @@ impl Consumer {
             cursor.advance(&reply).with_context(|| format!("cannot read queue {queue}"))?;
             let mut records = reply.body;
             while !records.is_empty() {
-                let record = Record::take(&mut records).context("a pull returned a malformed message")?;
-                visit(queue, &record, now_ns);
+                Record::take(&mut records)
+                    .and_then(|record| record.unpack(|message| visit(queue, message, now_ns)))
+                    .context("a pull returned a malformed message")?;
             }
             self.answered.push(queue);
             Ok(())

@@ -1,11 +1,15 @@
 //! The kinds of message that a run can send.
 
+use super::Fan;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Plain,
     /// A half message, which is committed as soon as it is acknowledged.
     Transaction,
     Timer(Due),
+    /// A plain message that also goes to light queues.
+    Light(Fan),
 }
 
 /// When the timers of a run are due.

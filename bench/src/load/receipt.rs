@@ -101,7 +101,16 @@ mod tests {
     fn ack(queue: usize, tail: &[u8]) -> Result<String> {
         let header = br#"{"code":0,"extFields":{"popTime":"77","invisibleTime":"60000","reviveQid":"3","startOffsetInfo":"1 2 5;0 12 8;0 2 40"},"flag":1,"opaque":0}"#;
         let frame = [&[0, 0, 0, header.len() as u8], &header[..]].concat();
-        let record = Record { queue, offset: 41, size: 0, stored_ms: 0, reconsumed: 0, body: &[], tail };
+        let record = Record {
+            queue,
+            offset: 41,
+            size: 0,
+            stored_ms: 0,
+            reconsumed: 0,
+            body: &[],
+            tail,
+            is_packed: false,
+        };
         let mut out = Vec::new();
         Receipts::of(&Reply::parse(&frame)?.unwrap(), "T")?.write_ack(&mut out, &record, 9)?;
         Ok(String::from_utf8(out.split_off(8))?)

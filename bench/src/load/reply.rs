@@ -7,6 +7,8 @@ use memchr::memmem::Finder;
 
 const FRAME_BYTES_MAX: usize = 32 << 20;
 const RESPONSE_FLAG: i64 = 1;
+/// In a record's `sysFlag`: its body is a batch, which the client must unpack.
+const PACKED_FLAGS: u8 = 0xC0;
 
 /// The name of a header field, with a searcher for its JSON form.
 pub struct Key {
@@ -157,6 +159,7 @@ fn take_sized<'a, const LENGTH_BYTES: usize>(input: &mut &'a [u8]) -> Option<&'a
 }
 
 /// One message of a pull or a receive.
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub queue: usize,
     pub offset: u64,
@@ -167,6 +170,7 @@ pub struct Record<'a> {
     pub body: &'a [u8],
     /// The topic and the properties.
     pub tail: &'a [u8],
+    pub is_packed: bool,
 }
 
 impl<'a> Record<'a> {
@@ -186,7 +190,25 @@ impl<'a> Record<'a> {
             reconsumed,
             body: take_sized::<4>(&mut rest)?,
             tail: rest,
+            is_packed: fixed[39] & PACKED_FLAGS == PACKED_FLAGS,
         })
+    }
+
+    /// Visits the record, or each message that a batch queue has packed in it; `None` if those are malformed.
+    pub fn unpack(self, mut visit: impl FnMut(&Self)) -> Option<()> {
+        if !self.is_packed {
+            visit(&self);
+            return Some(());
+        }
+        let (mut batch, mut offset) = (self.body, self.offset);
+        while !batch.is_empty() {
+            let size = u32::from_be_bytes(*batch.first_chunk()?) as usize;
+            let mut tail = batch.split_off(..size)?.get(16..)?;
+            let body = take_sized::<4>(&mut tail)?;
+            visit(&Self { offset, size, body, tail, is_packed: false, ..self });
+            offset += 1;
+        }
+        Some(())
     }
 
     /// The value of the first property whose name ends in `name`.

@@ -5,9 +5,11 @@ use std::io::Write;
 use anyhow::{Context, Result};
 
 use super::body::Bodies;
+use super::light::OWN_PREFIX;
 use super::reply::{MSG_ID, QUEUE_OFFSET, Reply, TRANSACTION_ID};
 use super::{Kind, TOPIC_DIGITS, Target};
 
+pub const PULL: i32 = 11;
 pub const SEND: i32 = 310;
 const END_TRANSACTION: i32 = 37;
 const ONE_WAY_FLAG: u8 = 2;
@@ -17,9 +19,11 @@ const HALF_MESSAGE: u8 = 4;
 pub const SEND_OPAQUE_MIN: i32 = 1_000_000_000;
 pub const GROUP: &str = "rmq-bench";
 const TIMESTAMP_DIGITS: usize = 13;
-const SEQUENCE_DIGITS: usize = 12;
+pub const SEQUENCE_DIGITS: usize = 12;
 /// Keeps the `UNIQ_KEY` of a batch apart from those of its messages.
 const BATCH_KEY_BIT: u64 = 1 << 47;
+/// Every message has it once, and a broker stores it as it is.
+pub const MESSAGE_MARK: &[u8] = b"KEYS\x01order-";
 
 /// Appends a request frame that has no body. `fields` writes the inside of `extFields`.
 pub fn write_request(out: &mut Vec<u8>, code: i32, opaque: i32, fields: std::fmt::Arguments) {
@@ -55,13 +59,18 @@ impl Pull<'_> {
         let fields = format_args!(
             r#""queueId":"{queue}","maxMsgBytes":"262144","maxMsgNums":"{messages_max}","sysFlag":"6","suspendTimeoutMillis":"{hold_ms}","commitOffset":"0","subscription":"*","bname":"broker-a","topic":"{topic}","queueOffset":"{offset}","expressionType":"TAG","subVersion":"0","consumerGroup":"{GROUP}""#
         );
-        write_request(out, 11, *opaque, fields);
+        write_request(out, PULL, *opaque, fields);
     }
 }
 
 /// The size of one sent message in RocketMQ's record layout, before the broker adds properties.
 pub fn record_bytes(topic: &str, body_bytes: usize) -> usize {
     91 + body_bytes + topic.len() + message_properties(0, Kind::Plain).len()
+}
+
+/// The size of one message inside a batch.
+pub fn batched_bytes(body_bytes: usize) -> usize {
+    batch_entry_bytes(body_bytes, message_properties(0, Kind::Plain).len())
 }
 
 /// An IPv4 address, twelve digits that name the run, and room for the sequence number.
@@ -74,6 +83,7 @@ fn message_properties(seed: u64, kind: Kind) -> String {
         Kind::Plain => Default::default(),
         Kind::Transaction => ("TRAN_MSG\x01true\x02".into(), format!("PGROUP\x01{GROUP}\x02")),
         Kind::Timer(_) => (format!("TIMER_DELIVER_MS\x01{:0TIMESTAMP_DIGITS$}\x02", 0), String::new()),
+        Kind::Light(fan) => (format!("INNER_MULTI_DISPATCH\x01{}\x02", fan.list()), String::new()),
     };
     let key = unique_key(seed);
     format!(
@@ -91,7 +101,7 @@ struct Template {
 impl Template {
     fn new(bytes: Vec<u8>, seed: u64) -> Self {
         let key = unique_key(seed);
-        let prefixes = ["\x01order-", r"\u0001order-", &key[..key.len() - SEQUENCE_DIGITS]];
+        let prefixes = ["\x01order-", r"\u0001order-", OWN_PREFIX, &key[..key.len() - SEQUENCE_DIGITS]];
         let sequence_at = prefixes.iter().filter_map(|prefix| after(&bytes, prefix)).collect();
         Self { bytes, sequence_at }
     }

@@ -14,7 +14,7 @@ use super::producer::{Accounts, Producer};
 use super::run::{Meter, Run};
 use super::schedule::Schedule;
 use super::waiting::Waiting;
-use super::{Kind, Target};
+use super::{Fan, Kind, LightQueues, Target};
 use crate::progress::Progress;
 
 /// How long after its end a schedule may still be catching up.
@@ -68,6 +68,11 @@ impl Sent {
         }
     }
 
+    /// For a run of [`Kind::Light`] with this `fan`.
+    pub fn light_queues(&self, fan: Fan) -> LightQueues {
+        LightQueues { fan, bodies: self.bodies, messages: self.run.messages }
+    }
+
     pub fn read_back(self, target: &Target) -> Result<Run> {
         match self.accounts {
             Accounts::None => Ok(self.run),
@@ -86,7 +91,8 @@ pub fn send(target: &Target, plan: &SendPlan, label: &str) -> Result<Run> {
 }
 
 pub fn send_until(target: &Target, plan: &SendPlan, label: &str, end: End) -> Result<Sent> {
-    send_counting(target, plan, label, end, plan.read_back && plan.kind != Kind::Plain)
+    let waits = matches!(plan.kind, Kind::Transaction | Kind::Timer(_));
+    send_counting(target, plan, label, end, plan.read_back && waits)
 }
 
 /// Stores messages for a consumer, who gets the means to check them.
