@@ -14,7 +14,7 @@ use rmq_guard::tls::Tls;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::config::{Config, Election, Mode, NameServer, Peer};
+use crate::config::{Config, Election, Mode, MqttPort, NameServer, Peer};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
@@ -38,6 +38,7 @@ pub struct ClientPorts {
     vip: TcpListener,
     pub name_server: Option<TcpListener>,
     pub grpc: Option<(TcpListener, Tls)>,
+    pub mqtt: Vec<(TcpListener, MqttPort)>,
 }
 
 impl Listeners {
@@ -69,6 +70,13 @@ impl Listeners {
                 bound => Some((bound?, grpc.tls.clone())),
             },
         };
+        let mut mqtt = Vec::new();
+        for port in &config.mqtt {
+            match bind(port.listen, port.key) {
+                Err(error) if !port.required => tracing::warn!("{error}. Going on without this MQTT port"),
+                bound => mqtt.push((bound?, port.clone())),
+            }
+        }
         let raft = match &config.replication.mode {
             Mode::Elected(Election { peer: Some(Peer { listen, .. }), .. }) => {
                 Some(bind(*listen, "dLegerPeers")?)
@@ -89,7 +97,7 @@ impl Listeners {
                 .inspect_err(|error| tracing::warn!("{error}. Going on without /metrics"))
                 .ok()
         });
-        Ok(Self { clients: ClientPorts { main, vip, name_server, grpc }, followers, raft, http })
+        Ok(Self { clients: ClientPorts { main, vip, name_server, grpc, mqtt }, followers, raft, http })
     }
 }
 
@@ -131,7 +139,16 @@ impl ClientPorts {
             never = accept(&self.main, gateway, connections_max) => never,
             never = accept(&self.vip, gateway, connections_max) => never,
             never = accept_grpc(self.grpc.as_ref(), gateway, connections_max) => never,
+            never = self.on_mqtt_ports(async |listener, port| {
+                let adopt = |socket| gateway.adopt_mqtt(socket, port.transport.clone());
+                pass_on(listener, || limit_reached(gateway, connections_max), adopt).await
+            }) => never,
         }
+    }
+
+    async fn on_mqtt_ports(&self, serve: impl AsyncFn(&TcpListener, &MqttPort) -> Infallible) -> Infallible {
+        futures_util::future::join_all(self.mqtt.iter().map(|(listener, port)| serve(listener, port))).await;
+        pending().await
     }
 
     /// Closes every connection that arrives.
@@ -144,6 +161,7 @@ impl ClientPorts {
             never = close(Some(&self.main)) => never,
             never = close(Some(&self.vip)) => never,
             never = close(self.grpc.as_ref().map(|(listener, _)| listener)) => never,
+            never = self.on_mqtt_ports(async |listener, _| close(Some(listener)).await) => never,
         }
     }
 }

@@ -12,6 +12,7 @@ mod keys;
 mod machine;
 mod metrics;
 mod monitoring;
+mod mqtt;
 pub mod namesrv;
 mod network;
 mod perimeter;
@@ -43,6 +44,7 @@ pub use keys::reference::page as reference;
 use machine::Machine;
 pub use metrics::Metrics;
 pub use monitoring::{Monitoring, Webhook};
+pub use mqtt::MqttPort;
 pub use properties::escape;
 pub use replication::{Election, Mode, Peer, Replication};
 use settings::Settings;
@@ -72,6 +74,8 @@ pub struct Config {
     pub name_server: NameServer,
     /// `None` if `grpcServerPort` is 0.
     pub grpc: Option<Grpc>,
+    /// Empty unless `enableMqtt` is on.
+    pub mqtt: Vec<MqttPort>,
     pub perimeter: rmq_guard::Perimeter,
     pub access: rmq_guard::access::Settings,
     pub monitoring: Monitoring,

@@ -50,6 +50,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         store_host,
         name_server,
         grpc,
+        mqtt: super::mqtt::resolve(settings, &perimeter.tls),
         perimeter,
         access,
         monitoring,

@@ -39,7 +39,7 @@ impl Sources {
         };
         self.entries_with(
             from_file,
-            &["bindAddress", "namesrvBindAddress", "grpcBindAddress", "httpBindAddress"],
+            &["bindAddress", "namesrvBindAddress", "grpcBindAddress", "mqttBindAddress", "httpBindAddress"],
         )
     }
 

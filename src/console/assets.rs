@@ -12,7 +12,7 @@ const FILES: &[(&str, &str)] = files!(
     "index.html" "icon.svg" "style.css"
     "api.js" "app.js" "charts.js" "dialog.js" "dom.js" "format.js" "view.js" "widgets.js"
     "pages/access.js" "pages/audit.js" "pages/dead-letters.js" "pages/groups.js" "pages/messages.js"
-    "pages/overview.js" "pages/pending.js" "pages/reset.js" "pages/story.js" "pages/topics.js"
+    "pages/mqtt.js" "pages/overview.js" "pages/pending.js" "pages/reset.js" "pages/story.js" "pages/topics.js"
 );
 
 pub(super) fn answer(call: &Call) -> Reply {

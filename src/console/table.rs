@@ -61,6 +61,12 @@ routes! {
     POST "/groups/{group}/dead-letters/redrive" [] => Has(&[(MOVE, Group), (READ, DeadLetters)]), redrive::redrive;
     POST "/groups/{group}/dead-letters/dismiss" [] => Has(&[(MOVE, Group), (READ, DeadLetters)]), redrive::dismiss;
 
+    GET "/mqtt" [] => Has(&[(&[Get], Cluster)]), mqtt::show;
+    GET "/mqtt/clients" [prefix limit] => Has(&[(&[Get], Cluster)]), mqtt::clients;
+    GET "/mqtt/sessions" [prefix limit] => Has(&[(&[Get], Cluster)]), mqtt::sessions;
+    GET "/mqtt/retained" [prefix limit] => Has(&[(&[Get], Cluster)]), mqtt::retained;
+    POST "/mqtt/sessions/end" [] => Has(&[(&[Update], Cluster)]), mqtt::end_session;
+
     GET "/subjects" [q offset limit] => OnUsers(Get), users::list;
     POST "/users/create" [] => OnUsers(Update), users::create;
     POST "/users/update" [] => OnUsers(Update), users::update;

@@ -31,6 +31,15 @@ pub fn ready(config: &Config, broker: &Broker, listeners: &ClientPorts) {
             tracing::info!("only this machine can use gRPC; to let others in, set grpcBindAddress=0.0.0.0");
         }
     }
+    for (_, port) in &listeners.mqtt {
+        let over = if port.transport.is_websocket { " over WebSocket" } else { "" };
+        tracing::info!("MQTT{over} on {}, {}", port.listen, port.transport.tls);
+    }
+    if listeners.mqtt.iter().any(|(_, port)| port.listen.ip().is_loopback())
+        && !config.listen.ip().is_loopback()
+    {
+        tracing::info!("only this machine can use MQTT; to let others in, set mqttBindAddress=0.0.0.0");
+    }
     let name_server = match (&config.name_server, &listeners.name_server) {
         (NameServer::Embedded { listen, .. }, Some(_)) => format!("name server on {listen}"),
         (NameServer::Embedded { .. }, None) => "no name server".into(),

@@ -19,6 +19,7 @@ mod host;
 pub mod import;
 mod light;
 mod members;
+pub mod mqtt;
 pub mod offline;
 mod producers;
 mod quotas;

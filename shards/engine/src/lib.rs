@@ -11,6 +11,7 @@ pub mod laggards;
 pub mod locks;
 pub mod member;
 pub mod membership;
+pub mod mqtt;
 pub mod pop;
 pub mod producers;
 pub mod shard_state;

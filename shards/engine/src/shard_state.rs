@@ -5,6 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::locks::Locks;
+use crate::mqtt::state::{MqttRecord, MqttState};
 use crate::pop::{Leases, PopChange};
 use crate::waits::{WaitRecord, Waits};
 
@@ -53,6 +54,7 @@ pub enum ShardRecord<'a> {
     ForgetQueues {
         keys: Vec<GroupQueue>,
     },
+    Mqtt(#[serde(borrow)] MqttRecord<'a>),
 }
 
 impl ShardRecord<'_> {
@@ -76,6 +78,7 @@ pub struct ShardState {
     pub waits: Waits,
     /// A queue that has leases has an offset too.
     pub leases: Leases,
+    pub mqtt: MqttState,
 }
 
 impl ShardState {
@@ -152,6 +155,7 @@ impl ShardState {
             }
             ShardRecord::Lock { key, owner } => self.locks.set_owner(key, owner),
             ShardRecord::Unlock { key } => self.locks.free(key),
+            ShardRecord::Mqtt(record) => self.mqtt.apply(record),
             ShardRecord::Wait(record) => self.waits.apply(record),
             ShardRecord::Forget { topics, groups } => {
                 let (topics, groups) = (FxHashSet::from_iter(topics), FxHashSet::from_iter(groups));
@@ -172,7 +176,11 @@ impl ShardState {
     pub fn records(&self) -> impl Iterator<Item = ShardRecord<'_>> {
         let offsets = self.offsets.iter().map(|(&key, &offset)| ShardRecord::Offset { key, offset });
         let locks = self.locks.owners().map(|(key, owner)| ShardRecord::Lock { key, owner });
-        offsets.chain(locks).chain(self.leases.records()).chain(self.waits.records().map(ShardRecord::Wait))
+        offsets
+            .chain(locks)
+            .chain(self.leases.records())
+            .chain(self.waits.records().map(ShardRecord::Wait))
+            .chain(self.mqtt.records().map(ShardRecord::Mqtt))
     }
 }
 

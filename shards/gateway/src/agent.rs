@@ -93,6 +93,11 @@ impl Agent {
         Ok(())
     }
 
+    /// Counts messages that the caller is shown, and that are no records.
+    pub fn note_shown(&self, action: &'static str, topic: &str, usage: rmq_guard::quota::Usage) {
+        self.site.warden.note_shown(&self.visitor, action, topic, usage);
+    }
+
     /// Counts whole records that the caller is shown, for its quota and the trail.
     pub fn note_read(&self, action: &'static str, topic: &str, records: &[u8]) {
         self.site.warden.note_read(&self.visitor, action, (topic, ""), records);

@@ -14,7 +14,7 @@ use futures_lite::{AsyncRead, AsyncWrite, FutureExt, StreamExt};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use glommio::net::TcpStream;
-use rmq_guard::tls::Secured;
+use rmq_guard::tls::{Secured, Tls};
 
 use crate::memory::{Account, Signal};
 use crate::outbox::Outbox;
@@ -59,6 +59,8 @@ pub(crate) struct Connection {
     pub passport: Passport,
     /// How long the socket is not to be read, for a quota's sake.
     pub pause: Cell<Duration>,
+    /// Its protocol has a keep-alive of its own.
+    pub may_idle: Cell<bool>,
     pub introduction: Cell<rmq_broker::Introduction>,
     pub questions: crate::remoting::Questions,
     pub requests: Rc<Account>,
@@ -99,7 +101,7 @@ impl<'a> InFlight<'a> {
 }
 
 impl Connection {
-    pub fn new(site: &Rc<Site>, socket: std::net::TcpStream) -> io::Result<Rc<Self>> {
+    pub fn new(site: &Rc<Site>, socket: std::net::TcpStream, tls: &Tls) -> io::Result<Rc<Self>> {
         socket.set_nodelay(true)?;
         let peer = socket.peer_addr()?;
         let (peer, replies) =
@@ -111,13 +113,14 @@ impl Connection {
             peer,
             passport: Passport::new(peer),
             pause: Cell::default(),
+            may_idle: Cell::default(),
             introduction: Cell::default(),
             questions: Default::default(),
             requests: Account::new(&site.requests),
             parked: Account::new(&site.parked),
             receiving: Stall::default(),
             sending: Stall::default(),
-            socket: RefCell::new(Some(site.core.settings().security.perimeter.tls.accept(socket))),
+            socket: RefCell::new(Some(tls.accept(socket))),
             has_heard: Cell::new(false),
             outbox: RefCell::new(Outbox::new(replies.charge(0))),
             replies,

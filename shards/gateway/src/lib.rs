@@ -6,6 +6,7 @@ mod connection;
 pub mod grpc;
 mod memory;
 pub mod meters;
+mod mqtt;
 mod outbox;
 pub mod proxy;
 mod remoting;
@@ -21,6 +22,7 @@ use std::time::Duration;
 pub use agent::{Agency, Agent};
 use futures_lite::FutureExt;
 use futures_util::future::OptionFuture;
+pub use mqtt::Transport as MqttTransport;
 use rmq_broker::Broker;
 use rmq_guard::tls::Tls;
 use site::Site;
@@ -56,7 +58,7 @@ impl Drop for Seat {
 }
 
 struct CoreHandle {
-    sockets: async_channel::Sender<(TcpStream, Seat)>,
+    sockets: async_channel::Sender<site::Accepted>,
     grpc_sockets: async_channel::Sender<grpc::Accepted>,
     questions: async_channel::Sender<meters::Question>,
     connection_count: Arc<AtomicUsize>,
@@ -118,7 +120,13 @@ impl Gateway {
     pub fn adopt(&self, socket: TcpStream) {
         let (core, seat) = self.seat();
         // If the core has stopped, the socket just closes.
-        let _ = core.sockets.try_send((socket, seat));
+        let _ = core.sockets.try_send((socket, seat, None));
+    }
+
+    /// The same for an MQTT connection.
+    pub fn adopt_mqtt(&self, socket: TcpStream, transport: MqttTransport) {
+        let (core, seat) = self.seat();
+        let _ = core.sockets.try_send((socket, seat, Some(transport)));
     }
 
     /// The same for a gRPC connection.

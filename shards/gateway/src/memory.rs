@@ -98,6 +98,12 @@ impl Account {
         }
     }
 
+    pub async fn drained_to(&self, bytes: usize) {
+        while self.held.get() > bytes {
+            self.released.listen().await;
+        }
+    }
+
     /// Always succeeds: ask for room first.
     pub fn charge(self: &Rc<Self>, bytes: usize) -> Charge {
         let mut charge = Charge { account: self.clone(), bytes: 0 };

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures_lite::FutureExt;
 use rmq_broker::Core;
 use rmq_clock::{Throttle, sleep};
+use rmq_guard::tls::Tls;
 use rmq_wire::header::SendReplier;
 use rustc_hash::FxHashMap;
 
@@ -17,12 +18,15 @@ use crate::memory::{Pool, Signal};
 use crate::meters::Meters;
 use crate::proxy::Commons;
 use crate::warden::Warden;
-use crate::{Seat, Settings, remoting};
+use crate::{Seat, Settings, mqtt, remoting};
 
 pub(crate) const READ_BUFFER_BYTES: usize = 256 << 10;
 /// While others wait for memory, a client that holds some and stands still for this long is closed.
 const STALL_MAX: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// It speaks Remoting, unless it came by one of MQTT's ports.
+pub(crate) type Accepted = (TcpStream, Seat, Option<mqtt::Transport>);
 
 pub(crate) struct Site {
     pub core: Rc<Core>,
@@ -92,10 +96,13 @@ impl Site {
     }
 
     /// Serves the sockets that arrive until their channel closes, then ends every connection.
-    pub async fn serve(self: Rc<Self>, accepted: async_channel::Receiver<(TcpStream, Seat)>) {
+    pub async fn serve(self: Rc<Self>, accepted: async_channel::Receiver<Accepted>) {
         let accept = async {
-            while let Ok((socket, seat)) = accepted.recv().await {
-                rmq_clock::spawn(self.clone().converse(socket, seat));
+            while let Ok((socket, seat, transport)) = accepted.recv().await {
+                match transport {
+                    None => rmq_clock::spawn(self.clone().converse(socket, seat)),
+                    Some(transport) => rmq_clock::spawn(self.clone().converse_mqtt(socket, seat, transport)),
+                };
             }
         };
         let watch = self.watch_retention().or(self.snapshots.expire()).or(self.warden.watch());
@@ -138,11 +145,24 @@ impl Site {
     }
 
     async fn converse(self: Rc<Self>, socket: TcpStream, _seat: Seat) {
-        // This fails only if the client has already gone.
-        let Ok(connection) = Connection::new(&self, socket) else { return };
+        if let Some(listed) = self.list(socket, &self.core.settings().security.perimeter.tls) {
+            remoting::converse(&listed.0).await;
+        }
+    }
+
+    async fn converse_mqtt(self: Rc<Self>, socket: TcpStream, _seat: Seat, transport: mqtt::Transport) {
+        if let Some(listed) = self.list(socket, &transport.tls) {
+            listed.0.may_idle.set(true);
+            mqtt::converse(&listed.0, transport.is_websocket).await;
+        }
+    }
+
+    /// `None` only if the client has already gone.
+    fn list(self: &Rc<Self>, socket: TcpStream, tls: &Tls) -> Option<Listed> {
+        let connection = Connection::new(self, socket, tls).ok()?;
         self.connections.borrow_mut().insert(Rc::as_ptr(&connection), connection.clone());
         self.connections_changed.raise();
-        remoting::converse(&Listed(connection).0).await;
+        Some(Listed(connection))
     }
 
     async fn close_idle(&self) {
@@ -153,11 +173,10 @@ impl Site {
             }
             sleep(timeout / 4).await;
             let now = Instant::now();
-            for connection in self
-                .connections
-                .borrow()
-                .values()
-                .filter(|connection| now - connection.last_active() >= timeout)
+            for connection in
+                self.connections.borrow().values().filter(|connection| {
+                    !connection.may_idle.get() && now - connection.last_active() >= timeout
+                })
             {
                 tracing::debug!("closing the idle connection from {}", connection.peer);
                 connection.abort();

@@ -54,6 +54,7 @@ fn listeners(config: &Config) -> Vec<(&'static str, SocketAddr, bool)> {
         all.push(("namesrvListenPort", listen, required));
     }
     all.extend(config.grpc.as_ref().map(|grpc| ("grpcServerPort", grpc.listen, grpc.required)));
+    all.extend(config.mqtt.iter().map(|port| (port.key, port.listen, port.required)));
     let mode = &config.replication.mode;
     if let Mode::Elected(Election { peer: Some(Peer { listen, .. }), .. }) = mode {
         all.push(("dLegerPeers", *listen, true));

@@ -7,6 +7,7 @@ import { alerts, audit } from './pages/audit.js';
 import { deadLetters, deadLettersOf } from './pages/dead-letters.js';
 import { group, groupInTopic, groups } from './pages/groups.js';
 import { messages } from './pages/messages.js';
+import { mqtt } from './pages/mqtt.js';
 import { overview } from './pages/overview.js';
 import { timers, transactions } from './pages/pending.js';
 import { story } from './pages/story.js';
@@ -36,6 +37,7 @@ const PAGES = {
   '/dead-letters/*': deadLettersOf,
   '/transactions': transactions,
   '/timers': timers,
+  '/mqtt': mqtt,
   '/access': access,
   '/audit': audit,
   '/alerts': alerts,
@@ -50,6 +52,7 @@ const MENU = [
   ['dead-letters', 'Dead letters', 'M3 5h14v11H3zM3 5l7 6 7-6'],
   ['transactions', 'Transactions', 'M3 7h13l-3-3M17 13H4l3 3'],
   ['timers', 'Timers', 'M10 17a7 7 0 1 0 0-14 7 7 0 0 0 0 14M10 6v4l3 2'],
+  ['mqtt', 'MQTT', 'M4 4a12 12 0 0 1 12 12M4 9a7 7 0 0 1 7 7M4 14a2 2 0 0 1 2 2'],
   ['access', 'Users and roles', 'M4 9h12v8H4zM7 9V6a3 3 0 0 1 6 0v3'],
   ['audit', 'Audit', 'M4 3h12v14H4zM7 7h6M7 10h6M7 13h3'],
   ['alerts', 'Alerts', 'M3 14h14l-2-3V8A5 5 0 0 0 5 8v3zM8 17h4'],

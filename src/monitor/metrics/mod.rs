@@ -1,6 +1,7 @@
 //! `/metrics`, of a broker or a proxy. `docs/metrics.md` lists them.
 
 mod clients;
+mod mqtt;
 mod security;
 mod shards;
 mod text;
@@ -90,6 +91,9 @@ pub(super) async fn page(monitor: &Monitor) -> Reply {
         if let Some(mut read) = read {
             quotas = std::mem::take(&mut read.quotas);
             shards::replicas(page, read.replicas(monitor)).await;
+            if !monitor.config.mqtt.is_empty() {
+                mqtt::write(page, read.mqtt).await;
+            }
             read.write(page).await;
         }
         security::write(page, monitor, quotas).await;
@@ -116,6 +120,7 @@ struct Reading {
     /// Those two were not ready in time.
     is_partial: bool,
     quotas: Vec<QuotaUse>,
+    mqtt: rmq_broker::mqtt::Totals,
 }
 
 impl Reading {
@@ -135,6 +140,7 @@ impl Reading {
             waits,
             is_partial,
             quotas: broker.quota_uses(),
+            mqtt: broker.run_on(0, async |core| core.mqtt_totals().await).await,
             catalog: broker.catalog(),
             permission: broker.settings().tuning.get().permission,
             is_follower,

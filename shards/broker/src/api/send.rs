@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rmq_engine::catalog::{Catalog, Origin, Topic};
 use rmq_engine::waits::delay::{Wait, is_committed_copy};
-use rmq_store::{Drafts, QueueKey, Receipt};
+use rmq_store::{Drafts, Position, QueueKey, Receipt};
 use rmq_wire::body::{PERM_WRITE, TopicFilterType};
 
 use rmq_wire::message::{Message, property, sys_flag};
@@ -15,7 +15,7 @@ use rmq_wire::name;
 
 use super::compose::{Composed, Composer, Hold, check_property};
 use super::find_topic;
-use crate::shard::now_ms;
+use crate::shard::{Shard, now_ms};
 use crate::{BrokerError, Core, Queue, host, light};
 
 /// What the messages of one send share.
@@ -71,11 +71,11 @@ pub(crate) enum Sender {
 
 /// Sends for one shard, each with the caller's token for it.
 pub struct Sends<T> {
-    shard: u8,
+    pub(crate) shard: u8,
     /// Of the last. A client's are never mixed with the broker's own.
     sender: Sender,
     drafts: Drafts,
-    tokens: Vec<T>,
+    pub(crate) tokens: Vec<T>,
 }
 
 impl<T> Sends<T> {
@@ -204,9 +204,21 @@ impl Core {
 
     /// The sends take their place in their queues in the order of these calls, awaited or not.
     pub fn submit<T>(self: &Rc<Self>, sends: Sends<T>) -> impl Future<Output = Stored<T>> + use<T> {
+        self.submit_with(sends, Shard::append)
+    }
+
+    #[inline]
+    pub(crate) fn submit_with<T, A>(
+        self: &Rc<Self>,
+        sends: Sends<T>,
+        append: A,
+    ) -> impl Future<Output = Stored<T>> + use<T, A>
+    where
+        A: FnOnce(&Shard, &mut Drafts) -> Result<Position, BrokerError> + Send + 'static,
+    {
         let (Sends { shard, sender, mut drafts, tokens }, core, began) = (sends, self.clone(), host::now());
         let stored = self.call_shard(shard, move |shard| {
-            let appended = shard.append(&mut drafts);
+            let appended = append(&shard, &mut drafts);
             let owed_end = drafts.may_dispatch().then(|| shard.store.owed_end());
             async move {
                 match appended {

@@ -116,9 +116,10 @@ async fn on_every_shard<F: Future<Output: Send> + 'static>(
 }
 
 impl Shard {
-    /// Takes in where each shard's log ends now. Says whether this shard has ever had a pointer.
+    /// Takes in where each shard's log ends now. Says whether this shard has ever had a pointer, or has MQTT's
+    /// state, which is placed in the same way.
     async fn rewind(&self, ends: &[u64]) -> bool {
-        let (mut is_used, before) = (false, self.store.appended());
+        let (mut is_used, before) = (self.store.machine().0.mqtt.is_in_use(), self.store.appended());
         for (source, &end) in (0..=u8::MAX).map(LogId).zip(ends) {
             let accepted = self.store.accepted_from(source);
             is_used |= accepted > 0;

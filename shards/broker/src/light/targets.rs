@@ -3,6 +3,7 @@
 use crate::{Core, Queue};
 
 /// Visits the queues for one `name` that a message of `topic` lists. A queue may be visited more than once.
-pub(super) fn targets_of(core: &Core, _topic: &str, name: &str, visit: &mut impl FnMut(Queue)) {
+pub(super) fn targets_of(core: &Core, topic: &str, name: &str, visit: &mut impl FnMut(Queue)) {
     visit(super::locate(core.catalog().light_queues(), name));
+    core.visit_mqtt_filters(topic, name, visit);
 }

@@ -16,7 +16,7 @@ use crate::catalog::CatalogWriter;
 use crate::core::HOME;
 use crate::settings::CATALOG_MEMORY_BYTES;
 use crate::shard::Shard;
-use crate::{Core, StartError, cleanup, host, light, waits};
+use crate::{Core, StartError, cleanup, host, light, mqtt, waits};
 
 /// Enough for all logs of several followers at once. Further callers are dropped, and call again.
 const CALLERS_MAX: usize = 1024;
@@ -96,7 +96,9 @@ pub(crate) async fn open(home: &Rc<Core>, role: &MasterRole) -> Result<(), Start
         writer.append(|catalog| catalog.ensure_group(group))?;
     }
     writer.publish(&home.shared).await;
+    let sessions = mqtt::load(home).await;
     light::start(home).await;
+    mqtt::start(home, sessions).await;
     cleanup::start(home).await;
     home.come_online(waits::start);
     Ok(())

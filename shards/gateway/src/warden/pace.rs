@@ -69,6 +69,12 @@ impl Warden {
         self.admit(&self.core.catalog(), (passport, visitor), visitor.tenant(topic, Some(group)), PATIENCE)
     }
 
+    /// Counts messages that go to a reader which has no group.
+    pub fn note_shown(&self, visitor: &Visitor, action: &'static str, topic: &str, usage: Usage) {
+        self.charge(&self.core.catalog(), visitor.tenant(topic, Some("")), || usage);
+        self.scribe.note_read(visitor, action, (topic, ""), usage);
+    }
+
     /// Counts whole records that are about to be sent to a reader. `action` is for the trail.
     pub fn note_read(
         &self,

@@ -69,6 +69,8 @@ pub enum Operation<'a> {
     Remoting(i32),
     /// A method of the gRPC service, such as `SendMessage`.
     Grpc(&'a str),
+    /// All that an MQTT client does.
+    Mqtt,
 }
 
 impl Operation<'_> {
@@ -83,6 +85,7 @@ impl fmt::Display for Operation<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Remoting(code) => write!(formatter, "{code}"),
+            Self::Mqtt => formatter.write_str("MQTT"),
             Self::Grpc("Telemetry") => formatter.write_str("apache.rocketmq.v2.TelemetryCommand"),
             Self::Grpc(method) => write!(formatter, "apache.rocketmq.v2.{method}Request"),
         }

@@ -120,4 +120,18 @@ sections! {
         /// How long a push consumer's messages are [hidden at a time](grpc.md#push-consumers).
         fixed("defaultInvisibleTimeMills", Integer(1000, 12 * HOUR_MS), "60000"),
     }
+
+    /// See [MQTT](mqtt.md). A port of 0 is off.
+    "MQTT" {
+        /// Opens the MQTT ports.
+        fixed("enableMqtt", Bool, "false").ours(),
+        /// Their address.
+        fixed("mqttBindAddress", Ip, "127.0.0.1").ours(),
+        /// MQTT over TCP. It takes cleartext, TLS or both, as `tls.server.mode` says.
+        fixed("mqttPort", Integer(0, 65535), "1883").ours(),
+        /// MQTT over TLS alone. It opens only with `tls.server.certPath`, and unless `tls.server.mode` is `disabled`.
+        fixed("mqttTlsPort", Integer(0, 65535), "8883").ours(),
+        /// MQTT over WebSocket, on any path. It takes cleartext, TLS or both, as `mqttPort` does.
+        fixed("mqttWsPort", Integer(0, 65535), "8888").ours(),
+    }
 }

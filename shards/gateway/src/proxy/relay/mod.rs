@@ -24,7 +24,6 @@ use super::line::Lines;
 use super::pipe::{Frames, Socket, invalid, shut_down};
 use super::voucher::{Voucher, introduction};
 use super::{Commons, RelaySettings};
-use crate::Seat;
 use crate::connection::InFlight;
 use crate::grpc::flow::Latch;
 use crate::meters::Meters;
@@ -59,11 +58,11 @@ pub(super) async fn serve(
     directory: Rc<Directory>,
     voucher: Option<Rc<Voucher>>,
     settings: RelaySettings,
-    accepted: async_channel::Receiver<(TcpStream, Seat)>,
+    accepted: async_channel::Receiver<crate::site::Accepted>,
 ) {
     let relay = Rc::new(Relay { commons, meters, directory, voucher, settings, stopping: Latch::default() });
     let (alive, all_ended) = async_channel::bounded::<Infallible>(1);
-    while let Ok((socket, seat)) = accepted.recv().await {
+    while let Ok((socket, seat, _)) = accepted.recv().await {
         let (relay, alive) = (relay.clone(), alive.clone());
         glommio::spawn_local(async move {
             relay.converse(socket).await;
