@@ -161,12 +161,12 @@ fn safety_that_cannot_be_given_stops_the_start() {
 #[test]
 fn keys_that_do_nothing_are_listed_once() {
     let Loaded { warnings, notes, .. } = loaded(
-        "flushDiskTpye=a\nflushDiskTpye=b\nenableLmq=true\nmaxTopicLength=04\nsendMessageThreadPoolNums=8",
+        "flushDiskTpye=a\nflushDiskTpye=b\nenableLmqStats=true\nmaxTopicLength=04\nsendMessageThreadPoolNums=8",
     );
     assert_eq!(warnings.len(), 2);
     assert_eq!(warnings[0].matches("flushDiskTpye").count(), 1);
     assert_has(&warnings[0], "broker.conf:1; nearest: flushDiskType");
-    assert_has(&warnings[1], "not built yet: enableLmq, maxTopicLength");
+    assert_has(&warnings[1], "not built yet: enableLmqStats, maxTopicLength");
     assert_has(&notes[0], "sendMessageThreadPoolNums");
 }
 

@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = files!(
     "api.js" "app.js" "charts.js" "dialog.js" "dom.js" "format.js" "view.js" "widgets.js"
     "pages/access.js" "pages/audit.js" "pages/dead-letters.js" "pages/groups.js" "pages/messages.js"
     "pages/mqtt.js" "pages/overview.js" "pages/pending.js" "pages/reset.js" "pages/story.js" "pages/topics.js"
+    "pages/light.js"
 );
 
 pub(super) fn answer(call: &Call) -> Reply {

@@ -46,6 +46,8 @@ routes! {
     GET "/topics/{topic}" [offset limit] => Has(&[(&[Get, Sub, Pub], Topic)]), topics::show;
     GET "/topics/{topic}/messages" [key queue before limit] => Has(&[(READ, Topic)]), messages::search;
     GET "/topics/{topic}/queues/{queue}/{offset}" [] => Has(&[(READ, Topic)]), messages::at_offset;
+    GET "/light-queues" [] => Has(&[(&[Get], Cluster)]), light::count;
+    GET "/light-queues/{topic}" [from limit] => Has(&[(READ, Topic)]), light::show;
     GET "/messages/{id}" [] => OnMessage, story::tell;
     GET "/transactions" [topic after limit] => Has(&[(&[Get], Cluster)]), pending::transactions;
     GET "/timers" [topic after limit] => Has(&[(&[Get], Cluster)]), pending::timers;

@@ -13,6 +13,7 @@ mod damage;
 mod full_disk;
 mod import;
 mod lifecycle;
+mod light;
 mod many_topics;
 mod metrics;
 mod numbered;

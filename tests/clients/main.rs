@@ -36,7 +36,7 @@ macro_rules! scenarios {
                 compressed_and_large_bodies_arrive_intact,
                 a_send_creates_its_topic,
                 a_created_topic_has_the_queues_asked_for,
-                light_queues_are_refused,
+                light_queues_get_the_messages_that_name_them,
                 a_push_consumer_gets_old_and_new_messages,
                 a_message_wakes_a_long_poll,
                 tags_select_messages,

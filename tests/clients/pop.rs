@@ -26,6 +26,7 @@ macro_rules! scenarios {
 scenarios!(java_5: crate::java::V5,
     a_pop_consumer_gets_old_and_new_messages,
     a_failed_pop_comes_again_and_holds_up_no_other,
+    a_pop_consumer_reads_a_light_queue,
     two_pop_consumers_share_one_queue,
     sql_selects_messages_for_a_pop_consumer,
     a_running_group_switches_between_pull_and_pop,

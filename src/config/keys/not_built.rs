@@ -15,8 +15,8 @@ const SWITCHES: &str = "
     clearRetryTopicWhenDeleteTopic coldCtrStrategyEnable coldDataFlowControlEnable coldDataScanEnable
     compatibleWithOldNameSrv disableConsumeIfConsumerReadSlowly duplicationEnable enableBatchPush
     enableBroadcastOffsetStore enableCleanExpiredOffset enableCompaction enableConnectionMetrics
-    enableControllerInNamesrv enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics enableLmq
-    enableLmqStats enableMessageStoreMetrics enableMixedMessageType enableMultiDispatch
+    enableControllerInNamesrv enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics
+    enableLmqStats enableMessageStoreMetrics enableMixedMessageType
     enableNetWorkFlowControl enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag
     enablePopBatchAck enablePopMessageThreshold enablePopMetrics enableRegisterProducer
     enableRemotingMetrics enableRequestMetrics enableRetryTopicV2 enableScheduleAsyncDeliver
@@ -40,7 +40,7 @@ const NUMBERS: &str = "
     consumerFallbehindThreshold defaultQueryMaxNum deleteFileBatchMax disappearTimeAfterStart
     fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout globalColdReadThreshold
     loadBalancePollNameServerInterval maxBatchDeleteFilesNum maxChecksumRange maxFilterMessageSize
-    maxHaTransferByteInSecond maxLmqConsumeQueueNum maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize
+    maxHaTransferByteInSecond maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize
     maxStatsIdleTimeInMinutes maxTopicLength metricGrpcExporterIntervalInMills
     metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
     popFromRetryProbability popInflightMessageThreshold popLongPollingForceNotifyInterval

@@ -12,7 +12,7 @@ pub fn keys() -> impl Iterator<Item = Key> {
 }
 
 const NAMES: &str = "
-    abortFile accessMessageInMemoryHotRatio accountStatsEnable
+    abortFile accessMessageInMemoryHotRatio accountStatsEnable enableLmq enableMultiDispatch maxLmqConsumeQueueNum
     accountStatsPrintZeroValues ackMessageThreadPoolNums ackThreadPoolQueueCapacity
     adminBrokerThreadPoolNums adminBrokerThreadPoolQueueCapacity appendAckAsync appendCkAsync
     asyncSendEnable batchDispatchRequestThreadPoolNums bitMapLengthConsumeQueueExt

@@ -6,6 +6,7 @@ pub(super) mod cluster;
 pub(super) mod dead_letters;
 mod diagnosis;
 pub(super) mod groups;
+pub(super) mod light;
 pub(super) mod messages;
 pub(super) mod mqtt;
 pub(super) mod offsets;

@@ -6,6 +6,7 @@ import { access } from './pages/access.js';
 import { alerts, audit } from './pages/audit.js';
 import { deadLetters, deadLettersOf } from './pages/dead-letters.js';
 import { group, groupInTopic, groups } from './pages/groups.js';
+import { lightQueues } from './pages/light.js';
 import { messages } from './pages/messages.js';
 import { mqtt } from './pages/mqtt.js';
 import { overview } from './pages/overview.js';
@@ -33,6 +34,7 @@ const PAGES = {
   '/groups/*/*': groupInTopic,
   '/messages': messages,
   '/messages/*': story,
+  '/light-queues': lightQueues,
   '/dead-letters': deadLetters,
   '/dead-letters/*': deadLettersOf,
   '/transactions': transactions,
@@ -49,6 +51,7 @@ const MENU = [
   ['topics', 'Topics', 'M3 5h14M3 10h14M3 15h9'],
   ['groups', 'Groups', 'M8 9a3 3 0 1 0 0-6 3 3 0 0 0 0 6M2 17a6 5 0 0 1 12 0M14 4a3 3 0 0 1 0 5M16 13q2 1 2 4'],
   ['messages', 'Messages', 'M9 15A6 6 0 1 0 9 3a6 6 0 0 0 0 12M13.5 13.5 17 17'],
+  ['light-queues', 'Light queues', 'M3 10h5M8 10l4-5h5M8 10h9M8 10l4 5h5'],
   ['dead-letters', 'Dead letters', 'M3 5h14v11H3zM3 5l7 6 7-6'],
   ['transactions', 'Transactions', 'M3 7h13l-3-3M17 13H4l3 3'],
   ['timers', 'Timers', 'M10 17a7 7 0 1 0 0-14 7 7 0 0 0 0 14M10 6v4l3 2'],

@@ -172,7 +172,7 @@ fn sizes_pass_up_to_their_limits_and_no_further(shards: usize) {
 
 fn a_feature_that_is_not_built_is_refused_inside_a_batch_too(shards: usize) {
     let (_broker, mut connection) = start_with_topic(Broker::new(shards));
-    for property in ["__LITE_TOPIC\u{1}a", "INNER_MULTI_DISPATCH\u{1}%LMQ%a"] {
+    for property in ["__LITE_TOPIC\u{1}a", "TAGS\u{1}a\u{2}__LITE_TOPIC\u{1}a"] {
         let second_item = [batch_body(&["plain"], ""), batch_body(&["special"], property)].concat();
         for request in [
             send(1, "special").with("properties", property),

@@ -17,6 +17,7 @@ fn the_api_shows_the_broker_as_it_is() {
     let api = &Api::of(&shop.broker);
     health(api);
     topics(api);
+    light_queues(api, &shop);
     groups(api, &mut shop);
     stories(api, &mut shop);
     waits(api, &mut shop);
@@ -32,6 +33,15 @@ fn health(api: &Api) {
     assert_eq!(column(&overview["shards"], "refusal"), json!([null, null]));
     assert_eq!(column(&api.get("/cluster")["brokers"], "isThis"), json!([true]));
     assert_eq!(api.get("/audit")["isEnabled"], false);
+}
+
+fn light_queues(api: &Api, shop: &Shop) {
+    assert_eq!(api.get("/light-queues")["total"], 3);
+    let page = api.get("/light-queues/%25LMQ%25customer%2F1?from=1&limit=2");
+    assert_eq!(json!([page["first"], page["end"], page["next"]]), json!([0, 4, 3]));
+    assert_eq!(column(&page["items"], "offset"), json!([1, 2]));
+    assert_eq!(page["items"][1]["message"]["id"], shop.orders[7]);
+    api.try_get("/light-queues/orders").refused(400, "start it with %LMQ%");
 }
 
 fn topics(api: &Api) {

@@ -17,7 +17,7 @@ const HOUR_MS: i64 = 3_600_000;
 pub struct Shop {
     pub broker: Broker,
     pub operator: Connection,
-    /// The offset ids of the orders. Order `n` is in queue `n % 4`, and has the key `order-n`.
+    /// The offset ids of the orders. Order `n` is in queue `n % 4`, and in the light queue `%LMQ%customer/(n % 3)`, and has the key `order-n`.
     pub orders: Vec<String>,
     /// Of a message in `clicks`, whose body, tag, key and a property are all [`MARKUP`].
     pub markup: String,
@@ -75,6 +75,7 @@ impl Shop {
             let message = NewMessage::new("orders", number as u32 % 4, body.as_bytes()).tag("paid");
             send(
                 message
+                    .property("INNER_MULTI_DISPATCH", &format!("%LMQ%customer/{}", number % 3))
                     .property("KEYS", &format!("order-{number} shop"))
                     .property("UNIQ_KEY", &format!("{number:032X}")),
             )

@@ -18,7 +18,7 @@ var scenarios = map[string]func(*stage){
 	"compressed_and_large_bodies_arrive_intact":    compressedAndLargeBodiesArriveIntact,
 	"a_send_creates_its_topic":                     aSendCreatesItsTopic,
 	"a_created_topic_has_the_queues_asked_for":     aCreatedTopicHasTheQueuesAskedFor,
-	"light_queues_are_refused":                     lightQueuesAreRefused,
+	"light_queues_get_the_messages_that_name_them": lightQueuesGetTheMessagesThatNameThem,
 	"a_push_consumer_gets_old_and_new_messages":    aPushConsumerGetsOldAndNewMessages,
 	"a_message_wakes_a_long_poll":                  aMessageWakesALongPoll,
 	"tags_select_messages":                         tagsSelectMessages,

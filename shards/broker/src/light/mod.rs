@@ -146,5 +146,5 @@ impl Shard {
 #[test]
 fn a_name_keeps_its_queue_and_its_shard() {
     let Queue { shard, key } = locate(LightQueues { shard_count: 16, seed: 7 }, "%LMQ%a");
-    assert_eq!((shard, key.topic, key.queue), (0, 0, 0));
+    assert_eq!((shard, key.topic, key.queue), (0, 3192742246, 1371978747));
 }

@@ -9,6 +9,7 @@ mod group;
 mod leases;
 mod letter;
 mod light;
+mod light_losses;
 mod model;
 mod poppers;
 mod process;

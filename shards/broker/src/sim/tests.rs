@@ -116,28 +116,3 @@ fn answering_an_ordered_receive_before_it_commits_is_caught() {
 fn dropping_a_refused_retry_is_caught() {
     assert_caught(Bug::DropRetry);
 }
-
-#[test]
-fn answering_a_send_before_its_light_queues_have_it_is_caught() {
-    assert_caught(Bug::AnswerBeforePointers);
-}
-
-#[test]
-fn repeating_pointers_after_a_start_is_caught() {
-    assert_caught(Bug::RepeatPointers);
-}
-
-#[test]
-fn trusting_the_positions_of_lost_messages_is_caught() {
-    assert_caught(Bug::TrustLostPositions);
-}
-
-#[test]
-fn following_a_stale_pointer_is_caught() {
-    assert_caught(Bug::FollowStalePointer);
-}
-
-#[test]
-fn releasing_a_debt_before_its_pointers_are_synced_is_caught() {
-    assert_caught(Bug::ReleaseBeforeSync);
-}

@@ -147,6 +147,13 @@ async function messages() {
   await follow('Dead letters');
   await row('billing', '3');
 
+  await follow('Light queues');
+  await see('On the fullest shard');
+  await page.getByLabel('Name').fill('customer/1');
+  await press('Show');
+  await row('orders', 'tea-10');
+  await picture('light-queue');
+
   await follow('Transactions');
   await row('checkout', 'payments');
   await picture('transactions');

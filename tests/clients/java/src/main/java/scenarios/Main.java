@@ -22,7 +22,7 @@ import java.util.stream.Stream;
  * lists classes to search instead of the usual ones. The JVM ends when stdin does.
  */
 public final class Main {
-    private static final String SUBJECTS = "Sends,Refusals,PushConsumers,LitePullConsumers,Lookups,Administration,"
+    private static final String SUBJECTS = "Sends,LightQueues,PushConsumers,LitePullConsumers,Lookups,Administration,"
         + "BatchQueues,"
         + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls,Clusters,Controllers,Failovers,"
         + "Slaves,Users";

@@ -10,6 +10,8 @@ import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageConst;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -48,6 +50,28 @@ final class PopConsumers {
         Check.equal("first pop time", first.getProperty(MessageConst.PROPERTY_FIRST_POP_TIME),
             last.getProperty(MessageConst.PROPERTY_FIRST_POP_TIME));
         stage.awaitCommitted(queues, 41);
+    }
+
+    /** The consumer has no route for the light queue, and is lent its topic's. */
+    static void aPopConsumerReadsALightQueue(Stage stage) throws Exception {
+        List<MessageQueue> queues = stage.createTopic(2);
+        String light = Stage.unique("%LMQ%popped");
+        stage.api().setMessageRequestMode(stage.broker, light, stage.group, MessageRequestMode.POP, 0,
+            Stage.TIMEOUT_MILLIS);
+        stage.send("elsewhere", 3, queues);
+        LightQueues.send(stage, "flaky", light, queues.get(1));
+        LightQueues.send(stage, "fine", light, queues.get(0));
+        DefaultMQPushConsumer consumer = stage.pushConsumer("*");
+        consumer.unsubscribe(stage.topic);
+        consumer.subscribe(light, "*");
+        Inbox inbox = consume(consumer, one -> "fine".equals(Inbox.body(one)) || one.getReconsumeTimes() > 0);
+        MQClientInstance client = MQClientManager.getInstance().getOrCreateMQClientInstance(consumer);
+        client.updateTopicRouteInfoFromNameServer(stage.topic);
+        client.getTopicRouteTable().put(light, client.getTopicRouteTable().get(stage.topic));
+        client.sendHeartbeatToAllBrokerWithLock();
+        client.doRebalance();
+        inbox.awaitExactly(List.of("flaky", "fine", "flaky"));
+        stage.awaitCommitted(List.of(new MessageQueue(light, queues.get(0).getBrokerName(), 0)), 2);
     }
 
     static void twoPopConsumersShareOneQueue(Stage stage) throws Exception {
