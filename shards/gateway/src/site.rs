@@ -123,11 +123,11 @@ impl Site {
         drained.or(sleep(STOP_TIMEOUT)).await;
     }
 
-    /// Ends when the topic that has this name now is deleted, or at once if none has.
+    /// Ends when the topic that has this name now is deleted, or at once if none has and it is no light queue's.
     pub async fn topic_deleted(&self, name: &str) {
         let id = || self.core.catalog().topic(name).map(|topic| topic.id);
         let first = id();
-        while first.is_some() {
+        while first.is_some() || rmq_wire::name::is_light(name) {
             self.retention_changed.listen().await;
             if id() != first {
                 return;

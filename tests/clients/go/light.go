@@ -11,6 +11,7 @@ func lightQueuesGetTheMessagesThatNameThem(s *stage) {
 		message.WithProperty("INNER_MULTI_DISPATCH", []string{all, all + "," + odd}[i%2])
 		s.sendOne(message)
 	}
+	equal("the topic's content", sorted(sent), sorted(bodiesOf(s.readAll(4))))
 	c := s.startPullConsumer(s.topic)
 	// A light queue has no route, so the client learns the broker's address from its topic.
 	must(c.PullFrom(ctx, queues[0], 0, 1))
@@ -22,5 +23,4 @@ func lightQueuesGetTheMessagesThatNameThem(s *stage) {
 	last := pull(odd, 1)
 	equal("bodies in the other", []string{"three"}, bodiesOf(last))
 	equal("its offsets", "-1,1", last[0].GetProperty("INNER_MULTI_QUEUE_OFFSET"))
-	equal("the topic's content", sorted(sent), sorted(bodiesOf(s.readAll(4))))
 }

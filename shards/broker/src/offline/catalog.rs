@@ -175,7 +175,10 @@ pub(super) fn reconcile(
 fn id_end(shard: &Log<ShardMachine>) -> u32 {
     let machine = shard.machine();
     let of_state = machine.0.records().filter_map(|record| match record {
-        ShardRecord::Offset { key, .. } | ShardRecord::Lock { key, .. } => Some(key.topic.max(key.group)),
+        ShardRecord::Offset { key, .. } | ShardRecord::Lock { key, .. } => {
+            let is_light = QueueKey { topic: key.topic, queue: key.queue }.is_light();
+            Some(if is_light { key.group } else { key.topic.max(key.group) })
+        }
         _ => None,
     });
     let of_queues = shard.queues().into_iter().map(|(queue, _)| queue.topic);

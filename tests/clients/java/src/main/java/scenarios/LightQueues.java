@@ -1,5 +1,6 @@
 package scenarios;
 
+import java.util.HashSet;
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.impl.MQClientManager;
@@ -44,7 +45,7 @@ final class LightQueues {
         List<MessageQueue> light = List.of(new MessageQueue(name, queues.get(0).getBrokerName(), 0));
         consumer.assign(light);
         List<MessageExt> messages = Stage.poll(consumer, count);
-        consumer.commitSync();
+        consumer.commit(new HashSet<>(light), true);
         consumer.shutdown();
         stage.awaitCommitted(light, count);
         return messages;
