@@ -86,14 +86,16 @@ impl Following {
         Ok(link)
     }
 
-    /// `store` is the log, if it could be opened.
+    /// `store` is the log, if it could be opened. One that `is_full` only asks whether it can go on from what its disk has.
     async fn meet<H: Host, D: Disk, M: Machine>(
         &self,
         log: LogId,
         id: Option<StoreId>,
         store: Option<&Store<D, M>>,
+        is_full: bool,
     ) -> Result<Meeting<H>, LinkError> {
         let holdings = match store {
+            Some(store) if is_full => Some(store.written_holdings().await),
             Some(store) => Some(store.holdings().await),
             None => None,
         };

@@ -64,7 +64,7 @@ impl Following {
                 if self.master.is_none() || (store.is_some() && H::now() - read_at >= MASTER_WAIT) {
                     break None;
                 }
-                match self.meet::<H, D, M>(log, id, store.as_ref()).await {
+                match self.meet::<H, D, M>(log, id, store.as_ref(), false).await {
                     Ok(meeting) => break Some(meeting),
                     Err(error) => self.back_off::<H>(&error, read_at).await,
                 }

@@ -38,9 +38,10 @@ impl Following {
         }
         let mut since = H::now();
         loop {
+            let is_full = store.is_held_up_by_space();
             let meeting = match first.take() {
                 Some(meeting) => Ok(meeting),
-                None => self.meet(store.log_id(), Some(store.id()), Some(store)).await,
+                None => self.meet(store.log_id(), Some(store.id()), Some(store), is_full).await,
             };
             let error = match meeting {
                 Ok(meeting)
@@ -49,7 +50,7 @@ impl Following {
                     return Ending::Reopen;
                 }
                 // A link would keep the master's retention from passing it, after which a copy frees its space.
-                Ok(_) if store.is_out_of_space() && store.written() < store.appended() => LinkError::Full,
+                Ok(_) if is_full || store.is_held_up_by_space() => LinkError::Full,
                 Ok(Meeting { mut link, welcome }) => {
                     linked(Some(welcome.address));
                     let (began, report) = (H::now(), self.report(store, &mut link.writer, &welcome));
@@ -102,8 +103,15 @@ impl Following {
         writer: &mut Writer<H>,
         welcome: &Welcome,
     ) -> Result<Infallible, LinkError> {
+        let (mut last_held, mut moved_at) = (0, H::now());
         loop {
             let held = store.written();
+            if held > last_held || !store.is_held_up_by_space() {
+                (last_held, moved_at) = (held, H::now());
+            } else if H::now() - moved_at >= SILENCE_MAX {
+                // The master may have sent all that it has, and would then never end the link.
+                return Err(LinkError::Full);
+            }
             if welcome.wants_sync {
                 store.sync_to(held).await;
             }

@@ -39,7 +39,20 @@ impl<D: Disk> Intake<D> {
             shared_end = if is_resumed { Position::MAX } else { 0 };
         } else {
             // It names no source while files of another may be left.
-            folder.publish_empty(Kind::Intake, first, !source, BLOCK_BYTES).await?;
+            let mark = || folder.publish_empty(Kind::Intake, first, !source, BLOCK_BYTES);
+            match mark().await {
+                // The copy is what frees a full disk. The log is whole without these.
+                Err(error) if error.is_no_space() => {
+                    for kind in [Kind::Reserve, Kind::Index] {
+                        for position in kind.positions(&names) {
+                            folder.remove(&kind.name(position)).await?;
+                        }
+                    }
+                    folder.sync().await?;
+                    mark().await?;
+                }
+                marked => marked?,
+            }
         }
         let mut kept = Kind::Segment.positions(&names);
         kept.retain(|&start| start < shared_end);

@@ -77,6 +77,24 @@ impl<D: Disk, M: Machine> Store<D, M> {
         Holdings { reigns, segment: end.segment, end: end.position, cut_min }
     }
 
+    /// Whether appended batches, or the checkpoints that further ones wait for, lack disk space.
+    pub fn is_held_up_by_space(&self) -> bool {
+        self.is_out_of_space() && (self.written() < self.appended() || self.derived.is_starved.get())
+    }
+
+    /// What it would hold after a restart, without the batches that are only in memory.
+    pub async fn written_holdings(&self) -> Holdings {
+        let all = self.holdings().await;
+        let end = self.written().min(all.end);
+        let start = self.segment_of(end).unwrap_or(all.segment.start);
+        let next = self.derived.sealed.info_from(start + 1).map_or(all.segment.start, |info| info.start);
+        Holdings {
+            segment: if start < all.segment.start { start..next } else { all.segment.clone() },
+            end,
+            ..all
+        }
+    }
+
     /// The end of what this log and the other have in common.
     pub fn shared_end(&self, other: &Holdings) -> Position {
         let shared = self.derived.history.borrow().shared_end(self.appended(), &other.reigns, other.end);

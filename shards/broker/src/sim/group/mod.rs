@@ -172,10 +172,10 @@ fn stage(
     shape: Option<Shape>,
     story: impl AsyncFnOnce(&Rc<Group>) + 'static,
 ) -> Tally {
-    let mut run = Run::new(seed, tracing);
+    let (mut run, is_drawn) = (Run::new(seed, tracing), shape.is_none());
     let (world, shape) = (run.world.clone(), shape.unwrap_or_else(|| Shape::draw(&run)));
     Rc::get_mut(&mut run).expect("a new run").kept = shape.kept;
-    run.dispatches.set(seed % 2 == 1);
+    run.dispatches.set(is_drawn && seed % 2 == 1);
     let _narrator = tracing.then(narrator::listen);
     let (group, mut executor) = (Group::new(run, shape), Executor::new(world.clone()));
     let _teardown = Teardown(group.clone());

@@ -40,14 +40,14 @@ fn a_stalled_master_gives_a_wiped_follower_its_files() {
 
 #[test]
 fn a_full_follower_frees_its_disk_once_retention_has_passed_it() {
-    tell("a_full_follower_frees", 1, |seed, tracing| {
+    tell("a_full_follower_frees", 3, |seed, tracing| {
         stage(seed, tracing, Some(Shape { mode: Mode::Alone, ..PAIR }), async |group| {
             let [_, slave] = group.form().await;
             slave.shard_bytes_max.set(Some(700 << 10));
             group.take_down(slave, Outage::Kill, Duration::ZERO);
-            group
-                .await_that("the slave is full", || slave.life().is_some_and(|it| it.process.was_full()))
-                .await;
+            while !slave.life().is_some_and(|it| it.process.was_full()) {
+                group.await_sends(50).await;
+            }
             group.await_sends(300).await;
             group.stop_clients();
             group.wait(1000).await;

@@ -8,7 +8,7 @@ type Story = fn(u64, bool) -> Tally;
 
 const QUICK_SEEDS: std::ops::Range<u64> = 0..16;
 /// A planted bug that this many seeds of its story miss counts as not caught.
-const HUNTED_SEEDS: u64 = 30;
+const HUNTED_SEEDS: u64 = 120;
 
 fn simulation(test: &'static str, simulate: Story) -> Simulation {
     Simulation { package: "rmq-broker", test, simulate }
