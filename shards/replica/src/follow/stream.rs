@@ -50,7 +50,10 @@ impl Following {
                     return Ending::Reopen;
                 }
                 // A link would keep the master's retention from passing it, after which a copy frees its space.
-                Ok(_) if is_full || store.is_held_up_by_space() => LinkError::Full,
+                Ok(meeting) if is_full || store.is_held_up_by_space() => {
+                    drop(meeting);
+                    LinkError::Full
+                }
                 Ok(Meeting { mut link, welcome }) => {
                     linked(Some(welcome.address));
                     let (began, report) = (H::now(), self.report(store, &mut link.writer, &welcome));

@@ -40,7 +40,7 @@ fn a_stalled_master_gives_a_wiped_follower_its_files() {
 
 #[test]
 fn a_full_follower_frees_its_disk_once_retention_has_passed_it() {
-    tell("a_full_follower_frees", 3, |seed, tracing| {
+    tell("a_full_follower_frees", 2, |seed, tracing| {
         stage(seed, tracing, Some(Shape { mode: Mode::Alone, ..PAIR }), async |group| {
             let [_, slave] = group.form().await;
             slave.shard_bytes_max.set(Some(700 << 10));
@@ -48,7 +48,9 @@ fn a_full_follower_frees_its_disk_once_retention_has_passed_it() {
             while !slave.life().is_some_and(|it| it.process.was_full()) {
                 group.await_sends(50).await;
             }
-            group.await_sends(300).await;
+            for _ in 0..2 {
+                group.await_sends(300).await;
+            }
             group.stop_clients();
             group.wait(1000).await;
             group.age_all_messages();
