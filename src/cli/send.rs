@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use rmq_client::{AUTO_CREATE_QUEUES, NewMessage};
-use rmq_wire::body::PERM_WRITE;
+use rmq_wire::body::{MappingInfo, PERM_WRITE};
 use rmq_wire::frame::FRAME_BYTES_MAX;
 use rmq_wire::message::property;
 use rmq_wire::name::AUTO_CREATE_TEMPLATE;
@@ -71,6 +71,13 @@ impl Send {
         };
         let mut queues = cluster::queues(&route, PERM_WRITE)?;
         queues.retain(|queue| queue.id < id_limit);
+        if !route.topic_queue_mapping_by_broker.is_empty() {
+            let logical = |(id, leader): (u32, &MappingInfo)| {
+                queues.iter().find(|it| it.broker_name == leader.bname).map(|it| Queue { id, ..it.clone() })
+            };
+            let leaders = MappingInfo::leaders(route.topic_queue_mapping_by_broker.values());
+            queues = leaders.into_iter().filter_map(logical).collect();
+        }
         let last = queues.iter().map(|queue| queue.id).max().unwrap_or_default();
         let chosen = match self.queue {
             Some(id) => queues.into_iter().find(|queue| queue.id == id),

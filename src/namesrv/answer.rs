@@ -127,7 +127,7 @@ impl NameServer {
         let mut route =
             table.route(topic, rules.supports_acting_master, zone).ok_or_else(|| super::no_route(topic))?;
         if rules.order_in_routes {
-            route.data.order_topic_conf = self.keys.get(ORDER_NAMESPACE, topic);
+            route.order_topic_conf = self.keys.get(ORDER_NAMESPACE, topic);
         }
         Ok(super::route_answer(frame, &route))
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
-use rmq_wire::body::{self, DataVersion};
+use rmq_wire::body::{self, DataVersion, MappingInfo};
 use rmq_wire::frame::Frame;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::service::Refusal;
 
@@ -39,7 +39,7 @@ pub struct Topics {
     #[serde(rename = "topicConfigTable")]
     pub queues: BTreeMap<String, Queues>,
     #[serde(rename = "topicQueueMappingInfoMap")]
-    pub mappings: BTreeMap<String, Mapping>,
+    pub mappings: BTreeMap<String, MappingInfo>,
 }
 
 /// The part of a topic's configuration that a route shows.
@@ -50,19 +50,6 @@ pub struct Queues {
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
     pub topic_sys_flag: i32,
-}
-
-/// Where a static topic's queues are, on one of Apache RocketMQ's brokers. It is only passed on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Mapping {
-    pub bname: String,
-    pub curr_id_map: BTreeMap<i64, i64>,
-    pub dirty: bool,
-    pub epoch: i64,
-    pub scope: String,
-    pub topic: String,
-    pub total_queues: i32,
 }
 
 #[derive(Default, Deserialize)]
@@ -137,7 +124,7 @@ fn read_parts(parts: &mut Parts) -> Option<Topics> {
     }
     parts.part()?;
     for _ in 0..parts.count().unwrap_or(0) {
-        let mapping: Mapping = body::decode(parts.part()?).ok()?;
+        let mapping: MappingInfo = body::decode(parts.part()?).ok()?;
         topics.mappings.insert(mapping.topic.clone(), mapping);
         if topics.mappings.len() > topics.queues.len() {
             return None;

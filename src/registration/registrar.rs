@@ -191,12 +191,13 @@ impl Registrar {
             self.deleted.clear();
         }
         let (catalog, deleted) = (&self.told, &self.deleted);
-        match scope {
+        // Only a whole registration can carry a mapping, or take one away.
+        let is_static = |name: &&str| catalog.mapping(name).or(earlier.mapping(name)).is_some();
+        match if changed.iter().any(is_static) { Scope::All } else { scope } {
             Scope::All => session.register(configs(catalog.topics(), deleted), self.told_version).await?,
             Scope::Changed => {
-                let topics =
-                    configs(changed.iter().filter_map(|name| catalog.topic(name)), deleted).collect();
-                session.update(topics, self.told_version).await?;
+                let topics = configs(changed.iter().filter_map(|name| catalog.topic(name)), deleted);
+                session.update(topics.map(|it| it.0).collect(), self.told_version).await?;
             }
         }
         session.delete_unserved_routes(&self.deleted).await?;
@@ -209,8 +210,12 @@ fn configs<'a>(
     topics: impl Iterator<Item = &'a Topic> + Send + 'a,
     deleted: &'a BTreeSet<String>,
 ) -> Configs<'a> {
-    let withdrawn = deleted.iter().map(|name| requests::withdrawn(name));
-    Box::new(topics.map(|topic| topic.config.clone()).chain(withdrawn))
+    let withdrawn = deleted.iter().map(|name| (requests::withdrawn(name), None));
+    Box::new(
+        topics
+            .map(|topic| (topic.config.clone(), topic.mapping.as_ref().map(|it| it.info())))
+            .chain(withdrawn),
+    )
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,8 +1,11 @@
 //! The requests with which a broker registers, and withdraws what it has registered.
 
+use std::collections::BTreeMap;
+
 use rmq_client::Request;
 use rmq_wire::body::{
-    self, DataVersion, RegisterBrokerBody, TopicConfig, TopicConfigSerializeWrapper, TopicRouteData,
+    self, DataVersion, MappingInfo, RegisterBrokerBody, TopicConfig, TopicConfigSerializeWrapper,
+    TopicRouteData,
 };
 use rmq_wire::code::request;
 
@@ -11,9 +14,14 @@ use crate::routes::Identity;
 /// This many topics with the longest names still fit a frame.
 pub const TOPICS_PER_REQUEST: usize = 20_000;
 
+/// A topic and, if it is static, its mapping.
+pub type Listing = (TopicConfig, Option<MappingInfo>);
+
 /// A name server skips the known topics of a request whose version is that of the one before.
-pub fn register(identity: &Identity, topics: Vec<TopicConfig>, data_version: DataVersion) -> Request {
-    let routed = topics.into_iter().map(|topic| {
+pub fn register(identity: &Identity, topics: Vec<Listing>, data_version: DataVersion) -> Request {
+    let mut mappings = BTreeMap::new();
+    let routed = topics.into_iter().map(|(topic, mapping)| {
+        mappings.extend(mapping.map(|info| (info.topic.clone(), info)));
         let perm = identity.route_permission(&topic);
         (topic.topic_name.clone(), TopicConfig { perm, attributes: Default::default(), ..topic })
     });
@@ -22,6 +30,7 @@ pub fn register(identity: &Identity, topics: Vec<TopicConfig>, data_version: Dat
         topic_config_serialize_wrapper: TopicConfigSerializeWrapper {
             topic_config_table: routed.collect(),
             data_version,
+            topic_queue_mapping_info_map: mappings,
         },
     });
     let mut request = identify(request::REGISTER_BROKER, identity);

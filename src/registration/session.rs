@@ -29,7 +29,7 @@ const WINDOW: usize = 128;
 const SINGLE_TOPICS_SINCE: i32 = 441;
 
 /// Made as they are sent, so that a large table is never copied whole.
-pub type Configs<'a> = Box<dyn Iterator<Item = TopicConfig> + Send + 'a>;
+pub type Configs<'a> = Box<dyn Iterator<Item = requests::Listing> + Send + 'a>;
 
 pub struct Session {
     link: Link,
@@ -122,12 +122,12 @@ impl Session {
         self.call_all(vec![requests::heartbeat(&self.identity)]).await.map(drop)
     }
 
-    /// Registers these topics, and leaves the others as they are.
+    /// Registers these ordinary topics, and leaves the others as they are.
     pub async fn update(&mut self, topics: Vec<TopicConfig>, version: u64) -> Result<()> {
         if topics.is_empty() || self.update_singly(&topics).await? {
             return Ok(());
         }
-        self.register(Box::new(topics.into_iter()), version).await
+        self.register(Box::new(topics.into_iter().map(|topic| (topic, None))), version).await
     }
 
     /// Says whether the name server took them all.

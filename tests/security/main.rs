@@ -14,4 +14,5 @@ mod quotas;
 mod secrets;
 mod sensitive;
 mod stage;
+mod static_topics;
 mod tls;

@@ -17,6 +17,14 @@ pub enum BrokerError {
     NoGroup(String),
     #[error("the topic {topic} has no queue {queue}; it has {count}, so refresh the route")]
     NoQueue { topic: String, queue: i32, count: u32 },
+    #[error(
+        "this broker does not lead the logical queue {queue} of the static topic {topic}; refresh the route"
+    )]
+    NotLeader { topic: String, queue: i32 },
+    #[error("the logical queue {0} is in the middle of its move to this broker; try again in a moment")]
+    Moving(u32),
+    #[error("this static topic needs an answer from {broker}, and has none: {cause}")]
+    PeerFailed { broker: String, cause: String },
     #[error("the group {group} has no subscription to {topic}; send a heartbeat first")]
     NoSubscription { group: String, topic: String },
     #[error("the pull's subscription is newer than the broker's; send a heartbeat first")]

@@ -18,6 +18,7 @@ mod host;
 #[cfg(not(test))]
 pub mod import;
 mod light;
+mod logical;
 mod members;
 pub mod mqtt;
 pub mod offline;
@@ -60,6 +61,7 @@ pub use gauges::{
     Connections, CoreGauges, Counted, DiskGauges, Gauges, GroupLag, MessageKind, ShardGauges, Spread, Status,
     WaitGauges,
 };
+pub use logical::{Inquiry, LogicalQueue, Part, Peers};
 pub use replication::{
     CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role,
 };

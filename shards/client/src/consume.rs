@@ -155,6 +155,7 @@ impl Connection {
     }
 }
 
-fn queue_request(code: i32, topic: &str, queue_id: u32) -> Request {
-    Request::new(code).field("topic", topic).field("queueId", queue_id)
+/// The queue is one of the broker's own, in a static topic too.
+pub(crate) fn queue_request(code: i32, topic: &str, queue_id: impl ToString) -> Request {
+    Request::new(code).field("topic", topic).field("queueId", queue_id).field("lo", false)
 }

@@ -138,7 +138,8 @@ impl Connection {
         group: &str,
         topic: Option<&str>,
     ) -> Result<Vec<(MessageQueue, GroupOffsets)>> {
-        let request = Request::new(request::GET_CONSUME_STATS).field("consumerGroup", group);
+        let request =
+            Request::new(request::GET_CONSUME_STATS).field("consumerGroup", group).field("lo", false);
         offset_table(&self.call_ok(&request.field("topic", topic.unwrap_or_default()))?.body)
     }
 
@@ -170,8 +171,8 @@ impl Connection {
 
     /// The first offset that was stored at this time or later.
     pub fn offset_at_time(&mut self, topic: &str, queue_id: i32, time_ms: i64) -> Result<u64> {
-        let request = Request::new(request::SEARCH_OFFSET_BY_TIMESTAMP).field("topic", topic);
-        Ok(self.call_ok(&request.field("queueId", queue_id).field("timestamp", time_ms))?.number("offset")?)
+        let request = crate::consume::queue_request(request::SEARCH_OFFSET_BY_TIMESTAMP, topic, queue_id);
+        Ok(self.call_ok(&request.field("timestamp", time_ms))?.number("offset")?)
     }
 
     /// The records of up to `count_max` messages that have a key, or that unique id. Others may be among them,

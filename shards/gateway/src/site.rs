@@ -45,6 +45,7 @@ pub(crate) struct Site {
     pub parked: Rc<Pool>,
     /// Only on a follower: what its connections to other brokers share.
     pub follower: Option<Rc<Commons>>,
+    pub brokers: remoting::Brokers,
     pub lookups: async_lock::Mutex<()>,
     pub snapshots: remoting::Snapshots,
     /// Raised when a topic may have been deleted.
@@ -72,6 +73,7 @@ impl Site {
             .is_follower()
             .then(|| Commons::new(pools.clone(), core.settings().security.perimeter.clone()));
         let meters = Meters::new(&pools, None);
+        let brokers = remoting::Brokers::new(&core, &pools);
         let Pools { requests, replies, parked } = pools;
         let broker = core.settings();
         Rc::new(Self {
@@ -86,6 +88,7 @@ impl Site {
             replies,
             parked,
             follower,
+            brokers,
             lookups: ().into(),
             snapshots: remoting::Snapshots::default(),
             retention_changed: Signal::default(),
@@ -109,7 +112,7 @@ impl Site {
         let stand_by = async {
             match &self.follower {
                 Some(commons) => remoting::stand_by(&self.core, commons).await,
-                None => std::future::pending().await,
+                None => self.core.keep_static_topics(&self.brokers).await,
             }
         };
         accept.or(self.close_idle()).or(self.close_stalled()).or(watch).or(stand_by).await;

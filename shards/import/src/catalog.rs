@@ -15,6 +15,31 @@ use crate::survey::topics::SYSTEM_GROUP_PREFIX;
 
 type Outcome = Result<(), CatalogError>;
 
+/// Before [`add_topics`], since an ordinary topic cannot become static. Other brokers know this one by its name.
+pub(crate) fn add_mappings(
+    catalog: &mut Catalog,
+    config: &Config,
+    broker_name: &str,
+    findings: &mut Findings,
+) {
+    for (name, detail) in &config.mappings {
+        let added = match config.topics.get(name) {
+            None => Err("it has no settings".into()),
+            Some(_) if detail.bname != broker_name => Err(format!("set brokerName={}", detail.bname)),
+            Some(own) => {
+                let own = TopicConfig::new(name, own.read_queue_nums.min(own.write_queue_nums));
+                amend(catalog, |catalog| catalog.put_static_topic(own, detail.clone(), false))
+                    .map_err(|it| it.to_string())
+            }
+        };
+        if let Err(cause) = added {
+            findings.loss(format!(
+                "{name} is a static topic, and becomes an ordinary one with its physical queues' offsets: {cause}"
+            ));
+        }
+    }
+}
+
 pub(crate) fn add_topics(catalog: &mut Catalog, config: &Config, queues: &Queues, findings: &mut Findings) {
     for (name, topic) in queues.topics.iter().filter(|(_, topic)| topic.role.is_copied()) {
         let used_count = topic.queues.keys().next_back().map_or(0, |&last| last as u32 + 1);

@@ -101,6 +101,7 @@ pub mod request {
         pub const RECALL_MESSAGE: i32 = 370;
         pub const QUERY_ASSIGNMENT: i32 = 400;
         pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
+        pub const UPDATE_AND_CREATE_STATIC_TOPIC: i32 = 513;
         pub const GET_BROKER_MEMBER_GROUP: i32 = 901;
         pub const ADD_BROKER: i32 = 902;
         pub const REMOVE_BROKER: i32 = 903;
@@ -182,6 +183,7 @@ pub mod response {
         pub const POLLING_TIMEOUT: i32 = 210;
         pub const BROKER_NOT_EXIST: i32 = 211;
         pub const FLOW_CONTROL: i32 = 215;
+        pub const NOT_LEADER_FOR_QUEUE: i32 = 501;
         pub const ILLEGAL_OPERATION: i32 = 604;
     }
 }

@@ -1,7 +1,7 @@
 //! The list of topics, and one topic with its queues and readers.
 
 use rmq_broker::{Catalog, Flow};
-use rmq_engine::catalog::{Retention, Topic};
+use rmq_engine::catalog::{Mapping, Retention, Topic};
 use rmq_guard::access::{Action, Resource};
 use rmq_wire::body::{PERM_READ, PERM_WRITE};
 use rmq_wire::name::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
@@ -33,6 +33,7 @@ fn describe(catalog: &Catalog, topic: &Topic, rate: Rate, stored: u64) -> Value 
         "isReadable": config.perm & PERM_READ != 0,
         "isWritable": config.perm & PERM_WRITE != 0,
         "isSensitive": matches!(retention, Retention::Sensitive(_)),
+        "logicalQueues": topic.mapping.as_ref().map(|it| it.detail.total_queues),
         "retentionMs": match retention {
             Retention::Own(time) | Retention::Sensitive(time) => Some(time.as_millis() as u64),
             Retention::Default | Retention::Deleted => None,
@@ -41,6 +42,14 @@ fn describe(catalog: &Catalog, topic: &Topic, rate: Rate, stored: u64) -> Value 
         "sendsPerSecond": rate.messages,
         "bytesPerSecond": rate.bytes,
     })
+}
+
+/// The logical queue that a physical one is part of, with its history as far as this broker knows it.
+fn logical(mapping: &Mapping, queue_id: u32) -> Option<Value> {
+    let id = mapping.logical_id(queue_id)?;
+    let items = mapping.detail.hosted_queues.get(&id)?.iter();
+    let history = items.map(|it| json!({ "broker": it.bname, "queue": it.queue_id, "start": it.start() }));
+    Some(json!({ "id": id, "isLed": !mapping.is_fenced(queue_id), "history": Vec::from_iter(history) }))
 }
 
 pub(in crate::console) async fn list(request: &Request<'_>) -> Outcome {
@@ -79,6 +88,7 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
         json!({
             "queue": id,
             "shard": topic.placement.get(id),
+            "logical": topic.mapping.as_ref().and_then(|it| logical(it, id as u32)),
             "first": queue.bounds.min_offset,
             "end": queue.bounds.max_offset,
             "firstStoredMs": queue.first_stored_ms,

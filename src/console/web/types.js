@@ -32,9 +32,10 @@
 /**
  * @typedef {{name: string, kind: string, messageType: string | null, readQueues: number, writeQueues: number,
  *   isReadable: boolean, isWritable: boolean, isSensitive: boolean, retentionMs: number | null, stored: number,
- *   sendsPerSecond: number, bytesPerSecond: number}} Topic
+ *   sendsPerSecond: number, bytesPerSecond: number, logicalQueues: number | null}} Topic
+ * @typedef {{id: number, isLed: boolean, history: {broker: string, queue: number, start: number | null}[]}} Logical
  * @typedef {Page<{queue: number, shard: number, first: number, end: number, firstStoredMs: number | null,
- *   lastStoredMs: number | null}> & {topic: Topic, attributes: Record<string, string>,
+ *   lastStoredMs: number | null, logical: Logical | null}> & {topic: Topic, attributes: Record<string, string>,
  *   readers: {group: string, consumers: number, lag: number, lagMs: number}[] | null}} TopicDetail
  * @typedef {{name: string, consumers: number, topics: number, lag: number, lagMs: number, consumedPerSecond: number,
  *   findings: string[]}} Group

@@ -84,6 +84,11 @@ fn route(frame: &Frame, routes: &dyn Routes) -> Outcome {
     let route = TopicRouteData {
         broker_datas: vec![broker_data(identity)],
         queue_datas: vec![identity.queue_data(&topic.config)],
+        topic_queue_mapping_by_broker: topic
+            .mapping
+            .iter()
+            .map(|it| (identity.broker_name.clone(), it.info()))
+            .collect(),
         ..TopicRouteData::default()
     };
     Ok(super::route_answer(frame, &route))

@@ -7,9 +7,9 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rmq_wire::body::{DataVersion, MASTER_ID, PERM_READ, PERM_WRITE, QueueData};
+use rmq_wire::body::{DataVersion, MASTER_ID, MappingInfo, PERM_READ, PERM_WRITE, QueueData};
 
-use super::enrolment::{Enrolment, Mapping, Queues, Topics};
+use super::enrolment::{Enrolment, Queues, Topics};
 use crate::service::ConnectionId;
 
 const BROKERS_MAX: usize = 4096;
@@ -30,7 +30,7 @@ struct Group {
     acting_master: bool,
     members: BTreeMap<i64, Member>,
     topics: BTreeMap<String, Queues>,
-    mappings: BTreeMap<String, Mapping>,
+    mappings: BTreeMap<String, MappingInfo>,
 }
 
 struct Member {
@@ -217,6 +217,8 @@ impl Group {
             self.mappings.clear();
         }
         for (name, queues) in topics.queues {
+            // If it is still static, its mapping follows.
+            self.mappings.remove(&name);
             let held = self.topics.entry(name).or_insert(queues);
             if has_changed {
                 *held = queues;
@@ -246,6 +248,6 @@ impl Group {
 }
 
 /// How many routes these count for.
-fn weight(mappings: &BTreeMap<String, Mapping>) -> usize {
+fn weight(mappings: &BTreeMap<String, MappingInfo>) -> usize {
     mappings.values().map(|mapping| 4 + mapping.curr_id_map.len()).sum()
 }

@@ -5,27 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use rmq_wire::body::{
     BrokerData, BrokerMemberGroup, ClusterInfo, MASTER_ID, PERM_WRITE, QueueData, TopicList, TopicRouteData,
 };
-use serde::Serialize;
 
-use super::{Group, Mapping, Queues, Table};
+use super::{Group, Queues, Table};
 
 /// RocketMQ 5's brokers read their group's true ids from the route of a topic with this prefix.
 const MEMBERS_TOPIC_PREFIX: &str = "rmq_sys_SYNC_BROKER_MEMBER_";
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Route<'a> {
-    #[serde(flatten)]
-    pub data: TopicRouteData,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    topic_queue_mapping_by_broker: BTreeMap<&'a str, &'a Mapping>,
-}
-
 impl Table {
     /// With `promotes`, a group that allows it shows its lowest slave in place of a missing master.
     /// With a `zone`, groups that have their master elsewhere are left out.
-    pub fn route(&self, topic: &str, promotes: bool, zone: Option<&str>) -> Option<Route<'_>> {
-        let mut route = None::<Route>;
+    pub fn route(&self, topic: &str, promotes: bool, zone: Option<&str>) -> Option<TopicRouteData> {
+        let mut route = None::<TopicRouteData>;
         for (name, group) in &self.groups {
             let Some(&queues) = group.topics.get(topic) else { continue };
             let Queues { mut perm, read_queue_nums, write_queue_nums, topic_sys_flag } = queues;
@@ -43,17 +33,17 @@ impl Table {
                 continue;
             }
             let broker_name = name.clone();
-            route.data.queue_datas.push(QueueData {
+            route.queue_datas.push(QueueData {
                 broker_name,
                 perm,
                 read_queue_nums,
                 write_queue_nums,
                 topic_sys_flag,
             });
-            route.data.broker_datas.push(broker);
+            route.broker_datas.push(broker);
             route
                 .topic_queue_mapping_by_broker
-                .extend(group.mappings.get(topic).map(|it| (name.as_str(), it)));
+                .extend(group.mappings.get(topic).map(|it| (name.clone(), it.clone())));
         }
         route
     }

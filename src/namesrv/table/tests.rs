@@ -39,7 +39,7 @@ fn table_of(members: impl IntoIterator<Item = Enrolment>) -> Table {
 
 /// Each group's permission and members.
 fn shown(table: &Table, promotes: bool) -> String {
-    let route = table.route("t", promotes, None).unwrap_or_default().data;
+    let route = table.route("t", promotes, None).unwrap_or_default();
     let groups = route.queue_datas.iter().zip(&route.broker_datas);
     groups.map(|(queues, broker)| format!("{} {:?}", queues.perm, broker.broker_addrs)).collect()
 }
@@ -139,7 +139,7 @@ fn zones_and_clusters_select_groups() {
     let other =
         Enrolment { broker_name: "b".into(), cluster: "d".into(), zone: "East".into(), ..member(0, 2, 0) };
     let mut table = table_of([member(0, 1, 0), other]);
-    assert_eq!(table.route("t", false, Some("east")).unwrap().data.queue_datas[0].broker_name, "b");
+    assert_eq!(table.route("t", false, Some("east")).unwrap().queue_datas[0].broker_name, "b");
     table.delete_topic("t", Some("d"));
     assert_eq!(shown(&table, false), r#"6 {0: "h:1"}"#);
     assert_eq!(table.topics(|cluster, _| cluster == "d").topic_list, ["u"]);

@@ -3,13 +3,15 @@
 use std::fs;
 
 use rmq_client::Request;
-use rmq_wire::code::request::POP_MESSAGE;
+use rmq_wire::code::request::{GET_MAX_OFFSET, POP_MESSAGE};
 use rmq_wire::message::Message;
 
 use super::forged::{FILE_BYTES, Forged};
 use super::{assert_says, contents, small_segments, succeed};
+use crate::support::broker::BROKER_NAME;
 use crate::support::files::files_under;
 use crate::support::process::{run, run_refused};
+use crate::support::security::{connect, operator};
 use crate::support::wait_until;
 
 /// Of a message from an IPv4 host.
@@ -255,4 +257,32 @@ fn no_bytes_in_the_source_panic_the_import_or_spoil_the_new_store() {
         let _ = fs::remove_dir_all(broker.store());
         fs::write(path, whole).unwrap();
     }
+}
+
+#[test]
+fn a_static_topic_keeps_its_logical_offsets() {
+    let mut source = Forged::new(&["t"]);
+    source.add("t", 0, "m");
+    let mapping = |broker: &str| {
+        let item =
+            format!(r#"{{"bname":"{broker}","endOffset":-1,"gen":1,"logicOffset":20000,"queueId":0}}"#);
+        let detail = format!(
+            r#""bname":"{broker}","epoch":5,"topic":"t","totalQueues":4,"hostedQueues":{{3:[{item}]}}"#
+        );
+        format!(r#"{{"topicQueueMappingInfoMap":{{"t":{{{detail}}}}}}}"#)
+    };
+    let broker = small_segments(1);
+    source.write("config/topicQueueMapping.json", mapping("another"));
+    assert_says(
+        &run(&mut source.import(&broker)).stdout,
+        &["loss: t is a static topic", "set brokerName=another"],
+    );
+
+    source.write("config/topicQueueMapping.json", mapping(BROKER_NAME));
+    succeed(&mut source.import(&broker));
+    let broker = broker.started();
+    let end = Request::new(GET_MAX_OFFSET).field("topic", "t").field("queueId", 3);
+    assert_eq!(broker.connect().call(&end).unwrap().field("offset"), Some("20001"));
+    let route = connect(broker.name_server_address(), &operator()).route("t").unwrap().unwrap();
+    assert_eq!(route.topic_queue_mapping_by_broker[BROKER_NAME].curr_id_map, [(3, 0)].into());
 }

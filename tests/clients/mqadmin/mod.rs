@@ -2,6 +2,7 @@
 
 mod servers;
 mod shell;
+mod static_topics;
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -242,8 +243,10 @@ fn the_broker_and_its_traffic(mqadmin: &mut Mqadmin) {
 fn check_manual(mqadmin: &mut Mqadmin) {
     let (works, others) =
         include_str!("../../../docs/compatibility.md").split_once("### Commands that do not apply").unwrap();
-    let (tests, printed) =
-        ([include_str!("mod.rs"), include_str!("servers.rs")].concat(), mqadmin.attempt("@list"));
+    let (tests, printed) = (
+        [include_str!("mod.rs"), include_str!("servers.rs"), include_str!("static_topics.rs")].concat(),
+        mqadmin.attempt("@list"),
+    );
     let commands = Vec::from_iter(
         printed.lines().skip(1).map_while(|line| line.split(' ').next().filter(|it| !it.is_empty())),
     );

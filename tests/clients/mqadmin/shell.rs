@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -24,13 +25,19 @@ impl Mqadmin {
         let names = NameServer::new().started();
         let broker = names.broker(2).set("traceTopicEnable", true).started();
         names.await_master(BROKER_NAME);
+        Self::with(version, names.address(), names, broker)
+    }
+
+    /// It asks the name server at `address`, which may be another than `names`.
+    pub fn with(version: &str, address: SocketAddr, names: NameServer, broker: Broker) -> Self {
         let home = broker.folder();
         fs::create_dir(home.join("conf")).unwrap();
         for name in ["conf/logback_tools.xml", "logback.xml"] {
             fs::write(home.join(name), "<configuration><root level='OFF'/></configuration>").unwrap();
         }
         let mut jvm = (java(version, Some("tools"), home).env("ROCKETMQ_HOME", home))
-            .env("NAMESRV_ADDR", names.address().to_string())
+            .env("NAMESRV_ADDR", address.to_string())
+            .arg(format!("-Djava.io.tmpdir={}", home.display()))
             .args([
                 "-Drmq.logback.configurationFile=logback.xml",
                 "-Drocketmq.client.rebalance.waitInterval=1000",

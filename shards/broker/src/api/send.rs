@@ -15,6 +15,7 @@ use rmq_wire::name;
 
 use super::compose::{Composed, Composer, Hold, check_property};
 use super::find_topic;
+use crate::logical::Lane;
 use crate::shard::{Shard, now_ms};
 use crate::{BrokerError, Core, Queue, host, light};
 
@@ -22,7 +23,7 @@ use crate::{BrokerError, Core, Queue, host, light};
 #[derive(Clone, Copy, Debug)]
 pub struct SendRequest<'a> {
     pub topic: &'a str,
-    /// A negative id asks for any queue.
+    /// A negative id asks for any queue. In a static topic it is a logical one.
     pub queue_id: i32,
     pub sys_flag: i32,
     pub born_at_ms: i64,
@@ -74,6 +75,7 @@ pub struct Sends<T> {
     pub(crate) shard: u8,
     /// Of the last. A client's are never mixed with the broker's own.
     sender: Sender,
+    lane: Option<Lane>,
     drafts: Drafts,
     pub(crate) tokens: Vec<T>,
 }
@@ -100,12 +102,14 @@ impl<T> Outgoing<T> {
         self.shards.into_iter().filter(|sends| !sends.tokens.is_empty())
     }
 
-    fn for_shard(&mut self, shard: u8, shard_count: usize) -> &mut Sends<T> {
-        let index = self.shards.iter().position(|sends| sends.shard == shard).unwrap_or_else(|| {
+    fn for_shard(&mut self, shard: u8, lane: Option<Lane>, shard_count: usize) -> &mut Sends<T> {
+        let is_same = |sends: &Sends<T>| sends.shard == shard && sends.lane == lane;
+        let index = self.shards.iter().position(is_same).unwrap_or_else(|| {
             self.shards.push(Sends {
                 shard,
                 sender: Sender::Client,
-                drafts: Drafts::with_capacity(self.bytes_expected / shard_count),
+                lane,
+                drafts: Drafts::with_capacity(lane.map_or(self.bytes_expected / shard_count, |_| 0)),
                 tokens: Vec::with_capacity(16),
             });
             self.shards.len() - 1
@@ -118,6 +122,7 @@ impl<T> Outgoing<T> {
 pub struct Stored<T> {
     drafts: Drafts,
     tokens: Vec<T>,
+    lane: Option<Lane>,
     pub(crate) outcome: Result<Durability, BrokerError>,
     /// When it came back to the caller's core.
     pub ended: Instant,
@@ -142,7 +147,7 @@ impl<T> Stored<T> {
             Ok(durability) => {
                 self.tokens
                     .iter()
-                    .zip(self.drafts.receipts())
+                    .zip(self.drafts.receipts().map(|it| self.lane.map_or(it, |lane| lane.translate(it))))
                     .for_each(|(token, receipt)| visit(token, Ok((receipt, *durability))));
             }
             Err(error) => self.tokens.iter().for_each(|token| visit(token, Err(error))),
@@ -180,13 +185,16 @@ impl Core {
             ));
         }
         let topic = self.writable_topic(catalog, send)?;
-        let queue_id = match send.queue_id {
-            ..0 => fastrand::u32(..topic.config.write_queue_nums.max(1)) as i32,
-            queue_id => queue_id,
+        let lane =
+            topic.mapping.as_ref().map(|mapping| Lane::of(topic, mapping, send.queue_id)).transpose()?;
+        let queue_id = match (lane, send.queue_id) {
+            (Some(lane), _) => lane.queue.queue as i32,
+            (None, ..0) => fastrand::u32(..topic.config.write_queue_nums.max(1)) as i32,
+            (None, queue_id) => queue_id,
         };
         let queue =
             Queue::of(topic, queue_id, topic.config.write_queue_nums.max(topic.config.read_queue_nums))?;
-        let sends = outgoing.for_shard(queue.shard, catalog.shard_count());
+        let sends = outgoing.for_shard(queue.shard, lane, catalog.shard_count());
         sends.sender = sender;
         sends.drafts.begin_group(queue.key);
         let (drafts, place) = (&mut sends.drafts, (topic, queue.key));
@@ -216,9 +224,12 @@ impl Core {
     where
         A: FnOnce(&Shard, &mut Drafts) -> Result<Position, BrokerError> + Send + 'static,
     {
-        let (Sends { shard, sender, mut drafts, tokens }, core, began) = (sends, self.clone(), host::now());
+        let (Sends { shard, sender, lane, mut drafts, tokens }, core, began) =
+            (sends, self.clone(), host::now());
         let stored = self.call_shard(shard, move |shard| {
-            let appended = append(&shard, &mut drafts);
+            let appended = lane
+                .map_or(Ok(()), |lane| lane.check_fence(&shard))
+                .and_then(|()| append(&shard, &mut drafts));
             let owed_end = drafts.may_dispatch().then(|| shard.store.owed_end());
             async move {
                 match appended {
@@ -236,7 +247,7 @@ impl Core {
             if sender == Sender::Client && outcome.is_ok() {
                 core.count_sends(&drafts, ended - began);
             }
-            Stored { drafts, tokens, outcome, ended }
+            Stored { drafts, tokens, lane, outcome, ended }
         }
     }
 

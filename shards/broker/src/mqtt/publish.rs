@@ -69,7 +69,10 @@ impl Core {
         ticket: Ticket,
     ) -> Result<(), BrokerError> {
         let parent = topic::parent_of(&letter.topic);
-        let config = &find_topic(catalog, parent)?.config;
+        let rmq_engine::catalog::Topic { config, mapping, .. } = find_topic(catalog, parent)?;
+        if mapping.is_some() {
+            return Err(BrokerError::Unsupported("MQTT messages to static topics"));
+        }
         // RocketMQ's clients learn of this from their routes.
         if config.perm & self.tunables().permission & PERM_WRITE == 0 {
             let cause = format!("the topic {parent} is not writable; check its perm, and brokerPermission");

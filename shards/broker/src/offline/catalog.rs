@@ -176,8 +176,12 @@ fn id_end(shard: &Log<ShardMachine>) -> u32 {
     let machine = shard.machine();
     let of_state = machine.0.records().filter_map(|record| match record {
         ShardRecord::Offset { key, .. } | ShardRecord::Lock { key, .. } => {
-            let is_light = QueueKey { topic: key.topic, queue: key.queue }.is_light();
-            Some(if is_light { key.group } else { key.topic.max(key.group) })
+            Some(match (QueueKey { topic: key.topic, queue: key.queue }) {
+                queue if queue.is_light() => key.group,
+                // Its group is none of the catalog's.
+                queue if crate::logical::is_late(queue) => key.topic,
+                _ => key.topic.max(key.group),
+            })
         }
         _ => None,
     });
@@ -197,7 +201,7 @@ fn restore_topics(
         let mut unknown = Vec::new();
         for (key @ QueueKey { topic, queue }, offsets) in shard.queues() {
             let homes = topics.entry(topic).or_default();
-            if !key.is_held() {
+            if !key.is_held() && !crate::logical::is_late(key) {
                 homes.entry(queue).or_default().push(id.0);
             }
             if topic >= first_unknown_id && catalog.topic_name(topic).is_none() && !offsets.is_empty() {
@@ -215,7 +219,10 @@ fn restore_topics(
             // A later topic has the name only if this one was deleted.
             if catalog.catalog().topic(name).is_none_or(|other| other.id < id) {
                 let config = TopicConfig::new(name, 0);
-                catalog.place(&Topic { id, config, placement: Vec::new(), origin: Origin::Client }, &homes);
+                catalog.place(
+                    &Topic { id, config, placement: Vec::new(), origin: Origin::Client, mapping: None },
+                    &homes,
+                );
                 restored.push(format!(
                     "it lacks the topic {name}, whose messages are in the shards; a repair makes it again, with \
                      default settings and {} queues",

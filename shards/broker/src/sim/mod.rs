@@ -11,6 +11,7 @@ mod letter;
 mod light;
 mod light_losses;
 mod model;
+mod moves;
 mod poppers;
 mod process;
 mod producers;
@@ -63,6 +64,12 @@ pub(crate) enum Bug {
     FollowStalePointer,
     /// A debt to light queues is released before their pointers are synced.
     ReleaseBeforeSync,
+    /// A shard appends sends that were checked before their logical queue moved.
+    SkipFence,
+    /// A fenced queue's end is told while a send to it is still uncommitted.
+    ReadFenceEarly,
+    /// A timer fires into a fenced queue.
+    ReleasePastFence,
     /// A new master serves before its followers have its inherited tail.
     ServeInheritedTail,
     /// A shard's frames do not name the catalog that they depend on.

@@ -19,7 +19,7 @@ use crate::{BrokerError, Core, Verdict, host};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// With any of these, the other broker would make the message wait again.
-const WAIT_PROPERTIES: [&str; 6] = {
+pub(crate) const WAIT_PROPERTIES: [&str; 6] = {
     use property::*;
     [DELAY, TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS, TIMER_OUT_MS, TRAN_MSG]
 };

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwapOption;
+pub(crate) use escape::WAIT_PROPERTIES;
 use event_listener::Event;
 use futures_util::future::{LocalBoxFuture, OptionFuture, join, join_all};
 pub(crate) use held::ShardStandby;

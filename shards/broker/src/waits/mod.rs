@@ -32,6 +32,8 @@ pub(crate) struct Waiting {
     load_wanted: Event,
     timer_postponed: Event,
     half_added: Event,
+    /// A wait has ended whose logical queue has moved.
+    pub released_late: Event,
 }
 
 impl Waiting {
@@ -42,6 +44,7 @@ impl Waiting {
             load_wanted: Event::new(),
             timer_postponed: Event::new(),
             half_added: Event::new(),
+            released_late: Event::new(),
         }
     }
 }
@@ -122,7 +125,7 @@ impl Shard {
     /// Adds a held message's copy for its own queue.
     fn draft_release(&self, drafts: &mut Drafts, topic: u32, message: Message) {
         let message = Message { store_host: self.shared.settings.store_host, ..message };
-        drafts.begin_group(QueueKey { topic, queue: message.queue_id as u32 });
+        drafts.begin_group(self.release_into(QueueKey { topic, queue: message.queue_id as u32 }));
         drafts.push(&message, &Terms::of(message.properties));
     }
 

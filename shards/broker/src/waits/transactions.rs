@@ -95,6 +95,7 @@ impl Core {
             .filter(|_| message.topic == name::UNDECIDED_TOPIC)
             .ok_or(elsewhere)?;
         let queue_id = message.property(property::REAL_QID).and_then(|id| id.parse().ok()).unwrap_or(-1);
+        let queue_id = self.id_for_sends(topic, queue_id);
         let added = [
             property::REAL_TOPIC,
             property::REAL_QID,

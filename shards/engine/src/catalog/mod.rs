@@ -4,6 +4,7 @@
 
 mod attributes;
 mod light;
+mod mapping;
 mod quotas;
 mod retention;
 mod rules;
@@ -15,9 +16,10 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
 pub use light::LightQueues;
+pub use mapping::Mapping;
 pub use quotas::QuotaBook;
 pub use retention::{RESERVE_TIME, Retention};
 use rmq_wire::body::access::Subject;
@@ -40,6 +42,9 @@ pub struct Topic {
     /// Each queue's shard. A queue never moves, and stays listed when the topic shrinks.
     pub placement: Vec<u8>,
     pub origin: Origin,
+    /// A static topic has one from its creation on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mapping: Option<Arc<Mapping>>,
 }
 
 impl Topic {
@@ -127,6 +132,7 @@ pub struct Catalog {
     topics_by_id: OrdMap<u32, Arc<Topic>>,
     disabled_count: usize,
     guarded_count: usize,
+    static_ids: OrdSet<u32>,
     sensitivities: Sensitivities,
     light_queues: LightQueues,
     quotas: QuotaBook,
@@ -217,6 +223,7 @@ impl Catalog {
         TopicConfigSerializeWrapper {
             topic_config_table: topics.collect(),
             data_version: self.data_version(),
+            ..Default::default()
         }
     }
 
@@ -265,6 +272,7 @@ impl Catalog {
     fn insert_topic(&mut self, topic: Arc<Topic>) -> Result<(), String> {
         self.next_id = self.next_id.max(topic.id.saturating_add(1));
         self.topics_by_id.insert(topic.id, topic.clone());
+        self.static_ids.extend(topic.mapping.is_some().then_some(topic.id));
         let old = self.topics.insert(topic.config.topic_name.as_str().into(), topic.clone());
         self.disabled_count += usize::from(topic.origin == Origin::Disabled);
         self.disabled_count -= usize::from(old.as_ref().is_some_and(|old| old.origin == Origin::Disabled));
@@ -284,6 +292,7 @@ impl Catalog {
     fn remove_topic(&mut self, name: &str) {
         let Some(topic) = self.topics.remove(name) else { return };
         self.topics_by_id.remove(&topic.id);
+        self.static_ids.remove(&topic.id);
         self.guarded_count -= usize::from(topic.is_guarded());
         self.retention_version += 1;
         for &shard in &topic.placement {

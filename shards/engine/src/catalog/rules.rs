@@ -8,7 +8,7 @@ use rmq_wire::name::{self, NameError};
 use super::{Catalog, Change, Group, Origin, Topic, attributes};
 use crate::pop::assignment::RequestMode;
 
-const TOPIC_QUEUES_MAX: u32 = 65_536;
+pub(super) const TOPIC_QUEUES_MAX: u32 = 65_536;
 const QUEUES_MAX: usize = 4_000_000;
 const TOPICS_MAX: usize = 500_000;
 const GROUPS_MAX: usize = 100_000;
@@ -37,7 +37,7 @@ pub struct BuiltInTopic {
     pub enabled: bool,
 }
 
-type Decision = Result<Option<Change>, CatalogError>;
+pub(super) type Decision = Result<Option<Change>, CatalogError>;
 
 impl Catalog {
     /// Shards are only ever added.
@@ -159,7 +159,7 @@ impl Catalog {
         (self.next_id < i32::MAX as u32).then_some(self.next_id).ok_or(spent)
     }
 
-    fn check_client_topic(&self, topic: &str) -> Result<(), CatalogError> {
+    pub(super) fn check_client_topic(&self, topic: &str) -> Result<(), CatalogError> {
         name::check_topic(topic)?;
         if self.is_system_topic(topic) {
             return Err(CatalogError::SystemTopic(topic.to_owned()));
@@ -172,8 +172,14 @@ impl Catalog {
         built_in || topic == name::AUTO_CREATE_TEMPLATE || name::is_internal_topic(topic)
     }
 
-    /// New queues are dealt to the shards in turn, from the one that has the fewest.
     fn place(&self, config: TopicConfig, origin: Origin) -> Decision {
+        let topic = self.placed(config, origin)?;
+        topic.check_mapping()?;
+        Ok((self.topic_by_id(topic.id) != Some(&topic)).then(|| Change::Topic(Arc::new(topic))))
+    }
+
+    /// New queues are dealt to the shards in turn, from the one that has the fewest.
+    pub(super) fn placed(&self, config: TopicConfig, origin: Origin) -> Result<Topic, CatalogError> {
         check_range("readQueueNums", config.read_queue_nums.into(), TOPIC_QUEUES_MAX)?;
         check_range("writeQueueNums", config.write_queue_nums.into(), TOPIC_QUEUES_MAX)?;
         check_range("perm", config.perm.into(), 7)?;
@@ -192,8 +198,7 @@ impl Catalog {
         placement.extend(shards.iter().cycle().take(added));
 
         let id = old.map_or_else(|| self.new_id(), |old| Ok(old.id))?;
-        let topic = Topic { id, config, placement, origin };
-        Ok(old.is_none_or(|old| **old != topic).then(|| Change::Topic(Arc::new(topic))))
+        Ok(Topic { id, config, placement, origin, mapping: old.and_then(|old| old.mapping.clone()) })
     }
 }
 

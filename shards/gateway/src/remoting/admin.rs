@@ -5,6 +5,7 @@ use rmq_guard::audit::Kind;
 use rmq_wire::body::{
     self, GroupConfigList, SubscriptionGroupConfig, TopicConfig, TopicConfigList, TopicFilterType,
 };
+use rmq_wire::frame::FieldError;
 
 use super::reply::{Outcome, Reply};
 use super::{Request, Session};
@@ -16,6 +17,10 @@ pub(super) fn describe(config: &impl serde::Serialize) -> String {
 }
 
 pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcome {
+    put_one_topic(session, request, topic_config(request)?).await
+}
+
+pub(super) fn topic_config(request: &Request) -> Result<TopicConfig, FieldError> {
     let edits = request
         .field("attributes")
         .unwrap_or_default()
@@ -23,7 +28,7 @@ pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcom
         .map(str::trim)
         .filter(|edit| !edit.is_empty());
     let multi_tag = request.field("topicFilterType") == Some("MULTI_TAG");
-    let config = TopicConfig {
+    Ok(TopicConfig {
         topic_name: request.required("topic")?.to_owned(),
         read_queue_nums: request.number("readQueueNums")?,
         write_queue_nums: request.number("writeQueueNums")?,
@@ -35,8 +40,7 @@ pub(super) async fn put_topic(session: Session<'_>, request: &Request) -> Outcom
             .map(|edit| edit.split_once('=').unwrap_or((edit, "")))
             .map(|(key, value)| (key.into(), value.into()))
             .collect(),
-    };
-    put_one_topic(session, request, config).await
+    })
 }
 
 /// Those before one that is refused stay.
@@ -56,7 +60,14 @@ async fn put_one_topic(session: Session<'_>, request: &Request, config: TopicCon
 }
 
 pub(super) fn topic(session: Session, request: &Request) -> Outcome {
-    Reply::json(&session.core.topic_config(request.required("topic")?)?)
+    let topic = request.required("topic")?;
+    let mut config = serde_json::json!(session.core.topic_config(topic)?);
+    if let Some(mapping) =
+        session.core.catalog().mapping(topic).filter(|_| request.boolean("lo") == Some(true))
+    {
+        config["mappingDetail"] = serde_json::json!(mapping.detail);
+    }
+    Reply::json(&config)
 }
 
 pub(super) async fn delete_topic(session: Session<'_>, request: &Request) -> Outcome {

@@ -101,6 +101,6 @@ pub(super) async fn unlock(session: Session<'_>, request: &Request) -> Outcome {
 fn known_queues<'a>(session: Session, body: &'a LockBatchRequestBody) -> (Vec<&'a MessageQueue>, Vec<Queue>) {
     body.mq_set
         .iter()
-        .filter_map(|name| Some((name, session.core.queue(&name.topic, name.queue_id).ok()?)))
+        .filter_map(|name| Some((name, session.core.lockable_queue(&name.topic, name.queue_id)?)))
         .unzip()
 }

@@ -5,6 +5,7 @@ mod clients;
 mod follower;
 mod inspect;
 mod listing;
+mod logical;
 mod lookup;
 mod needs;
 mod nodes;
@@ -44,6 +45,7 @@ use futures_lite::FutureExt;
 use futures_util::future::LocalBoxFuture;
 pub(crate) use inspect::runtime::VERSION;
 pub(crate) use listing::Snapshots;
+pub(crate) use logical::Brokers;
 pub(crate) use questions::Questions;
 use reply::{Asker, Outcome, Refusal, Reply};
 use rmq_broker::{Client, ConnectionId, Core, Handover, Introduction, Question};
@@ -116,6 +118,7 @@ pub(crate) async fn converse(connection: &Rc<Connection>) {
 
 async fn handle(session: Session<'_>, request: &Request) -> Outcome {
     match permission::check_message(session, request).await {
+        Ok(()) if logical::concerns(session, request) => Box::pin(logical::dispatch(session, request)).await,
         Ok(()) => table::dispatch(session, request).await,
         Err(refusal) => {
             permission::refuse(session, request, refusal);

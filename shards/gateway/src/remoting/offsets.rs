@@ -19,26 +19,29 @@ fn offset(offset: u64) -> Outcome {
 pub(super) async fn group_offset(session: Session<'_>, request: &Request) -> Outcome {
     let group = request.required("consumerGroup")?;
     let found = match queue(session, request)? {
-        Ok(queue) => {
-            session
-                .core
-                .group_offset(group, queue, request.boolean("setZeroIfNotFound").unwrap_or(true))
-                .await
-        }
+        Ok(queue) => session.core.group_offset(group, queue, from_start(request)).await,
         Err(_) => None,
     };
-    offset(
-        found.ok_or_else(|| {
-            Refusal::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue")
-        })?,
-    )
+    offset(found.ok_or_else(not_found)?)
+}
+
+pub(super) fn from_start(request: &Request) -> bool {
+    request.boolean("setZeroIfNotFound").unwrap_or(true)
+}
+
+pub(super) fn not_found() -> Refusal {
+    Refusal::new(response::QUERY_NOT_FOUND, "the group has no offset in this queue")
 }
 
 pub(super) async fn commit(session: Session<'_>, request: &Request) -> Outcome {
-    let offset = u64::try_from(request.number::<i64>("commitOffset")?)
-        .map_err(|_| Refusal::new(response::INVALID_PARAMETER, "commitOffset must not be negative"))?;
+    let offset = to_commit(request)?;
     session.core.commit_offset(request.required("consumerGroup")?, queue(session, request)??, offset).await?;
     Ok(Reply::Done)
+}
+
+pub(super) fn to_commit(request: &Request) -> Result<u64, Refusal> {
+    u64::try_from(request.number::<i64>("commitOffset")?)
+        .map_err(|_| Refusal::new(response::INVALID_PARAMETER, "commitOffset must not be negative"))
 }
 
 pub(super) async fn bound(session: Session<'_>, request: &Request) -> Outcome {
@@ -50,13 +53,12 @@ pub(super) async fn bound(session: Session<'_>, request: &Request) -> Outcome {
 pub(super) async fn at_time(session: Session<'_>, request: &Request) -> Outcome {
     let time_ms = request.number("timestamp")?;
     let Ok(queue) = queue(session, request)? else { return offset(0) };
+    offset(session.core.offset_at_time(queue, time_ms, boundary(request)).await?)
+}
+
+pub(super) fn boundary(request: &Request) -> Boundary {
     let upper = request.field("boundaryType").is_some_and(|boundary| boundary.eq_ignore_ascii_case("UPPER"));
-    offset(
-        session
-            .core
-            .offset_at_time(queue, time_ms, if upper { Boundary::Upper } else { Boundary::Lower })
-            .await?,
-    )
+    if upper { Boundary::Upper } else { Boundary::Lower }
 }
 
 pub(super) async fn earliest_time(session: Session<'_>, request: &Request) -> Outcome {

@@ -31,17 +31,9 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     let mut pulled = read(session, header.group, &pull).await?;
 
     if let (PullStatus::NothingNew, Some(wait_ms)) = (pulled.status, header.wait_ms) {
-        let wait = session
-            .connection
-            .site
-            .settings
-            .short_polling
-            .unwrap_or(Duration::from_millis(wait_ms.max(0) as u64));
-        let has_master = session.relay.is_some() && session.core.master_address().is_some();
-        let deadline = Instant::now() + wait.min(if has_master { FOLLOWER_WAIT_MAX } else { WAIT_MAX });
+        let deadline = Instant::now() + wait(session, Duration::from_millis(wait_ms.max(0) as u64));
         if !park(session, request, 0) {
-            let remark = "too many pulls are waiting for messages; raise memoryBudget";
-            return Err(Refusal::new(response::SYSTEM_BUSY, remark));
+            return Err(too_many_waiting());
         }
         loop {
             // A parked pull is charged only for its request, so it must not hold a parsed filter.
@@ -69,12 +61,8 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
         messages = light::label(&messages, header.topic, false);
     }
     let code = match status {
-        PullStatus::Found => response::SUCCESS,
-        PullStatus::NothingNew if pull.offset == header.queue_offset => response::PULL_NOT_FOUND,
-        PullStatus::NothingNew | PullStatus::NoMatch | PullStatus::NeedsGrant(_) => {
-            response::PULL_RETRY_IMMEDIATELY
-        }
-        PullStatus::OffsetMoved => response::PULL_OFFSET_MOVED,
+        PullStatus::NothingNew if pull.offset != header.queue_offset => response::PULL_RETRY_IMMEDIATELY,
+        status => code_of(status),
     };
     Ok(Reply::Pull {
         code,
@@ -84,7 +72,33 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     })
 }
 
-async fn resolve(
+pub(super) fn wait(session: Session, asked: Duration) -> Duration {
+    let has_master = session.relay.is_some() && session.core.master_address().is_some();
+    let wait = session.connection.site.settings.short_polling.unwrap_or(asked);
+    wait.min(if has_master { FOLLOWER_WAIT_MAX } else { WAIT_MAX })
+}
+
+pub(super) fn too_many_waiting() -> Refusal {
+    Refusal::new(response::SYSTEM_BUSY, "too many pulls are waiting for messages; raise memoryBudget")
+}
+
+pub(super) fn code_of(status: PullStatus) -> i32 {
+    match status {
+        PullStatus::Found => response::SUCCESS,
+        PullStatus::NothingNew => response::PULL_NOT_FOUND,
+        PullStatus::NoMatch | PullStatus::NeedsGrant(_) => response::PULL_RETRY_IMMEDIATELY,
+        PullStatus::OffsetMoved => response::PULL_OFFSET_MOVED,
+    }
+}
+
+pub(super) fn bytes_needed(pulled: &Pulled) -> Option<usize> {
+    match pulled.status {
+        PullStatus::NeedsGrant(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+pub(super) async fn resolve(
     session: Session<'_>,
     request: &Request,
     header: &PullHeader<'_>,
@@ -131,10 +145,6 @@ fn go_filter(
 }
 
 async fn read(session: Session<'_>, group: &str, pull: &Pull) -> Result<Pulled, Refusal> {
-    let bytes_needed = |pulled: &Pulled| match pulled.status {
-        PullStatus::NeedsGrant(bytes) => Some(bytes),
-        _ => None,
-    };
     let pulled = with_grant(session, |grant| session.core.pull(pull, grant), bytes_needed).await?;
     session.core.note_filtered(group, pull, &pulled);
     Ok(pulled)

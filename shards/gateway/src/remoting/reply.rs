@@ -127,12 +127,14 @@ impl From<BrokerError> for Refusal {
             | BrokerError::StateFull(_)
             | BrokerError::LedgerFull(_)
             | BrokerError::NoMessage(_)
+            | BrokerError::PeerFailed { .. }
             | BrokerError::Unreadable => response::SYSTEM_ERROR,
             BrokerError::Catalog(CatalogError::Forbidden(_)) => response::NO_PERMISSION,
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
                 response::INVALID_PARAMETER
             }
             BrokerError::OutOfRange(_) => response::INVALID_PARAMETER,
+            BrokerError::NotLeader { .. } => response::NOT_LEADER_FOR_QUEUE,
             BrokerError::StaleHandle => response::NO_MESSAGE,
             BrokerError::NoTopic(_) => response::TOPIC_NOT_EXIST,
             BrokerError::NoGroup(_) => response::SUBSCRIPTION_GROUP_NOT_EXIST,
@@ -148,6 +150,7 @@ impl From<BrokerError> for Refusal {
             BrokerError::NoSpace(_)
             | BrokerError::DiskLimit(_)
             | BrokerError::NotMaster
+            | BrokerError::Moving(_)
             | BrokerError::SensitiveElsewhere => response::SERVICE_NOT_AVAILABLE,
             BrokerError::DiskStalled | BrokerError::ReplicasStalled => response::SYSTEM_BUSY,
         };

@@ -9,8 +9,8 @@ use super::inspect::{connections, progress, runtime, status};
 use super::permission::Permission::{self, *};
 use super::reply::{Outcome, Refusal, Reply};
 use super::{
-    Request, Session, admin, clients, follower, listing, lookup, needs, nodes, offsets, pop, pop_assignment,
-    pop_receipts, pull, quotas, replicas, request_reply, reset, settings, users, waits,
+    Request, Session, admin, clients, follower, listing, logical, lookup, needs, nodes, offsets, pop,
+    pop_assignment, pop_receipts, pull, quotas, replicas, request_reply, reset, settings, users, waits,
 };
 
 macro_rules! requests {
@@ -79,6 +79,7 @@ requests! {
     UNLOCK_BATCH_MQ => Has(needs::lock), clients::unlock(session, request).await;
 
     UPDATE_AND_CREATE_TOPIC => Has(needs::put_topic), Box::pin(admin::put_topic(session, request)).await;
+    UPDATE_AND_CREATE_STATIC_TOPIC => Has(needs::put_topic), Box::pin(logical::put_topic(session, request)).await;
     GET_TOPIC_CONFIG => Has(needs::see_topic), admin::topic(session, request);
     GET_ALL_TOPIC_CONFIG => Has(needs::list_topics), listing::topics(session, request).await;
     DELETE_TOPIC_IN_BROKER => Has(needs::delete_topic), Box::pin(admin::delete_topic(session, request)).await;

@@ -14,7 +14,7 @@ use rmq_broker::import::{Place, Target, new_catalog};
 use rmq_engine::catalog::Catalog;
 use rmq_store::QueueKey;
 
-use crate::catalog::{add_groups, add_topics, place_of};
+use crate::catalog::{add_groups, add_mappings, add_topics, place_of};
 use crate::digest::Tally;
 use crate::source::config::Config;
 use crate::survey::{Survey, Wait};
@@ -65,6 +65,7 @@ impl Plan {
         let mut survey = Survey::of(&source, &config, &levels, &mut findings, progress)?;
 
         let mut catalog = new_catalog(&settings)?;
+        add_mappings(&mut catalog, &config, &settings.broker_name, &mut findings);
         add_topics(&mut catalog, &config, &survey.queues, &mut findings);
         add_groups(&mut catalog, &config, &mut findings);
         waiting::admit(&source, &mut survey, &mut catalog, &mut findings)?;

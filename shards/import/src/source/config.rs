@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use rmq_wire::body::{self, MessageRequestMode, SubscriptionGroupConfig, TopicConfig};
+use rmq_wire::body::{self, MappingDetail, MessageRequestMode, SubscriptionGroupConfig, TopicConfig};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -20,6 +20,7 @@ type Table<T> = BTreeMap<String, T>;
 
 pub(crate) struct Config {
     pub topics: Table<TopicConfig>,
+    pub mappings: Table<MappingDetail>,
     pub groups: Table<SubscriptionGroupConfig>,
     /// By `topic@group`, and then by queue.
     pub offsets: Table<BTreeMap<i32, i64>>,
@@ -50,7 +51,7 @@ pub(super) struct Tables<Offsets: Default = Table<BTreeMap<i32, i64>>> {
     forbidden_table: Table<Table<i64>>,
     offset_table: Offsets,
     message_request_mode_map: Table<Table<Mode>>,
-    pub topic_queue_mapping_info_map: Table<IgnoredAny>,
+    topic_queue_mapping_info_map: Table<MappingDetail>,
     pub table: Table<IgnoredAny>,
 }
 
@@ -68,6 +69,7 @@ impl Config {
         let groups = tables("subscriptionGroup.json")?.unwrap_or_default();
         let offsets = tables("consumerOffset.json")?;
         let modes = tables("messageRequestMode.json")?.unwrap_or_default().message_request_mode_map;
+        let mappings = tables("topicQueueMapping.json")?.unwrap_or_default().topic_queue_mapping_info_map;
         let levels: Option<Tables<BTreeMap<i32, i64>>> =
             read_json(&folder.join("delayOffset.json"), findings)?;
 
@@ -94,6 +96,7 @@ impl Config {
         let [_, listed_to_ms] = read_numbers(&source.root.join("checkpoint"))?;
         Ok(Self {
             topics,
+            mappings,
             groups: groups.subscription_group_table,
             offsets: offsets.unwrap_or_default().offset_table,
             modes,

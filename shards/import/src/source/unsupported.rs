@@ -54,15 +54,8 @@ pub(super) fn name_all(source: &Source, findings: &mut Findings) -> Result<()> {
         ));
     }
 
-    let mut tables =
-        |name| read_json::<Tables>(&source.root.join(name), findings).map(Option::unwrap_or_default);
-    let (mappings, orders) =
-        (tables("config/topicQueueMapping.json")?, tables("config/consumerOrderInfo.json")?);
-    for topic in mappings.topic_queue_mapping_info_map.keys() {
-        findings.loss(format!(
-            "{topic} is a static topic; it becomes an ordinary one, with its physical queues' offsets"
-        ));
-    }
+    let orders: Tables =
+        read_json(&source.root.join("config/consumerOrderInfo.json"), findings)?.unwrap_or_default();
     for key in orders.table.keys() {
         findings.note(format!(
             "{key} pops in order: it resumes at once from its first unacknowledged message, whose retries count afresh"

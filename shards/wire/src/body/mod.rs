@@ -10,6 +10,7 @@ mod group;
 mod heartbeat;
 mod lenient;
 mod lock;
+mod mapping;
 mod pop;
 mod quota;
 mod route;
@@ -29,6 +30,7 @@ pub use heartbeat::{
     MessageModel, ProducerData, SubscriptionData,
 };
 pub use lock::{LockBatchRequestBody, LockBatchResponseBody, MessageQueue, UnlockBatchRequestBody};
+pub use mapping::{MappingDetail, MappingInfo, MappingItem};
 pub use pop::{
     BatchAck, BatchAckMessageRequestBody, MessageQueueAssignment, MessageRequestMode,
     QueryAssignmentRequestBody, QueryAssignmentResponseBody, SetMessageRequestModeRequestBody,

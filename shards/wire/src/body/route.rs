@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::TopicConfigSerializeWrapper;
+use super::{MappingInfo, TopicConfigSerializeWrapper};
 
 /// The broker id of a replica group's master.
 pub const MASTER_ID: i64 = 0;
@@ -18,6 +18,9 @@ pub struct TopicRouteData {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order_topic_conf: Option<String>,
     pub queue_datas: Vec<QueueData>,
+    /// Only of a static topic.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub topic_queue_mapping_by_broker: BTreeMap<String, MappingInfo>,
 }
 
 impl TopicRouteData {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::MappingInfo;
 use super::lenient::java_enum;
 
 pub const PERM_READ: u32 = 4;
@@ -73,6 +74,9 @@ pub struct DataVersion {
 pub struct TopicConfigSerializeWrapper {
     pub topic_config_table: BTreeMap<String, TopicConfig>,
     pub data_version: DataVersion,
+    /// Only in a registration.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub topic_queue_mapping_info_map: BTreeMap<String, MappingInfo>,
 }
 
 /// The body of UPDATE_AND_CREATE_TOPIC_LIST (18).

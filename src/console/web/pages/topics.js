@@ -21,13 +21,14 @@ import {
   topicLink,
 } from '../widgets.js';
 
-/** @import {Page, Topic, TopicDetail} from '../types.js' */
+/** @import {Logical, Page, Topic, TopicDetail} from '../types.js' */
 /** @import {View} from '../view.js' */
 
 /** @param {Topic} it */
 const traits = (it) => [
   it.kind !== 'own' && badge('plain', format.capital(it.kind.replace('-', ' '))),
   it.messageType && badge('info', it.messageType),
+  it.logicalQueues !== null && badge('info', 'Static'),
   it.isSensitive && badge('warn', 'Sensitive'),
   !it.isWritable && badge('plain', 'Not writable'),
   !it.isReadable && badge('plain', 'Not readable'),
@@ -74,6 +75,23 @@ export function topics(view) {
 }
 
 /**
+ * @param {number} total
+ * @param {TopicDetail['items']} items
+ */
+function logicalQueues(total, items) {
+  const rows = items.flatMap(({ queue, logical }) => (logical ? [{ queue, ...logical }] : []));
+  const stretch = (/** @type {Logical['history'][0]} */ { broker, queue, start }) =>
+    `${broker} queue ${queue} from ${start === null ? 'an offset to be decided' : format.count(start)}`;
+  const shown = table(rows, 'None is on this broker.', [
+    ['Logical queue', ({ id }) => `Logical queue ${id}`],
+    ['Here', ({ queue }) => `Queue ${queue}`],
+    ['State', ({ isLed }) => (isLed ? badge('good', 'Takes sends') : badge('plain', 'Moved on'))],
+    ['History', ({ history }) => history.map(stretch).join(' → ')],
+  ]);
+  return card('Logical queues', shown, muted(`${format.count(total)} on all brokers`));
+}
+
+/**
  * @param {View} view
  * @param {string} name
  */
@@ -105,6 +123,7 @@ export function topic(view, name) {
             ['Oldest waits', (reader) => figure(reader.lagMs, format.duration), 'number'],
           ]),
         ),
+      it.logicalQueues !== null && logicalQueues(it.logicalQueues, items),
       card('Queues', [
         table(items, 'It has no queues.', [
           ['Queue', ({ queue }) => link(browse(queue), `Queue ${queue}`)],

@@ -50,22 +50,7 @@ impl Caller {
         let directory = self.directory.clone().ok_or_else(|| Trouble::NotSent("set namesrvAddr".into()))?;
         let look_up = |_| refuges(directory, message.topic.to_owned(), self.broker_name.clone());
         let refuges = self.refuges.get(message.topic, look_up).await?;
-        let write = |frame: FrameWriter| {
-            frame
-                .field("a", "CLIENT_INNER_PRODUCER")
-                .field("b", message.topic)
-                .field("c", name::AUTO_CREATE_TEMPLATE)
-                .number("d", 1)
-                .number("e", -1)
-                .number("f", message.sys_flag)
-                .number("g", message.born_at_ms)
-                .number("h", message.flag)
-                .field("i", message.properties)
-                .number("j", message.reconsume_times)
-                // A retry that waits here has already been found to be within its group's limit.
-                .number("l", i32::MAX)
-                .finish(message.body)
-        };
+        let write = |frame: FrameWriter| write_send(frame, &Message { queue_id: -1, ..message });
         let line = self.lines.to(&refuges[fastrand::usize(..refuges.len())]);
         let trouble = match line.call(request::SEND_MESSAGE_V2, REPLY_TIMEOUT, write).await {
             // Without a slave it is stored too, and each further try would store another copy.
@@ -78,6 +63,24 @@ impl Caller {
         self.refuges.doubt(message.topic);
         Err(trouble)
     }
+}
+
+/// The header and body of request 310, for a message whose wait has ended here.
+pub(in crate::remoting) fn write_send(frame: FrameWriter, message: &Message) {
+    frame
+        .field("a", "CLIENT_INNER_PRODUCER")
+        .field("b", message.topic)
+        .field("c", name::AUTO_CREATE_TEMPLATE)
+        .number("d", 1)
+        .number("e", message.queue_id)
+        .number("f", message.sys_flag)
+        .number("g", message.born_at_ms)
+        .number("h", message.flag)
+        .field("i", message.properties)
+        .number("j", message.reconsume_times)
+        // A retry that waits here has already been found to be within its group's limit.
+        .number("l", i32::MAX)
+        .finish(message.body);
 }
 
 async fn refuges(directory: Rc<Directory>, topic: String, own_name: Rc<str>) -> Result<Vec<String>, Trouble> {

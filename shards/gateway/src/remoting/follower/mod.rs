@@ -6,6 +6,7 @@ mod relay;
 use std::rc::Rc;
 
 pub(crate) use envoy::stand_by;
+pub(super) use envoy::write_send;
 pub(super) use relay::Relay;
 use rmq_broker::{BrokerError, Core};
 use rmq_wire::body::{self, HeartbeatData};
@@ -39,7 +40,7 @@ fn need(frame: &Frame) -> Need {
         }
         UPDATE_AND_CREATE_TOPIC | DELETE_TOPIC_IN_BROKER | SET_MESSAGE_REQUEST_MODE => Need::Catalog,
         UPDATE_AND_CREATE_TOPIC_LIST | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => Need::Catalog,
-        INVOKE_BROKER_TO_RESET_OFFSET => Need::Catalog,
+        INVOKE_BROKER_TO_RESET_OFFSET | UPDATE_AND_CREATE_STATIC_TOPIC => Need::Catalog,
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP | DELETE_SUBSCRIPTIONGROUP => Need::Catalog,
         AUTH_CREATE_USER..=AUTH_DELETE_USER | AUTH_CREATE_ACL..=AUTH_DELETE_ACL | UPDATE_QUOTA => {
             Need::Catalog

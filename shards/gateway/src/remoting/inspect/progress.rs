@@ -10,7 +10,7 @@ use super::connections::subscription;
 use super::{ByQueue, body, check_size, queue_name};
 use crate::remoting::lookup::take_turn;
 use crate::remoting::reply::{Outcome, Refusal, Reply};
-use crate::remoting::{Request, Session};
+use crate::remoting::{Request, Session, logical};
 
 const INDEX_ENTRIES_MAX: usize = 10_000;
 
@@ -39,6 +39,8 @@ async fn rate(session: Session<'_>, flow: Option<Flow>) -> f64 {
 /// RocketMQ's `ConsumeStats`.
 #[derive(Default)]
 struct Lag {
+    /// A static topic's `consumerOffset` is to be a logical one.
+    is_logical: bool,
     table: ByQueue,
     rate: f64,
     messages: u64,
@@ -54,9 +56,13 @@ impl Lag {
         };
         let readable = session.core.catalog().topic(topic).map_or(0, |topic| topic.config.read_queue_nums);
         for (id, queue) in queues.iter().take(readable as usize).enumerate() {
+            let consumed = match self.is_logical {
+                true => logical::consumed(session, (topic, id as u32), group, queue.consumed).await?,
+                false => queue.consumed,
+            };
             let offsets = json!({
                 "brokerOffset": queue.bounds.max_offset,
-                "consumerOffset": queue.consumed,
+                "consumerOffset": consumed,
                 "pullOffset": queue.delivered,
                 "lastTimestamp": queue.last_consumed_ms.unwrap_or(0),
             });
@@ -81,8 +87,8 @@ fn is_current(session: Session, group: &str, topic: &str) -> bool {
 }
 
 pub(in crate::remoting) async fn of_group(session: Session<'_>, request: &Request) -> Outcome {
-    let (group, _turn, mut lag) =
-        (request.required("consumerGroup")?, take_turn(session).await, Lag::default());
+    let (group, _turn) = (request.required("consumerGroup")?, take_turn(session).await);
+    let mut lag = Lag { is_logical: !logical::is_physical(request), ..Lag::default() };
     let named =
         ["topicList", "topic"].into_iter().find_map(|name| request.field(name).filter(|it| !it.is_empty()));
     let topics = match named {

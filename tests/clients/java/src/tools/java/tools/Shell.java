@@ -23,7 +23,7 @@ import org.apache.rocketmq.tools.command.MQAdminStartup;
  * <p>More commands give mqadmin something to look at: {@code @consume GROUP TOPIC TAGS} starts a push consumer,
  * and {@code @consumed} prints the bodies that have come since it was last asked. {@code @send TOPIC} sends a traced
  * message and prints its id, {@code @start COMMAND} starts one that never ends,
- * and {@code @boards TOPIC GROUP} is {@link Boards}.
+ * {@code @boards TOPIC GROUP} is {@link Boards}, and {@code @traffic ACTION TOPIC} is {@link Traffic}.
  */
 public final class Shell {
     private static final BlockingQueue<String> BODIES = new LinkedBlockingQueue<>();
@@ -44,6 +44,8 @@ public final class Shell {
                 bodies.forEach(System.out::println);
             } else if (words[0].equals("@boards")) {
                 attempt(() -> Boards.look(words[1], words[2]));
+            } else if (words[0].equals("@traffic")) {
+                attempt(() -> Traffic.act(words[1], words[2]));
             } else if (words[0].equals("@send")) {
                 attempt(() -> sendTraced(words[1]));
             } else if (words[0].equals("@list")) {
