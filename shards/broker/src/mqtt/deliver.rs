@@ -272,6 +272,11 @@ impl Link {
 
     async fn hand_over(&self, parcels: &[Parcel<'_>], outlet: &impl Outlet) -> Result<(), BrokerError> {
         self.go_on();
+        #[cfg(test)]
+        if crate::sim::Bug::SendUnloggedId.is_planted() {
+            outlet.send(parcels);
+            return Ok(());
+        }
         // A client knows a QoS 2 message by its id alone, so after a crash it must come with the same.
         if parcels.iter().any(|parcel| parcel.letter.qos == Qos::ExactlyOnce) {
             self.save().await?;

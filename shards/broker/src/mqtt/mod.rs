@@ -112,6 +112,22 @@ impl Core {
     }
 }
 
+#[cfg(test)]
+impl Core {
+    pub(crate) fn holds_no_mqtt_session(&self) -> bool {
+        let is_clear = |shard: &Rc<Shard>| {
+            let (state, mqtt) = (shard.mqtt_state(), &shard.mqtt);
+            (state.session_totals(), state.receipt_count(), state.share_names().count()) == ((0, 0), 0, 0)
+                && mqtt.seats.borrow().is_empty()
+                && mqtt.dealers.borrow().is_empty()
+        };
+        self.shards.get().into_iter().flatten().all(is_clear)
+            && self.shared.mqtt.filters.load().is_empty()
+            && self.mqtt.share_counts.borrow().is_empty()
+            && self.mqtt.subscription_bytes.get() == 0
+    }
+}
+
 impl Shard {
     fn mqtt_state(&self) -> Ref<'_, MqttState> {
         Ref::map(self.store.machine(), |machine| &machine.0.mqtt)

@@ -172,6 +172,10 @@ impl Shard {
         if drafts.record_bytes() + record.len() + RECORD_OVERHEAD_BYTES > self.store.append_bytes_max() {
             return Err(too_large_for_a_segment());
         }
+        #[cfg(test)]
+        if crate::sim::Bug::SkipReceipt.is_planted() {
+            return self.append(drafts);
+        }
         self.expect_dispatch()?;
         Ok(self.store.append_together(drafts, &[record], now_ms())?)
     }

@@ -24,6 +24,10 @@ impl Core {
     #[inline]
     pub(crate) fn visit_mqtt_filters(&self, parent: &str, name: &str, visit: &mut impl FnMut(Queue)) {
         let filters = self.shared.mqtt.filters.load();
+        #[cfg(test)]
+        if crate::sim::Bug::DispatchBeforeFilters.is_planted() && self.mqtt.next_link.get() == 0 {
+            return;
+        }
         if !filters.is_empty() {
             filters.visit_matches(parent, name, visit);
         }

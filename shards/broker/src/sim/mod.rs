@@ -12,6 +12,7 @@ mod light;
 mod light_losses;
 mod model;
 mod moves;
+mod mqtt;
 mod poppers;
 mod process;
 mod producers;
@@ -74,6 +75,12 @@ pub(crate) enum Bug {
     ServeInheritedTail,
     /// A shard's frames do not name the catalog that they depend on.
     IgnoreCatalogGate,
+    /// An MQTT message leaves at QoS 2 before its packet id is logged.
+    SendUnloggedId,
+    /// An MQTT message is stored without its packet id.
+    SkipReceipt,
+    /// A core matches no MQTT filter until its first client has come, so what a start dispatches misses them.
+    DispatchBeforeFilters,
 
     // The rest are made by a simulated node's supervisor or disk, on the product's behalf.
     /// A follower acknowledges what it has not synced.

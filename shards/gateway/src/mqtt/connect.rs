@@ -24,7 +24,7 @@ use super::{Client, End, properties};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const CLIENT_ID_BYTES_MAX: usize = 512;
 
-struct Refusal(Code, String);
+pub(super) struct Refusal(Code, String);
 
 impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
@@ -91,7 +91,7 @@ pub(super) async fn greet<'a>(
     })
 }
 
-fn read_connect(frame: Frame, level: u8) -> (Version, Result<Connect, Refusal>) {
+pub(super) fn read_connect(frame: Frame, level: u8) -> (Version, Result<Connect, Refusal>) {
     let version = if level == 5 { Version::Five } else { Version::Three };
     let connect = match frame.decode(version) {
         _ if !(3..=5).contains(&level) => Err(Refusal(
