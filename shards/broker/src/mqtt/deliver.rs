@@ -7,13 +7,12 @@ use futures_lite::future::{BoxedLocal, poll_once};
 use futures_lite::{FutureExt, StreamExt};
 use futures_util::future::{AbortHandle, Abortable, abortable};
 use futures_util::stream::FuturesUnordered;
-use rmq_engine::mqtt::session::Options;
-use rmq_engine::mqtt::window::{Ack, Source};
+use rmq_engine::mqtt::window::Source;
 use rmq_wire::message::Message;
 
 use super::link::{Link, State};
 use super::retained::is_live;
-use super::{Letter, Qos, Retained, topic};
+use super::{Outlet, Parcel, Qos, Retained, topic};
 use crate::shard::now_ms;
 use crate::{BrokerError, Limit, Pulled, Queue, host};
 
@@ -22,35 +21,6 @@ const READ_BYTES: usize = 256 << 10;
 const SMALL_READ_BYTES: usize = 16 << 10;
 /// A flight of a retained message is stored with its topic, so there are few.
 const RETAINED_FLIGHTS_MAX: usize = 64;
-
-/// A message as one client is to get it.
-#[derive(Debug)]
-pub struct Parcel<'a> {
-    pub letter: Letter<'a>,
-    /// Its packet id, or 0 at QoS 0.
-    pub id: u16,
-    pub is_duplicate: bool,
-    /// [`Options::identifier`].
-    pub subscription: u32,
-}
-
-/// A client's socket, as far as deliveries go.
-pub trait Outlet {
-    /// Memory that is in use until this is dropped.
-    type Charge;
-
-    /// How many messages it takes at a time; at least 1.
-    fn count_max(&self) -> usize;
-    fn has_room(&self, bytes: usize) -> bool;
-    /// Ends when the client has taken most of what it was sent, and may be sent this much more.
-    fn room_for(&self, bytes: usize) -> impl Future<Output = ()>;
-    fn charge(&self, bytes: usize) -> Self::Charge;
-    /// One that is not admitted is passed over for good. It has no id yet.
-    fn admits(&self, parcel: &Parcel) -> bool;
-    fn send(&self, parcels: &[Parcel]);
-    /// A PUBREL.
-    fn release(&self, id: u16);
-}
 
 /// Gives a feed's number, and what it was lent if it is shared. `None` if its share is missing.
 type Wait = Abortable<BoxedLocal<Option<(u32, std::ops::Range<u64>)>>>;
@@ -284,29 +254,5 @@ impl Link {
         self.core.mqtt.delivered.update(|count| count + parcels.len() as u64);
         outlet.send(parcels);
         Ok(())
-    }
-}
-
-impl<'a> Parcel<'a> {
-    /// It has not [aged](Letter::age).
-    pub(super) fn of_message(message: &Message<'a>, filter: &str, options: Options) -> Option<Self> {
-        let mut letter = Letter::of(message, filter)?;
-        letter.retain &= options.retain_as_published;
-        Some(Self::new(letter, options))
-    }
-
-    pub(super) fn of_retained(retained: &'a Retained, options: Options, now_ms: i64) -> Self {
-        let mut letter = retained.letter.borrowed();
-        letter.age(now_ms - retained.stored_at_ms);
-        Self::new(letter, options)
-    }
-
-    fn new(letter: Letter<'a>, options: Options) -> Self {
-        let letter = Letter { qos: letter.qos.min(options.qos), ..letter };
-        Self { letter, id: 0, is_duplicate: false, subscription: options.identifier }
-    }
-
-    fn awaits(&self) -> Option<Ack> {
-        [None, Some(Ack::Taken), Some(Ack::Received)][self.letter.qos as usize]
     }
 }

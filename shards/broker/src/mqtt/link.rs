@@ -1,4 +1,4 @@
-//! A connected session: how it begins and ends, its acknowledgements, and the saving of its progress.
+//! A connected session: what it holds, and how it begins and ends.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -7,22 +7,18 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use event_listener::Event;
 use futures_util::future::AbortHandle;
 use rmq_engine::membership::ConnectionId;
-use rmq_engine::mqtt::session::{Session, SessionChange, Subscription};
-use rmq_engine::mqtt::window::{Ack, Source, Window};
+use rmq_engine::mqtt::session::{Session, Subscription};
+use rmq_engine::mqtt::window::Window;
 
 use super::dealer::Member;
 use super::seats::Admission;
 use super::{Page, Will};
 use crate::shard::now_ms;
-use crate::{BrokerError, Core, Queue, host};
-
-/// What was acknowledged in this time before a crash may be delivered again, at QoS 1.
-const SAVE_DELAY: Duration = Duration::from_millis(100);
+use crate::{BrokerError, Core, Queue};
 
 #[derive(Clone, Debug, Default)]
 pub struct Hello {
@@ -62,13 +58,15 @@ pub struct Link {
     pub(super) state: RefCell<State>,
     pub(super) changed: Event,
     is_evicted: Cell<bool>,
-    has_failed_to_save: Cell<bool>,
+    pub(super) has_failed_to_save: Cell<bool>,
 }
 
 pub(super) struct State {
     pub window: Window,
     pub feeds: BTreeMap<u32, Box<Feed>>,
     pub next_feed: u32,
+    /// Subscriptions that have ended, until their flights have been sent again.
+    pub parted: BTreeMap<u32, Subscription>,
     /// Feeds that may have messages, and those that are to wait for some. Either may name one that has gone.
     pub ready: VecDeque<u32>,
     pub idle: Vec<u32>,
@@ -119,6 +117,7 @@ impl Core {
                 window: Window::new(Vec::new(), hello.flights_max),
                 feeds: BTreeMap::new(),
                 next_feed: 0,
+                parted: BTreeMap::new(),
                 ready: VecDeque::new(),
                 idle: Vec::new(),
                 members: BTreeMap::new(),
@@ -174,7 +173,7 @@ impl Link {
     }
 
     async fn resume(&self, session: Session) {
-        let Session { id, subscriptions, flights, .. } = session;
+        let Session { id, subscriptions, flights, parted, .. } = session;
         self.session.set(Some(id));
         let receipts = self.core.on_shards(move |shard| async move {
             let ids = shard.mqtt_state().receipts_of(id);
@@ -195,89 +194,12 @@ impl Link {
             .extend(receipts.flat_map(|(ids, shard)| ids.into_iter().map(move |id| (id, Some(shard)))));
         let numbers = subscriptions.keys().chain(flights.iter().map(|flight| &flight.subscription));
         state.next_feed = numbers.max().map_or(0, |last| last + 1);
-        state.window = Window::new(flights, self.hello.flights_max);
+        (state.window, state.parted) = (Window::new(flights, self.hello.flights_max), parted);
         for (((number, mut subscription), queue), end) in subscriptions.into_iter().zip(queues).zip(ends) {
-            // The queue has expired, or lost its unsynced tail.
+            // The queue may have expired.
             subscription.cursor.offset = subscription.cursor.offset.min(end);
             self.add_feed(state, number, subscription, queue, end);
         }
-    }
-
-    /// A PUBACK, a PUBCOMP, or a PUBREC that refuses. Follow a run of them with [`Link::go_on`].
-    pub fn acknowledge(&self, id: u16, ack: Ack) {
-        let state = &mut *self.state.borrow_mut();
-        match state.window.end(id, ack).map(|flight| (flight.subscription, flight.source)) {
-            Some((feed, Source::Shared(offset))) => state.settled.entry(feed).or_default().push(offset),
-            Some(_) => state.is_unsaved = true,
-            None => {}
-        }
-    }
-
-    /// A PUBREC. Says whether the id is known. Its PUBREL must wait for a [`Link::save`].
-    pub fn note_receipt(&self, id: u16) -> bool {
-        let state = &mut *self.state.borrow_mut();
-        state.is_unsaved = true;
-        state.window.release(id)
-    }
-
-    pub fn go_on(&self) {
-        let state = &mut *self.state.borrow_mut();
-        for (feed, offsets) in std::mem::take(&mut state.settled) {
-            state.members[&feed].settle(&self.core, offsets);
-            if !state.feeds.contains_key(&feed) && state.window.flights().all(|it| it.subscription != feed) {
-                state.members.remove(&feed);
-            }
-        }
-        self.changed.notify(usize::MAX);
-    }
-
-    /// Ends when the progress as of this call is committed. After an error the link must end.
-    pub fn save(&self) -> impl Future<Output = Result<(), BrokerError>> {
-        let state = &mut *self.state.borrow_mut();
-        state.is_unsaved = false;
-        let saved = self.lasting().map(|_| {
-            let moved = state.feeds.iter_mut().filter(|(_, feed)| feed.has_moved);
-            let cursors = moved.map(|(&number, feed)| {
-                feed.has_moved = false;
-                (number, feed.subscription.cursor.clone())
-            });
-            let flights = state.window.flights().filter(|flight| !matches!(flight.source, Source::Shared(_)));
-            let progress =
-                SessionChange::Progress { cursors: cursors.collect(), flights: flights.cloned().collect() };
-            self.log(progress, 0)
-        });
-        async move {
-            let Some(saved) = saved else { return Ok(()) };
-            saved.await.inspect_err(|_| self.has_failed_to_save.set(true))
-        }
-    }
-
-    /// Saves in the background. It ends only with an error.
-    pub(super) async fn keep_saved(&self) -> Result<std::convert::Infallible, BrokerError> {
-        loop {
-            self.until(|state| state.is_unsaved && self.lasting().is_some()).await;
-            host::sleep(SAVE_DELAY).await;
-            if self.state.borrow().is_unsaved {
-                Box::pin(self.save()).await?;
-            }
-        }
-    }
-
-    /// Changes take their place in the log in the order of these calls. It may add `more_bytes` to the session.
-    pub(super) fn log(
-        &self,
-        change: SessionChange,
-        more_bytes: usize,
-    ) -> impl Future<Output = Result<(), BrokerError>> + use<> {
-        let client = self.hello.client.clone();
-        self.core.call_shard(self.shard, move |shard| {
-            let has_room = if more_bytes > 0 { shard.check_session_room(more_bytes) } else { Ok(()) };
-            let logged = has_room.and_then(|()| shard.change_session(&client, change));
-            async move {
-                shard.settled().await;
-                logged
-            }
-        })
     }
 
     /// Call it once every other call has ended or been dropped, and what was published is stored.

@@ -29,6 +29,8 @@ const QUEUES_MIN: usize = 4;
 pub struct Batch {
     outgoing: Outgoing<Ticket>,
     bytes: usize,
+    /// At its first message.
+    reserved_bytes: usize,
     born_at_ms: Option<i64>,
     properties: String,
     /// Where its retained copy ends.
@@ -45,13 +47,20 @@ pub struct Ticket {
 impl Batch {
     /// `packet_bytes` is about how much will be staged, as it was on the wire.
     pub fn expecting(packet_bytes: usize) -> Self {
-        let outgoing =
-            Outgoing::expecting((3 * packet_bytes + 2 * HEADER_BYTES).min(BATCH_BYTES + 4 * HEADER_BYTES));
-        Self { outgoing, bytes: 0, born_at_ms: None, properties: String::new(), retained: None }
+        let reserved_bytes = (3 * packet_bytes + 2 * HEADER_BYTES).min(BATCH_BYTES + 4 * HEADER_BYTES);
+        let outgoing = Outgoing::expecting(reserved_bytes);
+        Self {
+            outgoing,
+            bytes: 0,
+            reserved_bytes,
+            born_at_ms: None,
+            properties: String::new(),
+            retained: None,
+        }
     }
 
     pub fn byte_count(&self) -> usize {
-        self.bytes
+        if self.bytes == 0 { 0 } else { self.bytes.max(self.reserved_bytes) }
     }
 
     pub fn is_full(&self) -> bool {

@@ -11,8 +11,9 @@ use crate::shard::now_ms;
 
 impl Link {
     pub(super) async fn resend(&self, outlet: &impl Outlet) -> Result<(), BrokerError> {
-        let ids = Vec::from_iter(self.state.borrow().window.flights().map(|flight| flight.id));
-        for id in ids {
+        let ids =
+            Vec::from_iter(self.state.borrow().window.flights().map(|flight| (flight.id, flight.awaits)));
+        for (id, as_saved) in ids {
             self.until(|state| state.window.may_resend(id)).await;
             let Some(flight) = self.state.borrow().window.get(id).cloned() else { continue };
             if flight.awaits != Ack::Completed && self.resend_message(&flight, outlet).await? {
@@ -20,7 +21,7 @@ impl Link {
             }
             // The client may be holding the id of a QoS 2 message that can no longer be sent.
             if self.note_receipt(id) {
-                if flight.awaits != Ack::Completed {
+                if as_saved != Ack::Completed {
                     self.save().await?;
                 }
                 outlet.release(id);
@@ -28,15 +29,18 @@ impl Link {
                 self.acknowledge(id, Ack::Taken);
             }
         }
+        self.state.borrow_mut().parted.clear();
         self.go_on();
         Ok(())
     }
 
     /// False if the message or its subscription has gone, or the client may no longer have it.
     async fn resend_message(&self, flight: &Flight, outlet: &impl Outlet) -> Result<bool, BrokerError> {
-        let feed =
-            self.state.borrow().feeds.get(&flight.subscription).map(|it| (it.subscription.clone(), it.queue));
-        let Some((subscription, queue)) = feed else { return Ok(false) };
+        let subscription = {
+            let (state, number) = (self.state.borrow(), &flight.subscription);
+            state.feeds.get(number).map(|feed| &feed.subscription).or(state.parted.get(number)).cloned()
+        };
+        let Some(subscription) = subscription else { return Ok(false) };
         let send = |mut parcel: Parcel| {
             parcel.letter.qos = if flight.awaits == Ack::Taken { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
             let is_admitted = outlet.admits(&parcel);
@@ -48,6 +52,7 @@ impl Link {
         };
         match &flight.source {
             &Source::Queued(offset) | &Source::Shared(offset) => {
+                let queue = self.core.queue_of_filter(&subscription.filter)?;
                 let (pulled, _charge) = self.read(queue, offset, 1, outlet).await?;
                 let message =
                     Message::decode(&mut &pulled.messages[..]).filter(|it| it.queue_offset == offset);

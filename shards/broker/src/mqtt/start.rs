@@ -1,12 +1,12 @@
 //! What a new master does with the sessions in its logs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rmq_engine::mqtt::filters::Filters;
-use rmq_engine::mqtt::session::SessionChange;
+use rmq_engine::mqtt::session::{Cursor, SessionChange};
 use rmq_engine::mqtt::state::MqttRecord;
 
 use super::routes::{Route, add_filter};
@@ -29,12 +29,16 @@ pub(crate) async fn load(home: &Rc<Core>) -> Loaded {
         ready((Vec::from_iter(filters), Vec::from_iter(sessions().map(|session| session.id))))
     };
     let (written, sessions): (Vec<_>, Vec<_>) = home.on_shards(list).await.into_iter().unzip();
-    let (mut filters, mut shares) = (Filters::default(), Vec::new());
+    let (mut filters, mut shares, mut queues) = (Filters::default(), Vec::new(), BTreeMap::new());
     for written in written.into_iter().flatten() {
         let route = (written.clone(), home.queue_of_filter(&written).expect("a filter that had a queue"));
         add_filter(&mut filters, &route);
+        queues.insert(written.clone(), route.1);
         shares.extend(topic::is_shared(&written).then_some(route));
     }
+    let (written, queues): (Vec<_>, Vec<_>) = queues.into_iter().unzip();
+    let ends = Arc::new(BTreeMap::from_iter(written.into_iter().zip(home.ends_of(&queues).await)));
+    home.on_shards(move |shard| shard.rewind_cursors(ends.clone())).await;
     home.count_shares(&shares);
     home.shared.mqtt.filters.store(filters.into());
     shares.sort_by(|one, other| one.0.cmp(&other.0));
@@ -59,6 +63,34 @@ pub(crate) async fn start(home: &Rc<Core>, Loaded { shares, sessions }: Loaded) 
 }
 
 impl Shard {
+    /// A queue that has lost its unsynced tail gives those offsets again, and a cursor past them would miss new messages.
+    /// `ends` are by filter. On a full disk a cursor is put right when it is next used.
+    async fn rewind_cursors(self: Rc<Self>, ends: Arc<BTreeMap<Arc<str>, u64>>) {
+        let mut changes = Vec::new();
+        for (client, session) in self.mqtt_state().sessions_from("") {
+            let lost = session.subscriptions.iter().filter(|(_, it)| it.cursor.offset > ends[&it.filter]);
+            let rewound =
+                lost.map(|(&number, it)| (number, Cursor { offset: ends[&it.filter], ..it.cursor.clone() }));
+            let cursors = Vec::from_iter(rewound);
+            if !cursors.is_empty() {
+                changes.push((
+                    client.clone(),
+                    SessionChange::Progress { cursors, flights: session.flights.clone() },
+                ));
+            }
+        }
+        let before = self.store.appended();
+        changes.into_iter().for_each(|(client, change)| _ = self.change_session(&client, change));
+        for (name, &end) in ends.iter().filter(|(name, _)| topic::is_shared(name)) {
+            if self.mqtt_state().share_floor(name) > Some(end) {
+                let _ = self.log_mqtt(MqttRecord::Share { name, floor: Some(end) });
+            }
+        }
+        if self.store.appended() > before {
+            self.store.sync_to(self.store.appended()).await;
+        }
+    }
+
     /// Of sessions that ended with the last master, or just before it. On a full disk they wait for the next start.
     fn drop_leftovers(&self, shares: &BTreeSet<Arc<str>>, sessions: &BTreeSet<u64>) {
         let ended = Vec::from_iter(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::OptionFuture;
 use rmq_engine::mqtt::session::{Cursor, OVERHEAD_BYTES, Options, SessionChange, Subscription};
 use rmq_engine::mqtt::window::Source;
 use rmq_engine::shard_state::StateFull;
@@ -139,7 +140,8 @@ impl Link {
         if count > count_max { Err(too_many()) } else { Ok((plans, first_new)) }
     }
 
-    /// Says of each whether there was such a subscription. It must not be cancelled, or overlap another change.
+    /// Says of each whether there was such a subscription. After an error the link must end.
+    /// It must not be cancelled, or overlap another change.
     pub async fn unsubscribe(&self, filters: &[Arc<str>]) -> Result<Vec<bool>, BrokerError> {
         if filters.len() > SUBSCRIPTIONS_MAX {
             return Err(BrokerError::OutOfRange(format!(
@@ -148,28 +150,32 @@ impl Link {
         }
         let known = Vec::from_iter(filters.iter().map(|filter| self.state.borrow().feed_of(filter)));
         let numbers = std::collections::BTreeSet::from_iter(known.iter().flatten().copied());
-        if self.session.get().is_some() && !numbers.is_empty() {
-            self.log(SessionChange::Unsubscribed(numbers.iter().copied().collect()), 0).await?;
-        }
         self.go_on();
+        // What they have in flight is logged before they end, so that it is sent again if need be.
+        let saved = (!numbers.is_empty() && self.state.borrow().is_unsaved).then(|| self.save());
+        let ended = Vec::from_iter(numbers.iter().map(|&number| self.end_feed(number)));
+        if self.session.get().is_some() && !numbers.is_empty() {
+            self.log(SessionChange::Unsubscribed(numbers.into_iter().collect()), 0).await?;
+        }
+        self.core.remove_routes(ended);
+        OptionFuture::from(saved).await.transpose()?;
+        Ok(known.iter().map(Option::is_some).collect())
+    }
+
+    /// Gives its filter. A share gets back all but what is in flight.
+    fn end_feed(&self, number: u32) -> Arc<str> {
         let state = &mut *self.state.borrow_mut();
-        for number in &numbers {
-            let Some(member) = state.members.get(number) else { continue };
+        if let Some(member) = state.members.remove(&number) {
             let kept = Vec::from_iter(state.window.flights().filter_map(|flight| match flight.source {
-                Source::Shared(offset) if flight.subscription == *number => Some(offset),
+                Source::Shared(offset) if flight.subscription == number => Some(offset),
                 _ => None,
             }));
-            let is_done = kept.is_empty();
+            state.members.extend((!kept.is_empty()).then(|| (number, member.clone())));
             member.give_back(&self.core, kept);
-            if is_done {
-                state.members.remove(number);
-            }
         }
-        self.core
-            .remove_routes(Vec::from_iter(numbers.iter().map(|&number| self.remove_feed(state, number))));
-        state.ready.retain(|number| !numbers.contains(number));
-        state.idle.retain(|number| !numbers.contains(number));
-        Ok(known.iter().map(Option::is_some).collect())
+        state.ready.retain(|&other| other != number);
+        state.idle.retain(|&other| other != number);
+        self.remove_feed(state, number)
     }
 
     /// `end` is that of its queue.

@@ -28,6 +28,8 @@ pub struct Session {
     pub subscriptions: BTreeMap<u32, Subscription>,
     /// In the order sent.
     pub flights: Vec<Flight>,
+    /// Subscriptions that have ended, for as long as they have flights.
+    pub parted: BTreeMap<u32, Subscription>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +110,8 @@ impl Session {
                 }
             }
             SessionChange::Unsubscribed(numbers) => {
-                numbers.iter().for_each(|it| _ = self.subscriptions.remove(it))
+                self.parted
+                    .extend(numbers.iter().filter_map(|number| self.subscriptions.remove_entry(number)));
             }
             SessionChange::Progress { cursors, flights } => {
                 for (number, cursor) in cursors {
@@ -117,6 +120,7 @@ impl Session {
                 self.flights = flights;
             }
         }
+        self.parted.retain(|&number, _| self.flights.iter().any(|flight| flight.subscription == number));
     }
 
     pub fn ends_at_ms(&self) -> Option<i64> {
@@ -139,7 +143,11 @@ impl Session {
 
     pub(super) fn byte_count(&self) -> usize {
         let will = self.will.as_ref().map_or(0, |will| OVERHEAD_BYTES + will.letter.byte_count());
-        let filters = self.subscriptions.values().map(|it| OVERHEAD_BYTES + it.filter.len());
+        let filters = self
+            .subscriptions
+            .values()
+            .chain(self.parted.values())
+            .map(|it| OVERHEAD_BYTES + it.filter.len());
         let flights = self.flights.iter().map(|flight| match &flight.source {
             Source::Retained(topic) => size_of::<Flight>() + topic.len(),
             Source::Queued(_) | Source::Shared(_) => size_of::<Flight>(),

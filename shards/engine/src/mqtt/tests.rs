@@ -199,6 +199,7 @@ fn history() -> Vec<MqttRecord<'static>> {
         subscribed(6),
         SessionChange::Progress { cursors: vec![(1, cursor(8))], flights },
         subscribed(0),
+        SessionChange::Unsubscribed(vec![2]),
         SessionChange::Resumed { expiry_seconds: NEVER, will },
         SessionChange::Left { at_ms: 1, expiry_seconds: 60, keeps_will: true },
     ];
@@ -236,6 +237,18 @@ fn a_snapshot_rebuilds_the_state_and_its_timers() {
     state.apply(MqttRecord::Ended { client: "c" });
     state.apply(MqttRecord::Unretained { topic: "r" });
     assert_eq!((due(&state), state.session_totals(), state.retained_totals()), (vec![], (0, 0), (0, 0)));
+}
+
+#[test]
+fn a_subscription_that_has_ended_is_kept_while_it_has_flights() {
+    let mut state = MqttState::default();
+    history().into_iter().for_each(|record| state.apply(record));
+    let mut counts_after = |change| {
+        state.apply(MqttRecord::Changed { client: "c", change });
+        state.session("c").map(|it| (it.subscriptions.len(), it.parted.len()))
+    };
+    assert_eq!(counts_after(SessionChange::Unsubscribed(vec![1])), Some((0, 1)));
+    assert_eq!(counts_after(SessionChange::Progress { cursors: vec![], flights: vec![] }), Some((0, 0)));
 }
 
 #[test]

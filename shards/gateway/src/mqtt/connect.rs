@@ -22,6 +22,8 @@ use super::{Client, End, properties};
 
 /// From the socket's opening.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Among the flags of a CONNECT.
+const WILL_OPTIONS: u8 = 0x38;
 const CLIENT_ID_BYTES_MAX: usize = 512;
 
 pub(super) struct Refusal(Code, String);
@@ -67,7 +69,7 @@ pub(super) async fn greet<'a>(
         }
         let take = |bytes: &[u8]| {
             let frame = Frame::first(bytes, 0).ok().flatten().expect("a whole packet");
-            (frame.length, frame.connect_level().map(|level| read_connect(frame, level)))
+            (frame.length, frame.connect_head().map(|head| read_connect(frame, head)))
         };
         inbox
             .next(pipe, 0, take)
@@ -91,13 +93,21 @@ pub(super) async fn greet<'a>(
     })
 }
 
-pub(super) fn read_connect(frame: Frame, level: u8) -> (Version, Result<Connect, Refusal>) {
+pub(super) fn read_connect(frame: Frame, [level, flags]: [u8; 2]) -> (Version, Result<Connect, Refusal>) {
     let version = if level == 5 { Version::Five } else { Version::Three };
     let connect = match frame.decode(version) {
         _ if !(3..=5).contains(&level) => Err(Refusal(
             Code::UnsupportedProtocolVersion,
             format!("it speaks MQTT's level {level}; use 3.1.1 or 5"),
         )),
+        Ok(Packet::Connect(it)) if it.last_will.is_none() && flags & WILL_OPTIONS != 0 => {
+            Err(End::malformed("its CONNECT has a QoS or a retain flag for a will, and no will").into())
+        }
+        Ok(Packet::Connect(it))
+            if version == Version::Three && it.username.is_none() && it.password.is_some() =>
+        {
+            Err(End::malformed("its CONNECT has a password, and no user name").into())
+        }
         Ok(Packet::Connect(connect)) => Ok(connect),
         Ok(_) => unreachable!("its first byte is that of a CONNECT"),
         Err(end) => Err(end.into()),

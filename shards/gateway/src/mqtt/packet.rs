@@ -96,10 +96,10 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The protocol level, if it is a CONNECT.
-    pub fn connect_level(&self) -> Option<u8> {
+    /// The protocol level and the flags, if it is a CONNECT.
+    pub fn connect_head(&self) -> Option<[u8; 2]> {
         let rest = self.body.strip_prefix(b"\0\x04MQTT").or(self.body.strip_prefix(b"\0\x06MQIsdp"))?;
-        rest.first().copied().filter(|_| self.first_byte >> 4 == 1)
+        rest.first_chunk().copied().filter(|_| self.first_byte >> 4 == 1)
     }
 
     #[inline]

@@ -125,7 +125,7 @@ fn no_change_to_a_packet_makes_its_reader_panic() {
         }
         let Ok(Some(frame)) = Frame::first(&bytes, 1 << 10) else { continue };
         whole_count += 1;
-        let _ = frame.connect_level().map(|level| connect::read_connect(frame, level));
+        let _ = frame.connect_head().map(|head| connect::read_connect(frame, head));
         for version in [Version::Three, Version::Five] {
             let _ = frame.decode(version);
             let _ = frame

@@ -96,8 +96,8 @@ impl Device {
             .then(|| format!("{} has an exchange that does not end", self.client))
     }
 
-    /// One connection.
-    pub async fn visit(&self, process: &Rc<Process>) {
+    /// One connection, with pauses of up to so many ticks.
+    pub async fn visit(&self, process: &Rc<Process>, pause_ticks: u32) {
         let (world, is_peace, peer) = (&process.world, process.winding_down.get(), ([10, 0, 0, 9], 1).into());
         let will = (!is_peace && world.one_in(3))
             .then(|| self.compose(format!("will/{}", self.number), Qos::AtLeastOnce, false, 8));
@@ -129,7 +129,7 @@ impl Device {
             };
             let act = async {
                 for _ in 0..if is_peace { 12 } else { world.number(..12) } {
-                    process.pause(6).await;
+                    process.pause(pause_ticks).await;
                     self.publish(process, &link).await?;
                     self.receive(process, &link, &wire).await?;
                 }

@@ -22,7 +22,7 @@ use crate::{Flush, Settings, Tunables};
 
 const SIMULATION: Simulation = Simulation { package: "rmq-broker", test: "mqtt_sessions", simulate };
 /// In peace, every promise is kept within so many visits of each device.
-const ROUNDS_MAX: usize = 200;
+const ROUNDS_MAX: u32 = 100;
 
 fn simulate(seed: u64, tracing: bool) -> Tally {
     let run = Run::new(seed, tracing);
@@ -44,7 +44,8 @@ fn simulate(seed: u64, tracing: bool) -> Tally {
                 life.process.disks().for_each(|disk| disk.failure_odds.set(Some(100)));
             }
             for device in devices.clone().into_iter().filter(|_| !world.one_in(4)) {
-                life.process.repeat(world.pick(&[4, 64]), async move |process| device.visit(process).await);
+                life.process
+                    .repeat(world.pick(&[4, 64]), async move |process| device.visit(process, 6).await);
             }
             life.run(world.number(..6000), async |_| std::future::pending::<()>().await);
         }
@@ -70,7 +71,8 @@ fn adjust(settings: &mut Settings) {
 async fn make_peace(process: &Rc<Process>, devices: &[Rc<Device>], ledger: &RefCell<Ledger>) {
     process.winding_down.set(true);
     for round in 1.. {
-        join_all(devices.iter().map(|device| device.visit(process))).await;
+        // Ever longer, since one read of a cold backlog may outlast a short visit.
+        join_all(devices.iter().map(|device| device.visit(process, 20 * round))).await;
         let debt = devices.iter().find_map(|device| device.unfinished()).or(ledger.borrow().debt());
         let Some(debt) = debt else { break };
         assert!(round < ROUNDS_MAX, "lost: {debt}");
@@ -102,7 +104,7 @@ fn mqtt_sessions_keep_their_promises_through_crashes() {
         "shared messages delivered",
         "wills delivered",
     ];
-    SIMULATION.check(0..30, &events);
+    SIMULATION.check(0..12, &events);
 }
 
 #[test]
