@@ -254,5 +254,5 @@ fn a_subscription_that_has_ended_is_kept_while_it_has_flights() {
 #[test]
 fn stored_mqtt_records_keep_their_bytes() {
     let bytes = Vec::from_iter(history().iter().flat_map(|record| postcard::to_allocvec(record).unwrap()));
-    assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (0, 0));
+    assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (117, 3_462_087_970));
 }

@@ -15,7 +15,7 @@ use rmq_guard::access::{Cause, Denial};
 
 use super::access::Access;
 use super::inbox::Inbox;
-use super::packet::{self, Frame, Version};
+use super::packet::{self, CONTROL_BYTES_MAX, Frame, Version};
 use super::pipe::Pipe;
 use super::publish::ALIASES_MAX;
 use super::{Client, End, properties};
@@ -68,11 +68,11 @@ pub(super) async fn greet<'a>(
             pipe.upgrade(&mut inbox.stash).await?;
         }
         let take = |bytes: &[u8]| {
-            let frame = Frame::first(bytes, 0).ok().flatten().expect("a whole packet");
+            let frame = Frame::first(bytes, CONTROL_BYTES_MAX).ok().flatten().expect("a whole packet");
             (frame.length, frame.connect_head().map(|head| read_connect(frame, head)))
         };
         inbox
-            .next(pipe, 0, take)
+            .next(pipe, CONTROL_BYTES_MAX, take)
             .await?
             .ok_or_else(|| End::violation("its first packet is no CONNECT of MQTT"))
     };

@@ -26,7 +26,7 @@ use mqtt_proto::v5::{Disconnect, DisconnectReasonCode as Reason, Packet};
 use packet::Version;
 use pipe::Pipe;
 use rmq_broker::BrokerError;
-use rmq_broker::mqtt::{Farewell, Link};
+use rmq_broker::mqtt::{Farewell, Link, topic};
 use rmq_guard::tls::Tls;
 
 use crate::connection::{Connection, InFlight};
@@ -141,7 +141,11 @@ fn report(connection: &Connection, end: &End) {
         let is_usual =
             matches!(reason, SessionTakenOver | KeepAliveTimeout | UserAnotherServer | ServerShuttingDown);
         if !is_usual && connection.site.warnings.allows() {
-            tracing::warn!("closing the MQTT connection from {}: {}", connection.peer, cause.escape_debug());
+            tracing::warn!(
+                "closing the MQTT connection from {}: {}",
+                connection.peer,
+                cause.replace(topic::is_forbidden, "?")
+            );
         }
     }
 }

@@ -16,6 +16,7 @@ pub const PUBACK: u8 = 0x40;
 pub const PUBREC: u8 = 0x50;
 pub const PUBREL: u8 = 0x62;
 pub const PUBCOMP: u8 = 0x70;
+const SUBSCRIPTION_FAILED: u8 = 0x80;
 /// More than any packet with a reason has beside it.
 const REASON_OVERHEAD_BYTES: usize = 32;
 const REASON_BYTES_MAX: usize = 512;
@@ -141,7 +142,12 @@ impl<'a> Frame<'a> {
         let mut used = 0;
         let packet = match header.build_empty_packet() {
             Some(packet) => packet,
-            None => header.decode_buffer(self.body, &mut used).map_err(End::malformed)?,
+            None => {
+                header.decode_buffer(self.body, &mut used).map_err(|error| match H::is_eof_error(&error) {
+                    true => End::malformed("a packet ends inside a field"),
+                    false => End::malformed(error),
+                })?
+            }
         };
         if used == self.body.len() {
             Ok(packet)
@@ -233,6 +239,11 @@ impl Version {
             Self::Three => as_three(packet).map(|packet| packet.encode()),
         };
         encoded.into_iter().for_each(|bytes| out.extend_from_slice(bytes.expect("a short packet").as_ref()));
+        // The codec writes MQTT 3's failure as 3.
+        if let (Self::Three, Packet::Suback(suback)) = (self, packet) {
+            let codes = out.iter_mut().rev().take(suback.topics.len());
+            codes.filter(|code| **code > 2).for_each(|code| *code = SUBSCRIPTION_FAILED);
+        }
     }
 
     /// `kind` is the first byte of a PUBACK, PUBREC, PUBREL or PUBCOMP.

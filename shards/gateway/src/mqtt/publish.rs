@@ -257,7 +257,7 @@ impl Client<'_> {
                     tracing::warn!(
                         "dropped a QoS 0 message from {}: {}",
                         self.connection.peer,
-                        cause.escape_debug()
+                        cause.replace(topic::is_forbidden, "?")
                     );
                 }
             } else if self.version == Version::Five {

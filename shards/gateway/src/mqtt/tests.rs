@@ -71,6 +71,15 @@ fn our_publish_is_the_codecs_in_both_directions() {
 }
 
 #[test]
+fn mqtt_3_has_one_code_for_every_refused_subscription() {
+    use v5::SubscribeReasonCode::*;
+    let (suback, mut bytes) =
+        (v5::Suback::new(3.try_into().unwrap(), vec![NotAuthorized, GrantedQoS2]), Vec::new());
+    Version::Three.write(&mut bytes, &suback.into());
+    assert_eq!(bytes, [0x90, 4, 0, 3, 0x80, 2]);
+}
+
+#[test]
 fn a_producers_properties_reach_a_device_only_if_it_can_read_them() {
     let user_properties =
         |extra: &str| properties::of_parcel(&parcel(b"", extra.into())).unwrap().user_properties;
