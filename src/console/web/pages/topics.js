@@ -82,11 +82,15 @@ function logicalQueues(total, items) {
   const rows = items.flatMap(({ queue, logical }) => (logical ? [{ queue, ...logical }] : []));
   const stretch = (/** @type {Logical['history'][0]} */ { broker, queue, start }) =>
     `${broker} queue ${queue} from ${start === null ? 'an offset to be decided' : format.count(start)}`;
+  const state = (/** @type {Logical} */ { isLed, history }) => {
+    if (!isLed) return badge('plain', 'Moved on');
+    return history.at(-1)?.start === null ? badge('warn', 'Moving here') : badge('good', 'Takes sends');
+  };
   const shown = table(rows, 'None is on this broker.', [
     ['Logical queue', ({ id }) => `Logical queue ${id}`],
     ['Here', ({ queue }) => `Queue ${queue}`],
-    ['State', ({ isLed }) => (isLed ? badge('good', 'Takes sends') : badge('plain', 'Moved on'))],
-    ['History', ({ history }) => history.map(stretch).join(' → ')],
+    ['State', state],
+    ['History', ({ history }) => history.map((item) => h('div', '', stretch(item)))],
   ]);
   return card('Logical queues', shown, muted(`${format.count(total)} on all brokers`));
 }
