@@ -32,6 +32,7 @@ pub const KEYS: &[&str] = &[
     "notifyConsumerIdsChangedEnable",
     "defaultMessageRequestMode",
     "defaultPopShareQueueNum",
+    "priorityOrderAsc",
 ];
 
 /// It reads those keys and no others. `memory_bytes` is the machine's.
@@ -64,6 +65,7 @@ pub fn resolve(settings: &mut Settings, memory_bytes: u64) -> Tunables {
                 .unwrap_or_default(),
             shared_with: u32::try_from(settings.integer::<i64>("defaultPopShareQueueNum")).unwrap_or(0),
         },
+        priority_ascending: settings.bool("priorityOrderAsc"),
     }
 }
 

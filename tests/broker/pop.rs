@@ -6,6 +6,7 @@ mod gaps;
 mod leases;
 mod lifetime;
 mod ordered;
+mod priority;
 mod waiting;
 
 use std::time::Duration;

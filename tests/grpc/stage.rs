@@ -56,7 +56,7 @@ impl Stage {
 /// `FromRemoting` holds one message, compressed as the Remoting clients do it. The groups `Retrying` and `Ordered`
 /// try each message twice.
 pub fn furnish(remoting: &mut Connection) {
-    for name in ["Normal", "Fifo", "Delay", "Transaction", "Mixed"] {
+    for name in ["Normal", "Fifo", "Delay", "Transaction", "Mixed", "Priority"] {
         let mut topic = TopicConfig::new(name, QUEUES);
         topic.attributes.insert("message.type".into(), name.to_uppercase());
         remoting.create_topic(&topic).unwrap();

@@ -30,6 +30,8 @@ pub struct Tunables {
     pub notify_rebalance: bool,
     /// For a group that has none of its own for the topic.
     pub request_mode: RequestMode,
+    /// Whether a higher priority is the more urgent.
+    pub priority_ascending: bool,
 }
 
 impl Tunables {
@@ -89,6 +91,7 @@ impl Default for Tunables {
             sql_filters: true,
             notify_rebalance: false,
             request_mode: RequestMode::default(),
+            priority_ascending: true,
         }
     }
 }

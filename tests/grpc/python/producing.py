@@ -83,7 +83,10 @@ def bad_sends_get_rocketmqs_codes() -> None:
         ("BAD_REQUEST", message("Mixed", orphaned_transaction_recovery_duration={"seconds": 3601}, **half)),
         ("BAD_REQUEST", message("Mixed"), message("Mixed", delivery_timestamp=soon)),
         ("UNSUPPORTED", message("Mixed", lite_topic="a")),
-        ("UNSUPPORTED", message("Mixed", priority=1)),
+        ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Mixed", priority=1)),
+        ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Priority")),
+        ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Priority", priority=1, message_group="g")),
+        ("BAD_REQUEST", message("Priority", priority=-1)),
     ]:
         status = client.call("SendMessage", messages=messages).status
         assert name(status) == code, (code, status)

@@ -15,6 +15,7 @@ pub(crate) mod reset;
 pub(crate) mod retry;
 pub(crate) mod send;
 pub(crate) mod story;
+mod typed;
 
 use rmq_engine::catalog::{Catalog, Topic};
 use rmq_wire::name;

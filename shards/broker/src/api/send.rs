@@ -14,7 +14,7 @@ use rmq_wire::message::{Message, property, sys_flag};
 use rmq_wire::name;
 
 use super::compose::{Composed, Composer, Hold, check_property};
-use super::find_topic;
+use super::{find_topic, typed};
 use crate::logical::Lane;
 use crate::shard::{Shard, now_ms};
 use crate::{BrokerError, Core, Queue, host, light};
@@ -178,13 +178,32 @@ impl Core {
         payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
         token: T,
     ) -> Result<(), BrokerError> {
-        let is_hollow = send.sys_flag & sys_flag::HOLLOW != 0;
-        if is_hollow && sender == Sender::Client {
+        if send.sys_flag & sys_flag::HOLLOW != 0 && sender == Sender::Client {
             return Err(BrokerError::IllegalMessage(
                 "bit 30 of the sysFlag is the broker's own; clear it".into(),
             ));
         }
         let topic = self.writable_topic(catalog, send)?;
+        if topic.message_type() != "PRIORITY" {
+            return self.stage_in((sender, topic), outgoing, catalog, send, payloads, token);
+        }
+        let payloads = payloads.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let send =
+            SendRequest { queue_id: typed::level(topic, &payloads)?.unwrap_or(send.queue_id), ..*send };
+        self.stage_in((sender, topic), outgoing, catalog, &send, payloads.into_iter().map(Ok), token)
+    }
+
+    #[inline]
+    fn stage_in<'a, T>(
+        &self,
+        (sender, topic): (Sender, &Topic),
+        outgoing: &mut Outgoing<T>,
+        catalog: &Catalog,
+        send: &SendRequest,
+        payloads: impl IntoIterator<Item = Result<Payload<'a>, BrokerError>>,
+        token: T,
+    ) -> Result<(), BrokerError> {
+        let is_hollow = send.sys_flag & sys_flag::HOLLOW != 0;
         let lane =
             topic.mapping.as_ref().map(|mapping| Lane::of(topic, mapping, send.queue_id)).transpose()?;
         let queue_id = match (lane, send.queue_id) {

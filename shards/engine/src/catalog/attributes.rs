@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{CatalogError, MASK_PREFIX, RESERVE_TIME, Retention, SENSITIVITY};
 
-type Attributes = BTreeMap<String, String>;
+pub(super) type Attributes = BTreeMap<String, String>;
 
 const MESSAGE_TYPES: [&str; 8] =
     ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "LITE", "MIXED"];

@@ -5,6 +5,7 @@
 mod attributes;
 mod light;
 mod mapping;
+mod priority;
 mod quotas;
 mod retention;
 mod rules;
@@ -51,6 +52,11 @@ impl Topic {
     /// Whether a batch may be stored as one record.
     pub fn keeps_batches(&self) -> bool {
         self.config.attributes.get("queue.type").is_some_and(|kind| kind == "BatchCQ") && !self.is_guarded()
+    }
+
+    #[inline]
+    pub fn message_type(&self) -> &str {
+        self.config.attributes.get("message.type").map_or("NORMAL", String::as_str)
     }
 
     pub fn retention(&self) -> Retention {

@@ -81,6 +81,7 @@ impl Route {
             "FIFO" => &[Fifo],
             "DELAY" => &[Delay],
             "TRANSACTION" => &[Transaction],
+            "PRIORITY" => &[Priority],
             "MIXED" => &[Normal, Fifo, Delay, Transaction],
             _ => &[Unspecified],
         }

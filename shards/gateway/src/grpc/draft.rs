@@ -20,8 +20,11 @@ pub(super) fn kind(message: &SentMessage) -> Answer<MessageType> {
     if message.is_lite || message.kind == MessageType::Lite {
         return Err(Status::new(Code::Unsupported, "lite topics are not supported"));
     }
-    if message.has_priority || message.kind == MessageType::Priority {
-        return Err(Status::new(Code::Unsupported, "priority messages are not supported"));
+    if message.priority.is_some() || message.kind == MessageType::Priority {
+        return match message.priority {
+            Some(0..) => check_plain(message, "a priority").map(|()| MessageType::Priority),
+            _ => Err(Status::new(Code::BadRequest, "give the message a priority of 0 or more")),
+        };
     }
     Ok(match (message.kind, message.deliver_at) {
         (MessageType::Transaction, Some(_)) => {
@@ -33,6 +36,14 @@ pub(super) fn kind(message: &SentMessage) -> Answer<MessageType> {
         _ if message.group.is_empty() => MessageType::Normal,
         _ => MessageType::Fifo,
     })
+}
+
+fn check_plain(message: &SentMessage, what: &str) -> Answer<()> {
+    if message.group.is_empty() && message.deliver_at.is_none() && message.kind != MessageType::Transaction {
+        return Ok(());
+    }
+    let text = format!("a message with {what} cannot have a message group, a delivery time or a transaction");
+    Err(Status::new(Code::MessagePropertyConflictWithType, text))
 }
 
 pub(super) fn properties(message: &SentMessage, body_bytes_max: usize) -> Result<String, Fault> {
@@ -59,6 +70,9 @@ pub(super) fn properties(message: &SentMessage, body_bytes_max: usize) -> Result
         if !value.is_empty() {
             push(&mut out, name, word(value, code, what)?);
         }
+    }
+    if let Some(priority) = message.priority {
+        push(&mut out, property::PRIORITY, &priority.to_string());
     }
     if let Some(time) = message.deliver_at {
         push(&mut out, property::TIMER_DELIVER_MS, &time.millis().to_string());

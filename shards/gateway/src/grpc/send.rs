@@ -116,9 +116,10 @@ fn check_type(route: &Route, topic: &str, kind: MessageType) -> Answer<()> {
     if route.accepted_types.contains(&kind) {
         return Ok(());
     }
+    let or_mixed = if matches!(kind, MessageType::Priority | MessageType::Lite) { "" } else { " or MIXED" };
     let kind = format!("{kind:?}").to_uppercase();
     let text =
-        format!("the topic {topic} takes no {kind} messages; use one whose message.type is {kind} or MIXED");
+        format!("the topic {topic} takes no {kind} messages; use one whose message.type is {kind}{or_mixed}");
     Err(Status::new(Code::MessagePropertyConflictWithType, text))
 }
 

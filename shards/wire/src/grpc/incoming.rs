@@ -21,7 +21,7 @@ pub struct SentMessage<'a> {
     /// When to ask for a transaction's verdict.
     pub recover_after: Option<Time>,
     pub is_lite: bool,
-    pub has_priority: bool,
+    pub priority: Option<i32>,
     whole: &'a [u8],
     system: &'a [u8],
 }
@@ -54,7 +54,7 @@ impl<'a> SentMessage<'a> {
                 (18, context) => message.trace_context = context.text()?,
                 (19, time) => message.recover_after = Some(time.time()?),
                 (21, topic) => message.is_lite = !topic.bytes()?.is_empty(),
-                (22, _) => message.has_priority = true,
+                (22, priority) => message.priority = Some(priority.int32()?),
                 _ => {}
             }
         }

@@ -75,7 +75,7 @@ pub mod property {
             | "REPLY_TO_CLIENT" | "RETRY_TOPIC" | "TAGS" | "TIMER_DELAY_LEVEL" | "TIMER_DELAY_MS" | "TIMER_DELAY_SEC"
             | "TIMER_DELIVER_MS" | "TIMER_DEL_UNIQKEY" | "TIMER_DEQUEUE_MS" | "TIMER_ENQUEUE_MS" | "TIMER_OUT_MS"
             | "TIMER_ROLL_TIMES" | "TRACE_ON" | "TRANSFER_FLAG" | "TRAN_MSG" | "TRAN_PREPARED_QUEUE_OFFSET" | "TTL"
-            | "UNIQ_KEY" | "WAIT" | BORN_HOST | "__CRC32#" | "SENSITIVE_HOME"
+            | "UNIQ_KEY" | "WAIT" | BORN_HOST | "__CRC32#" | "SENSITIVE_HOME" | "_SYS_MSG_PRIORITY_"
         )
     }
 }

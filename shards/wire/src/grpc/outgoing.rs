@@ -31,6 +31,7 @@ struct Known<'a> {
     group: Option<&'a str>,
     trace_context: Option<&'a str>,
     due_ms: Option<i64>,
+    priority: Option<i32>,
     is_delayed: bool,
     is_half: bool,
     origin_topic: Option<&'a str>,
@@ -115,6 +116,7 @@ impl Delivered<'_> {
         out.number(14, message.queue_offset as i64);
         self.invisible_ms.inspect(|&invisible_ms| out.time(15, invisible_ms));
         out.number(16, message.reconsume_times.saturating_add(1).into());
+        known.priority.inspect(|&priority| out.number(22, priority.into()));
         if let Some(topic) =
             known.origin_topic.filter(|_| message.topic.starts_with(name::DEAD_LETTER_PREFIX))
         {
@@ -139,6 +141,7 @@ impl<'a> Known<'a> {
             property::TIMER_DELIVER_MS => (self.due_ms, self.is_delayed) = (value.parse().ok(), true),
             property::TIMER_OUT_MS => self.due_ms = self.due_ms.or(value.parse().ok()),
             property::TIMER_DELAY_SEC | property::TIMER_DELAY_MS => self.is_delayed = true,
+            property::PRIORITY => self.priority = value.parse().ok().filter(|&priority| priority >= 0),
             property::TRAN_MSG => self.is_half = crate::frame::is_true(value),
             property::RETRY_TOPIC | DLQ_ORIGIN_TOPIC => self.origin_topic = Some(value),
             DLQ_ORIGIN_MESSAGE_ID => self.origin_id = Some(value),
@@ -157,6 +160,8 @@ impl<'a> Known<'a> {
             MessageType::Delay
         } else if self.group.is_some() {
             MessageType::Fifo
+        } else if self.priority.is_some() {
+            MessageType::Priority
         } else {
             MessageType::Normal
         }

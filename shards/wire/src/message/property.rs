@@ -29,6 +29,7 @@ pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
 pub const INNER_MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
 pub const INNER_MULTI_QUEUE_OFFSET: &str = "INNER_MULTI_QUEUE_OFFSET";
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 /// rmq-shard's own: `TIME@TOPIC@BROKER`, by which a consumer's copy of a sensitive message is known.
 pub const SENSITIVE_HOME: &str = "SENSITIVE_HOME";

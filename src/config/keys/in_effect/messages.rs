@@ -139,5 +139,7 @@ sections! {
         /// With that default at `POP`, how many other consumers' queues each one also reads. Below 1, all
         /// read all.
         fixed("defaultPopShareQueueNum", ANY, "-1"),
+        /// Messages of a higher [priority](pop.md#priority) are received first. With false, 0 is the most urgent.
+        fixed("priorityOrderAsc", Bool, "true"),
     }
 }

@@ -3,6 +3,7 @@
 mod ack;
 mod assignment;
 mod inspect;
+mod priority;
 mod read;
 mod take;
 mod wait;
@@ -50,8 +51,12 @@ pub struct Source {
     /// Empty if there is none.
     attempt: Box<str>,
     /// Each shard and its queues, in the order in which a receive visits them.
-    shards: Vec<(u8, Arc<[u32]>)>,
+    shards: Visits,
+    /// The way to take instead, for a receive that goes by priority.
+    ranking: Option<Visits>,
 }
+
+type Visits = Vec<(u8, Arc<[u32]>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Scope {
@@ -78,6 +83,7 @@ impl Source {
     }
 
     /// Only the queues of the shard that has ended a wait, so that its message need not wait for the others' answers.
+    /// A receive that goes by priority still looks at all.
     pub fn narrowed_to(mut self, Woken(shard): Woken) -> Self {
         self.shards.retain(|&(other, _)| other == shard);
         self
@@ -161,7 +167,12 @@ impl Core {
             && key.is_light()
         {
             let scope = Scope { group: found_group.id, topic: key.topic, queue: Some(key.queue), ordered };
-            return Ok(Source { scope, attempt: attempt.into(), shards: vec![(shard, [key.queue].into())] });
+            return Ok(Source {
+                scope,
+                attempt: attempt.into(),
+                shards: vec![(shard, [key.queue].into())],
+                ranking: None,
+            });
         }
         let found = find_topic(&catalog, topic)?;
         let count = found.config.read_queue_nums;
@@ -180,7 +191,11 @@ impl Core {
         };
         let scope =
             Scope { group: found_group.id, topic: found.id, queue: queue_id.map(|_| key.queue), ordered };
-        Ok(Source { scope, attempt: attempt.into(), shards })
+        let ranking = match (queue_id, ordered) {
+            (None, false) => priority::ranking(found, found_group, self.tunables().priority_ascending),
+            _ => None,
+        };
+        Ok(Source { scope, attempt: attempt.into(), shards, ranking })
     }
 
     /// Leases what there is now, and about `bytes_granted` at most. If the future is dropped, or its
@@ -234,7 +249,8 @@ impl Core {
     ) -> Result<Received, BrokerError> {
         let terms = Arc::new(terms);
         let mut haul = Haul::new(count_max, bytes_granted);
-        for (shard, queues) in &source.shards {
+        haul.is_ranked = source.ranking.is_some() && terms.invisible_ms.is_some();
+        for (shard, queues) in source.ranking.as_ref().unwrap_or(&source.shards) {
             if haul.is_complete() {
                 break;
             }
@@ -261,11 +277,11 @@ impl Core {
 }
 
 fn is_fifo(topic: &Topic) -> bool {
-    topic.config.attributes.get("message.type").is_some_and(|kind| kind == "FIFO")
+    topic.message_type() == "FIFO"
 }
 
 /// The topic's readable queues by shard, going round from `first`.
-fn tour(topic: &Topic, first: u32) -> Vec<(u8, Arc<[u32]>)> {
+fn tour(topic: &Topic, first: u32) -> Visits {
     let mut shards: Vec<(u8, Vec<u32>)> = Vec::new();
     let mut places = [None; 256];
     for queue in (first..topic.config.read_queue_nums).chain(0..first) {

@@ -37,6 +37,8 @@ pub(super) struct Haul {
     bytes_left: usize,
     /// A group that is new to one queue is given its start in all, or it would miss what they get until their turn.
     is_new_group: bool,
+    /// It ends at a queue that has more than it could give at once, which no later queue may overtake.
+    pub is_ranked: bool,
     pub batches: Vec<Batch>,
     pub backlog: u64,
     pub bytes_needed: Option<usize>,
@@ -100,6 +102,10 @@ impl Shard {
             let key = terms.scope.key(queue);
             if let Err(fault) = self.take_from(key, terms, haul).await {
                 haul.fault.get_or_insert(fault);
+            } else if haul.is_ranked
+                && !matches!(self.offer(key, self.ask(terms.scope, "", terms.now_ms, 1)), Offer::Nothing(_))
+            {
+                haul.count_left = 0;
             }
             let Bounds { min_offset, max_offset } = self.store.bounds(queue_of(key));
             let cursor = self.progress_in(key).pop_cursor(key).unwrap_or(0);
