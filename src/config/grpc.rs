@@ -31,6 +31,7 @@ pub fn resolve(settings: &mut Settings, others: &Tls) -> Option<Grpc> {
         rules: Rules {
             body_bytes_max: settings.integer("maxMessageSize"),
             check_message_type: settings.bool("enableTopicMessageTypeCheck"),
+            lite_topic_bytes_max: settings.integer("maxLiteTopicSize"),
             invisible_min: milliseconds("minInvisibleTimeMillsForRecv"),
             renewal: milliseconds("defaultInvisibleTimeMills"),
             heartbeat_timeout: milliseconds("channelExpiredTimeout"),

@@ -1,5 +1,7 @@
 //! The keys that can be changed while the broker runs. None names a file or an address, or weakens a sync or a check.
 
+use std::time::Duration;
+
 use rmq_broker::{Limit, RequestMode, Tunables};
 use rmq_wire::body::MessageRequestMode;
 
@@ -33,6 +35,8 @@ pub const KEYS: &[&str] = &[
     "defaultMessageRequestMode",
     "defaultPopShareQueueNum",
     "priorityOrderAsc",
+    "maxLiteSubscriptionCount",
+    "liteSubscriptionCheckTimeoutMills",
 ];
 
 /// It reads those keys and no others. `memory_bytes` is the machine's.
@@ -66,6 +70,8 @@ pub fn resolve(settings: &mut Settings, memory_bytes: u64) -> Tunables {
             shared_with: u32::try_from(settings.integer::<i64>("defaultPopShareQueueNum")).unwrap_or(0),
         },
         priority_ascending: settings.bool("priorityOrderAsc"),
+        lite_subscriptions_max: settings.integer("maxLiteSubscriptionCount"),
+        lite_timeout: Duration::from_millis(settings.integer("liteSubscriptionCheckTimeoutMills")),
     }
 }
 

@@ -14,6 +14,7 @@ mod clients;
 mod failover;
 mod frames;
 mod listener;
+mod lite;
 mod programs;
 mod proxy;
 mod secured;

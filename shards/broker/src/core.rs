@@ -44,6 +44,9 @@ pub trait Client {
     /// The answer comes as a verdict. A client that is not reading may be left out.
     fn check_transaction(&self, check: TransactionCheck);
 
+    /// Another client of its group has taken the lite topic over.
+    fn lose_lite_topic(&self, _: &str) {}
+
     fn introduction(&self) -> Introduction {
         Introduction::default()
     }

@@ -45,6 +45,8 @@ pub enum BrokerError {
     SensitiveElsewhere,
     #[error(transparent)]
     Delay(#[from] rmq_engine::waits::delay::DelayError),
+    #[error(transparent)]
+    Lite(#[from] rmq_engine::lite::LiteError),
     /// A verdict or a recall has nothing left to act on.
     #[error("{0}")]
     TooLate(&'static str),

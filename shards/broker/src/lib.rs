@@ -45,6 +45,9 @@ pub use api::browse::{Backlog, Bookmark};
 pub use api::consume::{Consumer, Pull, PullStatus, Pulled, Queue};
 pub use api::dead_letters::{Letter, RedriveTurn, Redriven};
 pub use api::offsets::Boundary;
+pub use api::pop::lite::{
+    LiteClient, LiteClientReport, LiteGroupReport, LiteLag, LiteTopicReport, LiteTotals,
+};
 pub use api::pop::{
     AssignmentRequest, Batch, Handle, Order, Receive, Received, RouteQueries, RouteQuery, Source, Start,
     Woken,
@@ -67,8 +70,9 @@ pub use replication::{
 };
 pub use replies::{Handover, ReplyError};
 pub use rmq_clock::Latencies;
-pub use rmq_engine::catalog::{Catalog, CatalogError};
+pub use rmq_engine::catalog::{Catalog, CatalogError, LiteRules};
 pub use rmq_engine::filter::{Filter, FilterError, SQL92};
+pub use rmq_engine::lite::LiteError;
 pub use rmq_engine::membership::{ConnectionId, Heartbeat, Style, Subscription};
 pub use rmq_engine::pop::Renewal;
 pub use rmq_engine::pop::assignment::RequestMode;

@@ -176,7 +176,7 @@ impl Shard {
 
     pub fn move_offset(&self, key: GroupQueue, offset: u64) -> Result<(), BrokerError> {
         let record = self.progress_in(key).move_offset(key, offset, self.state_keys_max)?;
-        self.pop.lobbies.changed(key);
+        self.pop.changed(key);
         self.log(record)
     }
 

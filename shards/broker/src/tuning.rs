@@ -32,6 +32,10 @@ pub struct Tunables {
     pub request_mode: RequestMode,
     /// Whether a higher priority is the more urgent.
     pub priority_ascending: bool,
+    /// Of pairs of a client and a lite topic.
+    pub lite_subscriptions_max: usize,
+    /// A client that has not repeated its lite topics for this long loses them.
+    pub lite_timeout: Duration,
 }
 
 impl Tunables {
@@ -92,6 +96,8 @@ impl Default for Tunables {
             notify_rebalance: false,
             request_mode: RequestMode::default(),
             priority_ascending: true,
+            lite_subscriptions_max: usize::MAX,
+            lite_timeout: Duration::MAX,
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod conflicts;
 pub mod election;
 pub mod filter;
 pub mod laggards;
+pub mod lite;
 pub mod locks;
 pub mod member;
 pub mod membership;

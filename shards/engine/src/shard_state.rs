@@ -86,6 +86,10 @@ impl ShardState {
         self.offsets.get(&key).copied()
     }
 
+    pub fn offset_count(&self) -> usize {
+        self.offsets.len()
+    }
+
     pub fn offsets(&self) -> impl Iterator<Item = (GroupQueue, u64)> {
         self.offsets.iter().map(|(&key, &offset)| (key, offset))
     }

@@ -134,12 +134,22 @@ pub mod request {
         pub const LIST_QUOTAS: i32 = 7202;
         /// rmq-shard's own: gives a group its oldest dead letters again.
         pub const REDRIVE_DEAD_LETTERS: i32 = 7301;
+        /// rmq-shard's own: a proxy changes a client's subscriptions to lite topics, receives from them, and waits for them.
+        pub const SYNC_LITE_TOPICS: i32 = 7501;
+        pub const POP_LITE_TOPICS: i32 = 7502;
+        pub const AWAIT_LITE_TOPICS: i32 = 7503;
         pub const POP_MESSAGE: i32 = 200_050;
         pub const ACK_MESSAGE: i32 = 200_051;
         pub const PEEK_MESSAGE: i32 = 200_052;
         pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;
         pub const NOTIFICATION: i32 = 200_054;
         pub const POLLING_INFO: i32 = 200_055;
+        pub const GET_BROKER_LITE_INFO: i32 = 200_074;
+        pub const GET_PARENT_TOPIC_INFO: i32 = 200_075;
+        pub const GET_LITE_TOPIC_INFO: i32 = 200_076;
+        pub const GET_LITE_CLIENT_INFO: i32 = 200_077;
+        pub const GET_LITE_GROUP_INFO: i32 = 200_078;
+        pub const TRIGGER_LITE_DISPATCH: i32 = 200_079;
         pub const BATCH_ACK_MESSAGE: i32 = 200_151;
     }
 
@@ -147,7 +157,7 @@ pub mod request {
     pub fn widened(code: i32, encoding: crate::frame::Encoding) -> i32 {
         let wide = code.wrapping_add(POP_MESSAGE & !0xFFFF);
         let is_cut = encoding == crate::frame::Encoding::Binary
-            && matches!(wide, POP_MESSAGE..=POLLING_INFO | BATCH_ACK_MESSAGE);
+            && matches!(wide, POP_MESSAGE..=POLLING_INFO | GET_BROKER_LITE_INFO..=TRIGGER_LITE_DISPATCH | BATCH_ACK_MESSAGE);
         if is_cut { wide } else { code }
     }
 }
@@ -185,5 +195,6 @@ pub mod response {
         pub const FLOW_CONTROL: i32 = 215;
         pub const NOT_LEADER_FOR_QUEUE: i32 = 501;
         pub const ILLEGAL_OPERATION: i32 = 604;
+        pub const LITE_SUBSCRIPTION_QUOTA_EXCEEDED: i32 = 2018;
     }
 }

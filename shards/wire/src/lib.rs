@@ -6,6 +6,7 @@ mod cursor;
 pub mod frame;
 pub mod grpc;
 pub mod header;
+pub mod lite;
 pub mod message;
 pub mod name;
 pub mod recall;

@@ -3,7 +3,7 @@
 use crate::config::value::Kind::{self, Bool, Integer, Name, OneOf};
 
 /// These mean what they do in a broker.conf, and are checked by its table.
-pub const SHARED: [&str; 20] = [
+pub const SHARED: [&str; 21] = [
     "namesrvAddr",
     "bindAddress",
     "grpcBindAddress",
@@ -13,6 +13,7 @@ pub const SHARED: [&str; 20] = [
     "tlsKeyPath",
     "maxMessageSize",
     "enableTopicMessageTypeCheck",
+    "maxLiteTopicSize",
     "minInvisibleTimeMillsForRecv",
     "defaultInvisibleTimeMills",
     "channelExpiredTimeout",

@@ -209,6 +209,7 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
         "retriesMax": group.config.retry_max_times,
         "deadLetters": dead_letters,
         "consumers": consumers,
+        "lite": super::lite::of_group(request, group).await?,
         "total": total,
         "items": Vec::from_iter(items),
     }))

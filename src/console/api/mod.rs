@@ -7,6 +7,7 @@ pub(super) mod dead_letters;
 mod diagnosis;
 pub(super) mod groups;
 pub(super) mod light;
+mod lite;
 pub(super) mod messages;
 pub(super) mod mqtt;
 pub(super) mod offsets;

@@ -44,7 +44,10 @@
  * @typedef {Page<{topic: string, exists: boolean, filter: string | null, lag: number, lagMs: number,
  *   inFlight: number}> & {group: Group, findings: Finding[], isBroadcasting: boolean, retriesMax: number,
  *   deadLetters: number, consumers: {clientId: string, address: string, language: string,
- *   heardMs: number | null}[]}} GroupDetail
+ *   heardMs: number | null}[], lite: Lite | null}} GroupDetail
+ * @typedef {{parent: string, model: string, problem: string | null, lag: number, topicCount: number,
+ *   topics: {liteTopic: string, subscribers: number, lag: number, inFlight: number, oldestMs: number | null}[],
+ *   clientCount: number, clients: {clientId: string, liteTopics: number}[]}} Lite
  * @typedef {Page<{queue: number, first: number, end: number, offset: number, lag: number, lagMs: number,
  *   inFlight: number, lockedBy: string | null}>} Offsets
  * @typedef {{replayed: number, skipped: number, consumers: number, queues: {queue: number, first: number,

@@ -14,7 +14,7 @@ crate::on_one_and_two_shards!(
     malformed_bodies_are_refused,
     a_malformed_batch_stores_none_of_its_messages,
     sizes_pass_up_to_their_limits_and_no_further,
-    a_feature_that_is_not_built_is_refused_inside_a_batch_too,
+    a_messages_own_property_is_refused_on_a_whole_batch,
 );
 
 /// The request must be refused with a short, printable remark that holds `hint`.
@@ -170,17 +170,14 @@ fn sizes_pass_up_to_their_limits_and_no_further(shards: usize) {
     assert_eq!(reply.messages()[0].property("k").unwrap().len(), 32_000 - 3);
 }
 
-fn a_feature_that_is_not_built_is_refused_inside_a_batch_too(shards: usize) {
+fn a_messages_own_property_is_refused_on_a_whole_batch(shards: usize) {
     let (_broker, mut connection) = start_with_topic(Broker::new(shards));
-    for property in ["__LITE_TOPIC\u{1}a", "TAGS\u{1}a\u{2}__LITE_TOPIC\u{1}a"] {
-        let second_item = [batch_body(&["plain"], ""), batch_body(&["special"], property)].concat();
-        for request in [
-            send(1, "special").with("properties", property),
-            send_batch(1, &["plain"]).with("properties", property),
-            send(1, second_item).with("batch", true),
-        ] {
-            assert_refused(&mut connection, &request, "not supported");
-        }
+    for property in ["__LITE_TOPIC\u{1}a", "INNER_MULTI_DISPATCH\u{1}%LMQ%a"] {
+        assert_refused(
+            &mut connection,
+            &send_batch(1, &["plain"]).with("properties", property),
+            "as a whole",
+        );
     }
     assert_nothing_stored(&mut connection);
     connection.ok(&send(1, "no delay").with("properties", "DELAY\u{1}0\u{2}TRAN_MSG\u{1}false\u{2}"));

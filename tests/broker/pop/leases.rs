@@ -281,7 +281,7 @@ fn bad_requests_are_refused_by_name(shards: usize) {
         (held.hide(0).with("queueId", 4), MESSAGE_ILLEGAL, "no queue 4"),
         (pop(1).with("expType", "SQL92").with("exp", "a && b"), SUBSCRIPTION_PARSE_FAILED, "character 3"),
         (held.ack().with("consumerGroup", "nobody"), SUBSCRIPTION_GROUP_NOT_EXIST, "nobody"),
-        (held.ack().with("liteTopic", "x"), REQUEST_CODE_NOT_SUPPORTED, "lite topics"),
+        (held.ack().with("liteTopic", "x y"), INVALID_PARAMETER, "lite topic"),
         (held.hide(u64::MAX), INVALID_PARAMETER, "365 days"),
         (Request::new(BATCH_ACK_MESSAGE).body(r#"{"acks":[{"b":"?"}]}"#), INVALID_PARAMETER, "JSON"),
     ] {

@@ -3,7 +3,7 @@
 mod access;
 mod api;
 mod changes;
-mod http;
+pub mod http;
 mod shop;
 
 use std::process::Command;

@@ -18,6 +18,34 @@ import (
 var background = context.Background()
 
 var scenarios = map[string]func(){
+	"lite_topics_and_priority": func() {
+		sender, heard := producer("Priority"), make(chan string, 10)
+		for _, priority := range []int32{1, 0, 9, 2} {
+			sent := message("Priority", fmt.Sprint(priority))
+			check(sent.SetPriority(priority), nil)
+			must(sender.Send(background, sent))
+		}
+		check(bodies(receive(consumer("Priority", "Simple", "*"), 4)), []string{"9", "2", "1", "0"})
+
+		listener := rmq.WithPushMessageListener(&rmq.FuncMessageListener{Consume: func(got *rmq.MessageView) rmq.ConsumerResult {
+			heard <- got.GetLiteTopic() + " " + string(got.GetBody())
+			return rmq.SUCCESS
+		}})
+		subscriber := must(rmq.NewLitePushConsumer(config("Shared"), rmq.NewLitePushConsumerConfig("Lite", 30*time.Second), listener))
+		check(subscriber.Start(), nil)
+		check(subscriber.SubscribeLite("room"), nil)
+		send := func(liteTopic, body string) {
+			sent := message("Lite", body)
+			sent.SetLiteTopic(liteTopic)
+			must(sender.Send(background, sent))
+		}
+		send("elsewhere", "unwanted")
+		for _, body := range []string{"first", "last"} {
+			send("room", body)
+			check(<-heard, "room "+body)
+		}
+	},
+
 	"messages_arrive_intact": func() {
 		sender, receiver := producer("Normal"), consumer("Normal", "Simple", "wanted")
 		other, sent := message("Normal", "filtered out"), message("Normal", strings.Repeat("0123456789", 100_000))

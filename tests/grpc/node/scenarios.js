@@ -5,7 +5,7 @@ import { Buffer } from 'node:buffer';
 import console from 'node:console';
 import process from 'node:process';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ConsumeResult, Producer, PushConsumer, SimpleConsumer } from 'rocketmq-client-nodejs';
+import { ConsumeResult, LitePushConsumerBuilder, Producer, PushConsumer, SimpleConsumer } from 'rocketmq-client-nodejs';
 
 /** @import { MessageView, TransactionChecker } from 'rocketmq-client-nodejs' */
 
@@ -16,6 +16,28 @@ const [UNKNOWN, COMMIT] = [0, 1];
 
 /** @type {Record<string, () => Promise<void>>} */
 const scenarios = {
+  async lite_topics_and_priority() {
+    const sender = await producer('Priority');
+    // This client takes a priority of 0 for none.
+    for (const priority of [1, 9, 2]) await sender.send({ ...message('Priority', `${priority}`), priority });
+    const ranked = await receive(await consumer('Priority'), 3);
+    assert.deepEqual([bodies(ranked), ranked[0].priority], [['9', '2', '1'], 9]);
+
+    /** @type {string[]} */
+    const seen = [];
+    /** @param {MessageView} got */
+    const consume = got => {
+      seen.push(`${got.liteTopic} ${got.body}`);
+      return ConsumeResult.SUCCESS;
+    };
+    const builder = new LitePushConsumerBuilder().setClientConfiguration(configuration).setConsumerGroup('Shared');
+    await (await builder.bindTopic('Lite').setMessageListener({ consume }).build()).subscribeLite('room');
+    await sender.send({ ...message('Lite', 'unwanted'), liteTopic: 'elsewhere' });
+    for (const body of ['first', 'last']) await sender.send({ ...message('Lite', body), liteTopic: 'room' });
+    while (seen.length < 2) await sleep(10);
+    assert.deepEqual(seen, ['room first', 'room last']);
+  },
+
   async messages_arrive_intact() {
     const [sender, receiver] = [await producer('Normal'), await consumer('Normal', 'Simple', 'wanted')];
     await sender.send({ ...message('Normal', 'filtered out'), tag: 'other' });

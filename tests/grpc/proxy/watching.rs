@@ -107,7 +107,7 @@ fn requests_of_both_protocols_are_counted_and_logged_with_their_traces() {
             (Some(ClientType::PushConsumer as i32), Some(Subscription { group, ..Default::default() }));
         let (settings, mut bytes) =
             (Some(Settings { client_type, subscription, ..Settings::default() }), Vec::new());
-        grpc::push(&mut bytes, &TelemetryCommand { status: None, settings });
+        grpc::push(&mut bytes, &TelemetryCommand { unsubscribe: None, status: None, settings });
         peer.write(DATA, 0, stream, &bytes);
         assert_eq!(peer.code(stream), Code::Ok);
         let selector = "rocketmq_consumer_connections protocol_type=grpc language=java version=5.2.2 consumer_group=Simple consume_mode=push";

@@ -15,8 +15,6 @@ from rocketmq.grpc_protocol import service_pb2 as service
 from api import HOUR, Client, bodies, message, name, queue
 
 CA = Path(os.environ["SSL_CERT_FILE"])
-# They are not built, and answer so to anybody.
-UNSERVED = {"SyncLiteSubscription"}
 
 
 def user(login: str) -> Client:
@@ -57,7 +55,7 @@ def codes(client: Client, topic: str) -> dict[str, str]:
     }
     found = {"Telemetry": ending(client.telemetry(**subscription(topic)))}
     for method in service.DESCRIPTOR.services_by_name["MessagingService"].methods:
-        if method.name not in UNSERVED | found.keys():
+        if method.name not in found:
             fields = {key: value for key, value in known.items() if key in method.input_type.fields_by_name}
             found[method.name] = client.code(method.name, **fields)
     return found

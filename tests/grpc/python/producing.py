@@ -43,8 +43,6 @@ def settings_come_back_with_the_servers() -> None:
     assert failure(client.telemetry())[0] == "INVALID_ARGUMENT"
     code, text = failure(client.telemetry(publishing={"topics": [{"name": "a b"}]}))
     assert (code, "\"a b\" contains ' '" in text) == ("INVALID_ARGUMENT", True), text
-    assert failure(client.telemetry(client_type=model.LITE_PUSH_CONSUMER))[0] == "UNIMPLEMENTED"
-    assert client.code("SyncLiteSubscription") == "NOT_IMPLEMENTED"
     assert Client().code("Heartbeat") == "UNRECOGNIZED_CLIENT_TYPE"
     assert client.code("Heartbeat", client_type=model.PRODUCER) == "OK"
     client.headers = []
@@ -82,7 +80,7 @@ def bad_sends_get_rocketmqs_codes() -> None:
         ("ILLEGAL_DELIVERY_TIME", message("Mixed", delivery_timestamp=never)),
         ("BAD_REQUEST", message("Mixed", orphaned_transaction_recovery_duration={"seconds": 3601}, **half)),
         ("BAD_REQUEST", message("Mixed"), message("Mixed", delivery_timestamp=soon)),
-        ("UNSUPPORTED", message("Mixed", lite_topic="a")),
+        ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Mixed", lite_topic="a")),
         ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Mixed", priority=1)),
         ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Priority")),
         ("MESSAGE_PROPERTY_CONFLICT_WITH_TYPE", message("Priority", priority=1, message_group="g")),

@@ -1,6 +1,7 @@
 """The official Python client. Usage: scenarios.py SCENARIO ENDPOINT"""
 
 import os
+import queue
 import sys
 import time
 import traceback
@@ -10,6 +11,8 @@ from rocketmq import (
     ConsumeResult,
     Credentials,
     FilterExpression,
+    LitePushConsumer,
+    LiteSimpleConsumer,
     Message,
     MessageListener,
     Producer,
@@ -18,6 +21,7 @@ from rocketmq import (
     TransactionChecker,
     TransactionResolution,
 )
+from rocketmq.v5.exception import LiteSubscriptionQuotaExceededException
 
 NAME, _, PASSWORD = os.environ.get("APPLICATION_KEYS", "").partition(":")
 CONFIGURATION = ClientConfiguration(sys.argv[2], Credentials(NAME, PASSWORD))
@@ -91,6 +95,34 @@ def a_push_consumer_retries_and_then_gives_up() -> None:
 
 def an_ordered_push_consumer_retries_in_place() -> None:
     assert push("Fifo", "Ordered", message_group="order-1") == ["first", "poison", "poison", "last"]
+
+
+def lite_topics_and_priority() -> None:
+    sender, heard = producer("Priority"), queue.Queue[tuple[str, bytes]]()
+    for priority in [1, 0, 9, 2]:
+        sender.send(message("Priority", str(priority), priority=priority))
+    assert [got.priority for got in receive(consumer("Priority"), 4)][:3] == [9, 2, 1]
+
+    class Listener(MessageListener):
+        def consume(self, got: Message) -> ConsumeResult:
+            heard.put((got.lite_topic, got.body))
+            return ConsumeResult.SUCCESS
+
+    pushed = LitePushConsumer(CONFIGURATION, "Shared", "Lite", Listener(), tls_enable=bool(NAME))
+    simple = LiteSimpleConsumer("Lite", CONFIGURATION, "Exclusive", tls_enable=bool(NAME))
+    for subscriber in [pushed, simple]:
+        subscriber.startup()
+        # The simple one starts before it has been told its quota.
+        while True:
+            try:
+                subscriber.subscribe_lite("room")
+                break
+            except LiteSubscriptionQuotaExceededException:
+                time.sleep(0.01)
+    for lite_topic, body in [("elsewhere", "unwanted"), ("room", "first"), ("room", "last")]:
+        sender.send(message("Lite", body, lite_topic=lite_topic))
+    assert [heard.get(), heard.get()] == [("room", b"first"), ("room", b"last")]
+    assert bodies(receive(simple, 2)) == ["first", "last"]
 
 
 def push(topic: str, group: str, **fields: object) -> list[str]:

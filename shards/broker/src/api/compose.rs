@@ -153,7 +153,6 @@ impl Composer {
         let (mut as_sent, mut may_wait, mut is_ordered) = (true, false, false);
         for (name, value) in property::pairs(sent) {
             if !terms.note(name, value) && name != property::WAIT {
-                check_property(name)?;
                 if name == property::INNER_MULTI_DISPATCH {
                     light_queues = value;
                 }
@@ -197,12 +196,4 @@ pub(crate) fn check_length(properties: &str, limit: usize) -> Result<(), BrokerE
         "the properties take {} bytes with the broker's own; keep them to {limit}",
         properties.len()
     )))
-}
-
-/// Storing such a message as an ordinary one would deliver it to the wrong readers.
-pub(super) fn check_property(name: &str) -> Result<(), BrokerError> {
-    match name {
-        property::LITE_TOPIC => Err(BrokerError::Unsupported("lite topics")),
-        _ => Ok(()),
-    }
 }

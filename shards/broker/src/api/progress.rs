@@ -134,7 +134,7 @@ impl Shard {
         })
     }
 
-    async fn stored_ms(&self, queue: QueueKey, offset: u64) -> Result<Option<i64>, BrokerError> {
+    pub(crate) async fn stored_ms(&self, queue: QueueKey, offset: u64) -> Result<Option<i64>, BrokerError> {
         let listed = self.store.list(queue, offset, 1).await.map_err(|error| self.read_fault(error))?;
         Ok(listed.first().map(|entry| entry.stamp.stored_at_ms))
     }

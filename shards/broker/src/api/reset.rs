@@ -78,7 +78,7 @@ impl Core {
 }
 
 impl Shard {
-    fn reset(&self, key: GroupQueue, offset: u64, only_back: bool) -> Result<u64, BrokerError> {
+    pub(crate) fn reset(&self, key: GroupQueue, offset: u64, only_back: bool) -> Result<u64, BrokerError> {
         if let Some(lower) = self.progress_in(key).offset(key).filter(|&stored| only_back && stored <= offset)
         {
             return Ok(lower);
@@ -90,7 +90,7 @@ impl Shard {
         // It is dropped at once if no consumer runs.
         self.pending_reset(key);
         self.steering.was_reset.notify(usize::MAX);
-        self.pop.lobbies.changed(key);
+        self.pop.changed(key);
         Ok(offset)
     }
 

@@ -13,7 +13,7 @@ use rmq_wire::body::{PERM_WRITE, TopicFilterType};
 use rmq_wire::message::{Message, property, sys_flag};
 use rmq_wire::name;
 
-use super::compose::{Composed, Composer, Hold, check_property};
+use super::compose::{Composed, Composer, Hold};
 use super::{find_topic, typed};
 use crate::logical::Lane;
 use crate::shard::{Shard, now_ms};
@@ -184,13 +184,17 @@ impl Core {
             ));
         }
         let topic = self.writable_topic(catalog, send)?;
-        if topic.message_type() != "PRIORITY" {
+        if !typed::concerns(topic) {
             return self.stage_in((sender, topic), outgoing, catalog, send, payloads, token);
         }
         let payloads = payloads.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let send =
-            SendRequest { queue_id: typed::level(topic, &payloads)?.unwrap_or(send.queue_id), ..*send };
-        self.stage_in((sender, topic), outgoing, catalog, &send, payloads.into_iter().map(Ok), token)
+        let (level, properties) = (typed::level(topic, &payloads)?, typed::properties(topic, &payloads)?);
+        let send = SendRequest { queue_id: level.unwrap_or(send.queue_id), ..*send };
+        let payloads = payloads
+            .iter()
+            .zip(&properties)
+            .map(|(&payload, properties)| Ok(Payload { properties, ..payload }));
+        self.stage_in((sender, topic), outgoing, catalog, &send, payloads, token)
     }
 
     #[inline]
@@ -408,12 +412,15 @@ impl Core {
         if self.tunables().waits.delays.wait_of(batch.properties, false, now_ms())? != Wait::None {
             return Err(waiting_batch());
         }
-        if property::last(batch.properties, property::INNER_MULTI_DISPATCH).is_some() {
-            return Err(BrokerError::IllegalMessage(
-                "INNER_MULTI_DISPATCH is set on a batch as a whole; set it on each of its messages".into(),
-            ));
+        let of_messages = [property::INNER_MULTI_DISPATCH, property::LITE_TOPIC, property::PRIORITY];
+        if let Some((name, _)) =
+            property::pairs(batch.properties).find(|(name, _)| of_messages.contains(name))
+        {
+            return Err(BrokerError::IllegalMessage(format!(
+                "{name} is set on a batch as a whole; set it on each of its messages"
+            )));
         }
-        property::pairs(batch.properties).try_for_each(|(name, _)| check_property(name))
+        Ok(())
     }
 
     #[inline]

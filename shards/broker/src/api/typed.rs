@@ -1,12 +1,45 @@
 //! What a topic's `message.type` makes of a send, whichever protocol it came by.
 
+use std::borrow::Cow;
+
 use rmq_engine::catalog::Topic;
+use rmq_wire::lite;
 use rmq_wire::message::property;
 
 use crate::{BrokerError, Payload};
 
+#[inline]
+pub(super) fn concerns(topic: &Topic) -> bool {
+    matches!(topic.message_type(), "PRIORITY" | "LITE")
+}
+
+/// Those of each message, with its lite topic among its light queues.
+pub(super) fn properties<'a>(
+    topic: &Topic,
+    payloads: &[Payload<'a>],
+) -> Result<Vec<Cow<'a, str>>, BrokerError> {
+    let is_parent = topic.message_type() == "LITE";
+    let address = |&Payload { properties, .. }: &Payload<'a>| {
+        let Some(lite_topic) = property::last(properties, property::LITE_TOPIC).filter(|_| is_parent) else {
+            return Ok(properties.into());
+        };
+        lite::check(lite_topic, lite::NAME_BYTES_MAX)
+            .map_err(|error| BrokerError::IllegalMessage(error.to_string()))?;
+        let own = lite::light_queue(&topic.config.topic_name, lite_topic);
+        let listed = property::last(properties, property::INNER_MULTI_DISPATCH)
+            .into_iter()
+            .flat_map(|it| it.split(','));
+        let names = Vec::from_iter(listed.filter(|&name| name != own).chain([&*own])).join(",");
+        Ok(property::edited(properties, &[], &[(property::INNER_MULTI_DISPATCH, &names)]).into())
+    };
+    payloads.iter().map(address).collect()
+}
+
 /// The queue of the send's priority, if it has one. Those above the last queue share it.
 pub(super) fn level(topic: &Topic, payloads: &[Payload]) -> Result<Option<i32>, BrokerError> {
+    if topic.message_type() != "PRIORITY" {
+        return Ok(None);
+    }
     let mut priorities = payloads.iter().map(|it| property::last(it.properties, property::PRIORITY));
     let first = priorities.next().flatten();
     if priorities.any(|other| other != first) {

@@ -37,7 +37,9 @@ impl Shard {
 
     /// The queue has a new entry, which is not committed yet.
     #[inline]
-    fn light_appended(&self, _key: QueueKey) {}
+    fn light_appended(&self, key: QueueKey) {
+        self.announce_to_lite_subscribers(key);
+    }
 
     /// A group that has no offset in a light queue starts at its first message, so one in an empty queue says nothing.
     pub(crate) async fn forget_light_offsets(&self) {

@@ -10,6 +10,7 @@ mod leases;
 mod letter;
 mod light;
 mod light_losses;
+mod lite;
 mod model;
 mod moves;
 mod mqtt;
@@ -71,6 +72,8 @@ pub(crate) enum Bug {
     ReadFenceEarly,
     /// A timer fires into a fenced queue.
     ReleasePastFence,
+    /// Subscribers are told of a lite topic's message before it commits, and not again.
+    AnnounceLiteEarly,
     /// A new master serves before its followers have its inherited tail.
     ServeInheritedTail,
     /// A shard's frames do not name the catalog that they depend on.

@@ -160,7 +160,7 @@ impl Shard {
             }
             state.join(key, &stretch)
         };
-        self.pop.lobbies.changed(key);
+        self.pop.changed(key);
         records.into_iter().try_for_each(|record| self.log(Some(record)))
     }
 }

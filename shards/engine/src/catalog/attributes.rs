@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{CatalogError, MASK_PREFIX, RESERVE_TIME, Retention, SENSITIVITY};
+use super::{CatalogError, MASK_PREFIX, RESERVE_TIME, Retention, SENSITIVITY, lite};
 
 pub(super) type Attributes = BTreeMap<String, String>;
 
@@ -12,7 +12,7 @@ const MESSAGE_TYPES: [&str; 8] =
 const RESERVE_TIMES: &str =
     "a whole number of hours, a whole number with ms, s, m, h or d, or -1 for the broker's default";
 
-const KNOWN: &str = "only queue.type, cleanup.policy, message.type, reserve.time, sensitivity and mask.*";
+const KNOWN: &str = "only queue.type, cleanup.policy, message.type, reserve.time, lite.topic.expiration, sensitivity and mask.*";
 
 /// Applies `+key` and `-key` edits. A bare key counts as `+key`, since tools send back what they have read.
 pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attributes, CatalogError> {
@@ -39,6 +39,7 @@ pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
         ("message.type", _) => Err(invalid(key, value, &MESSAGE_TYPES.join(", "))),
         (RESERVE_TIME, _) if Retention::parse(value).is_some() => Ok(()),
         (RESERVE_TIME, _) => Err(invalid(key, value, RESERVE_TIMES)),
+        (lite::EXPIRATION, _) => lite::check_expiration(value),
         // The catalog knows the levels, and the broker reads the rules.
         _ if key == SENSITIVITY || key.starts_with(MASK_PREFIX) => Ok(()),
         _ => Err(invalid(key, value, KNOWN)),

@@ -4,6 +4,7 @@
 
 mod attributes;
 mod light;
+mod lite;
 mod mapping;
 mod priority;
 mod quotas;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 pub use light::LightQueues;
+pub use lite::LiteRules;
 pub use mapping::Mapping;
 pub use quotas::QuotaBook;
 pub use retention::{RESERVE_TIME, Retention};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmq_wire::body::{PERM_INHERIT, SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::name::{self, NameError};
 
-use super::{Catalog, Change, Group, Origin, Topic, attributes, priority};
+use super::{Catalog, Change, Group, Origin, Topic, attributes, lite, priority};
 use crate::pop::assignment::RequestMode;
 
 pub(super) const TOPIC_QUEUES_MAX: u32 = 65_536;
@@ -99,7 +99,8 @@ impl Catalog {
             None => self.new_id()?,
         };
         // What an earlier release has stored unchecked does not stand in the way of other changes.
-        priority::check_group(&attributes::edit(None, &config.attributes)?)?;
+        let edited = attributes::edit(None, &config.attributes)?;
+        priority::check_group(&edited).and_then(|()| lite::check_group(&edited))?;
         config.attributes = attributes::edit(old.map(|group| &group.config.attributes), &config.attributes)?;
         let request_modes = old.map(|old| old.request_modes.clone()).unwrap_or_default();
         self.replace_group(Group { id, config, request_modes })

@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rmq_broker::{Filter, Payload, TransactionCheck, Verdict};
+use rmq_broker::{Filter, LiteClient, LiteRules, Payload, TransactionCheck, Verdict};
 use rmq_wire::body::{GroupRetryPolicy, PERM_READ, PERM_WRITE, SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::grpc::{Lease, MessageType, ReceiptHandle, Status, TransactionId};
+use rmq_wire::lite::LiteSync;
 
 use crate::warden::Visitor;
 
@@ -45,6 +47,9 @@ pub(super) trait Backend: 'static {
         None
     }
 
+    /// Gives the lite topics that the client has listed as its own, and that another has taken over.
+    async fn sync_lite(&self, client: LiteClient<'_>, sync: &LiteSync) -> Answer<Vec<String>>;
+
     /// Leases what there is now, and about `bytes_granted` at most.
     async fn take(&self, take: &Take<'_>, woken: Option<Self::Woken>, bytes_granted: usize) -> Answer<Taken>;
     /// Ends when a take may find something. It leases nothing, and may be dropped.
@@ -82,6 +87,7 @@ impl Route {
             "DELAY" => &[Delay],
             "TRANSACTION" => &[Transaction],
             "PRIORITY" => &[Priority],
+            "LITE" => &[Lite],
             "MIXED" => &[Normal, Fifo, Delay, Transaction],
             _ => &[Unspecified],
         }
@@ -112,6 +118,7 @@ pub(super) struct Group {
     pub is_ordered: bool,
     pub attempts_max: i32,
     pub retry_policy: GroupRetryPolicy,
+    pub lite: Option<LiteRules>,
 }
 
 impl From<&SubscriptionGroupConfig> for Group {
@@ -120,6 +127,7 @@ impl From<&SubscriptionGroupConfig> for Group {
             is_ordered: config.consume_message_orderly,
             attempts_max: config.retry_max_times.max(0).saturating_add(1),
             retry_policy: config.group_retry_policy.clone(),
+            lite: LiteRules::of(config),
         }
     }
 }
@@ -168,6 +176,8 @@ pub(super) struct Take<'a> {
     pub queue: Queue<'a>,
     /// The receive's attempt id, if the group consumes in order.
     pub ordered: Option<&'a str>,
+    /// The client's id, if it receives from its lite topics in place of the queue. That is always in order.
+    pub lite_client: Option<&'a str>,
     pub expression: Expression<'a>,
     pub count_max: usize,
     pub invisible: Duration,
@@ -179,6 +189,8 @@ pub(super) struct Taken {
     pub records: Vec<Vec<u8>>,
     /// One for each record.
     pub leases: Vec<Lease>,
+    /// One for each record, if they are of lite topics.
+    pub light_queues: Vec<Arc<str>>,
     /// Nothing was taken: take again with a grant of this many bytes.
     pub bytes_needed: Option<usize>,
     /// What a wait for these queues would hold.
@@ -231,4 +243,6 @@ pub(super) struct Shown<'a> {
     pub is_push: bool,
     /// Each with its topic.
     pub filters: Vec<(&'a str, Expression<'a>)>,
+    /// Is told of each lite topic that another client takes over.
+    pub on_loss: Box<dyn Fn(&str)>,
 }

@@ -101,8 +101,12 @@ pub(super) fn poll_deadline(call: &Call, asked: Option<Time>) -> Answer<Instant>
     Ok(now + asked.min(WAIT_MAX).min(left - DEADLINE_MARGIN.min(left / 4)))
 }
 
-pub(super) fn receipt_handle(text: &str) -> Answer<ReceiptHandle<'_>> {
-    ReceiptHandle::decode(text).ok_or_else(|| {
+/// The caller has been checked for `topic`, so a lite topic's handle must be of that parent.
+pub(super) fn receipt_handle<'a>(text: &'a str, topic: &str) -> Answer<ReceiptHandle<'a>> {
+    let is_of_topic = |handle: &ReceiptHandle| {
+        handle.light_queue.and_then(rmq_wire::lite::split).is_none_or(|(parent, _)| parent == topic)
+    };
+    ReceiptHandle::decode(text).filter(is_of_topic).ok_or_else(|| {
         Status::new(
             Code::InvalidReceiptHandle,
             "this is not a receipt handle; give the one that came with the message",

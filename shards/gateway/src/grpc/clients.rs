@@ -9,9 +9,9 @@ use rmq_wire::grpc::{ClientType, Code, HeartbeatRequest, NotifyClientTermination
 
 use super::backend::{Answer, Backend};
 use super::call::{Call, Fault, Reply};
-use super::check;
 use super::flow::Latch;
 use super::link::Link;
+use super::{check, lite};
 use crate::memory::{Account, Charge, Signal};
 
 /// More than one producer is likely to have.
@@ -27,7 +27,12 @@ pub(super) struct Client {
     pub terminated: Latch,
     /// Those whose transactions it may be asked about.
     pub topics: RefCell<BTreeSet<Box<str>>>,
-    pub topic_added: Signal,
+    /// Its group and parent topic, if it reads lite topics.
+    pub lite_binding: Cell<Option<(Box<str>, Box<str>)>>,
+    /// Lite topics that it has lost, and has yet to be told of.
+    lost: RefCell<Vec<(String, Charge)>>,
+    /// Raised for a new topic, or a lost lite topic.
+    pub news: Signal,
     account: Rc<Account>,
     charge: RefCell<Charge>,
 }
@@ -39,8 +44,21 @@ impl Client {
             let charge = &mut *self.charge.borrow_mut();
             charge.set(charge.bytes() + bytes);
             topics.insert(topic.into());
-            self.topic_added.raise();
+            self.news.raise();
         }
+    }
+
+    /// A notice that there is no room for is given again when the client next lists the lite topic.
+    pub fn lose_lite_topic(&self, lite_topic: &str) {
+        let bytes = ENTRY_BYTES + lite_topic.len();
+        if self.account.has_room(bytes) {
+            self.lost.borrow_mut().push((lite_topic.into(), self.account.charge(bytes)));
+            self.news.raise();
+        }
+    }
+
+    pub fn next_loss(&self) -> Option<String> {
+        self.lost.borrow_mut().pop().map(|(lite_topic, _)| lite_topic)
     }
 }
 
@@ -67,7 +85,9 @@ impl Clients {
                 last_heard: Cell::new(Instant::now()),
                 terminated: Latch::default(),
                 topics: RefCell::default(),
-                topic_added: Signal::default(),
+                lite_binding: Cell::default(),
+                lost: RefCell::default(),
+                news: Signal::default(),
             });
             let mut clients = self.0.borrow_mut();
             if clients.len() == clients.capacity() {
@@ -108,7 +128,7 @@ pub(super) async fn heartbeat<B: Backend>(
     Ok(call.ok())
 }
 
-/// Ends the client's polls, and gives back what was being renewed for it.
+/// Ends the client's polls and its subscriptions to lite topics, and gives back what was being renewed for it.
 pub(super) async fn terminate<B: Backend>(
     link: &Link<B>,
     call: &mut Call<'_>,
@@ -117,6 +137,7 @@ pub(super) async fn terminate<B: Backend>(
     let client = link.clients.0.borrow_mut().remove(&call.client_id).and_then(|client| client.upgrade());
     if let Some(client) = client {
         client.terminated.set();
+        lite::dismiss(link, &client).await;
         link.give_back_for(&client).await;
     }
     Ok(call.ok())

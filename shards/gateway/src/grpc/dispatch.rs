@@ -14,7 +14,7 @@ use super::check::name_of;
 use super::inbound::{Inbound, Limit, USUAL, decode};
 use super::link::Link;
 use super::permit::Proof;
-use super::{clients, logged, pull, receipts, receive, route, send, telemetry};
+use super::{clients, lite, logged, pull, receipts, receive, route, send, telemetry};
 use crate::meters::{Called, Details, Visit};
 
 const SERVICE: &str = "/apache.rocketmq.v2.MessagingService/";
@@ -71,9 +71,6 @@ pub(super) fn start<B: Backend>(
                 }),)+
                 // It needs a user, and each of its settings needs all that it lists.
                 "Telemetry" => Box::pin(telemetry::converse(link, call, inbound, logged::client(&head.headers))),
-                "SyncLiteSubscription" => {
-                    refuse(call, Status::new(Code::NotImplemented, "lite topics are not supported").into())
-                }
                 _ => refuse(call, Fault::Failed(Failure::Unimplemented, format!("{} is not supported", head.uri.path()))),
             }
         };
@@ -91,6 +88,9 @@ pub(super) fn start<B: Backend>(
             => consume(&it.group, topic(&it.topic)), receipts::change_invisible_time;
         "ForwardMessageToDeadLetterQueue", it: ForwardToDeadLettersRequest
             => consume(&it.group, topic(&it.topic)), receipts::forward_to_dead_letters;
+
+        "SyncLiteSubscription", it: SyncLiteSubscriptionRequest = decode, lite::SYNC_LIMIT
+            => consume(&it.group, topic(&it.topic)), lite::sync;
 
         "PullMessage", it: PullMessageRequest => consume(&it.group, queue(&it.queue)), pull::pull;
         "UpdateOffset", it: GroupOffsetRequest

@@ -17,8 +17,12 @@ const FIELD_BYTES_MAX: usize = 1024;
 
 /// By what the message asks for, whatever it calls itself.
 pub(super) fn kind(message: &SentMessage) -> Answer<MessageType> {
-    if message.is_lite || message.kind == MessageType::Lite {
-        return Err(Status::new(Code::Unsupported, "lite topics are not supported"));
+    if !message.lite_topic.is_empty() || message.kind == MessageType::Lite {
+        if message.priority.is_some() {
+            let text = "a message with a lite topic cannot have a priority";
+            return Err(Status::new(Code::MessagePropertyConflictWithType, text));
+        }
+        return check_plain(message, "a lite topic").map(|()| MessageType::Lite);
     }
     if message.priority.is_some() || message.kind == MessageType::Priority {
         return match message.priority {
@@ -70,6 +74,9 @@ pub(super) fn properties(message: &SentMessage, body_bytes_max: usize) -> Result
         if !value.is_empty() {
             push(&mut out, name, word(value, code, what)?);
         }
+    }
+    if !message.lite_topic.is_empty() {
+        push(&mut out, property::LITE_TOPIC, message.lite_topic);
     }
     if let Some(priority) = message.priority {
         push(&mut out, property::PRIORITY, &priority.to_string());

@@ -10,12 +10,13 @@ use futures_channel::oneshot;
 use futures_util::future::{LocalBoxFuture, join_all};
 use rmq_broker::{
     Boundary, BrokerError, CatalogError, Client, ConnectionId, Core, Delivery, Durability, Filter, Handle,
-    Handover, Heartbeat, Introduction, Order, Outgoing, PullStatus, Receive, SendRequest, Source, Start,
-    Style, TransactionCheck, Verdict, Woken,
+    Handover, Heartbeat, Introduction, LiteClient, LiteError, Order, Outgoing, PullStatus, Receive,
+    SendRequest, Source, Start, Style, TransactionCheck, Verdict, Woken,
 };
 use rmq_wire::body::{ConsumeType, SubscriptionData};
 use rmq_wire::grpc::{Code, Lease, ReceiptHandle, Status, TransactionId};
 use rmq_wire::header::ORDERED_REVIVE_QUEUE;
+use rmq_wire::lite::LiteSync;
 use rmq_wire::message::{Stamp, size};
 use rmq_wire::name::NameError;
 
@@ -84,13 +85,24 @@ impl Local {
     }
 
     fn handle<'a>(&self, Receipt { group, topic, handle }: Receipt<'a>) -> Answer<Handle<'a>> {
-        let ReceiptHandle { broker, lease: lease @ Lease { queue_id, offset, popped_at_ms, .. } } = handle;
+        let ReceiptHandle {
+            broker,
+            light_queue,
+            lease: lease @ Lease { queue_id, offset, popped_at_ms, .. },
+        } = handle;
         self.check_broker(broker, Code::InvalidReceiptHandle)?;
+        let topic = light_queue.unwrap_or(topic);
         Ok(Handle { group, topic, queue_id, offset, popped_at_ms, ordered: lease.is_ordered() })
     }
 
     async fn source(&self, take: &Take<'_>) -> Answer<Source> {
         self.check_broker(take.queue.broker, Code::BadRequest)?;
+        if let Some(client_id) = take.lite_client {
+            let client = LiteClient { group: take.group, topic: take.queue.topic, client_id };
+            return Box::pin(self.core.lite_source(client, take.ordered.unwrap_or_default()))
+                .await
+                .map_err(refusal);
+        }
         let order = take.ordered.map_or(Order::Any, |attempt| Order::Queue { attempt });
         let queue_id = Some(take.queue.id).filter(|&id| id >= 0);
         self.core.source(take.group, take.queue.topic, queue_id, order).await.map_err(refusal)
@@ -208,8 +220,8 @@ impl Backend for Local {
     }
 
     async fn show_consumer(&self, shown: Shown<'_>) -> Option<Enlisted> {
-        let Shown { peer, client_id, language, group, is_push, filters } = shown;
-        let guest = Rc::new(Guest { peer, said: introduction(language) });
+        let Shown { peer, client_id, language, group, is_push, filters, on_loss } = shown;
+        let guest = Rc::new(Guest { peer, said: introduction(language), on_loss });
         let seat = Enlisted { core: self.core.clone(), id: self.core.connect(guest) };
         let subscription = |(topic, Expression { kind, text }): (&str, _)| SubscriptionData {
             topic: topic.into(),
@@ -230,6 +242,10 @@ impl Backend for Local {
         self.core.admit_guest(seat.id, beat).await.ok().map(|()| seat)
     }
 
+    async fn sync_lite(&self, client: LiteClient<'_>, sync: &LiteSync) -> Answer<Vec<String>> {
+        self.core.sync_lite(client, sync).await.map_err(refusal)
+    }
+
     async fn take(&self, take: &Take<'_>, woken: Option<Woken>, bytes_granted: usize) -> Answer<Taken> {
         let (&Take { count_max, invisible, .. }, mut source) = (take, self.source(take).await?);
         let watch_bytes = source.queue_count() * WATCH_BYTES;
@@ -243,6 +259,7 @@ impl Backend for Local {
         for batch in received.batches {
             let mut rest = &batch.messages[..];
             while let Some(stamp) = size(rest).and_then(|size| rest.split_off(..size)).and_then(Stamp::read) {
+                taken.light_queues.extend(batch.light_queue.clone());
                 taken.leases.push(Lease {
                     start_offset: batch.offsets[0],
                     popped_at_ms: received.popped_at_ms,
@@ -375,6 +392,7 @@ impl Client for Producer {
 struct Guest {
     peer: SocketAddr,
     said: Introduction,
+    on_loss: Box<dyn Fn(&str)>,
 }
 
 impl Client for Guest {
@@ -384,6 +402,10 @@ impl Client for Guest {
 
     fn introduction(&self) -> Introduction {
         self.said
+    }
+
+    fn lose_lite_topic(&self, lite_topic: &str) {
+        (self.on_loss)(lite_topic);
     }
 
     fn take_reply(&self, _: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
@@ -426,7 +448,10 @@ fn refusal(error: BrokerError) -> Status {
             | NameError::TooLong { kind: "group", .. }
             | NameError::Character { kind: "group", .. },
         ) => Code::IllegalConsumerGroup,
-        Name(_) => Code::IllegalTopic,
+        Lite(LiteError::Name(_)) => Code::IllegalLiteTopic,
+        Lite(LiteError::ClientQuota(_) | LiteError::BrokerQuota(_)) => Code::LiteSubscriptionQuotaExceeded,
+        Lite(LiteError::Wildcard(_)) => Code::BadRequest,
+        Name(_) | Lite(_) => Code::IllegalTopic,
         NoTopic(_) => Code::TopicNotFound,
         NoGroup(_) => Code::ConsumerGroupNotFound,
         NoMessage(_) => Code::MessageNotFound,

@@ -13,6 +13,7 @@ mod draft;
 pub(crate) mod flow;
 mod inbound;
 mod link;
+mod lite;
 mod local;
 mod logged;
 mod permit;
@@ -56,6 +57,7 @@ pub struct Rules {
     pub body_bytes_max: usize,
     /// Whether a message must be of its topic's `message.type`.
     pub check_message_type: bool,
+    pub lite_topic_bytes_max: usize,
     /// The least that a receive may ask for.
     pub invisible_min: Duration,
     /// How long a push consumer's messages are hidden at a time.

@@ -26,7 +26,7 @@ fn receipt<'a, B>(
     handle: &'a str,
 ) -> Answer<Receipt<'a>> {
     let (group, topic) = (check::group(group)?, check::topic(topic)?);
-    Ok(link.renewals.end(Receipt { group, topic, handle: check::receipt_handle(handle)? }))
+    Ok(link.renewals.end(Receipt { group, topic, handle: check::receipt_handle(handle, topic)? }))
 }
 
 /// Each ack takes effect by itself.
@@ -43,7 +43,7 @@ pub(super) async fn ack<B: Backend>(
     }
     let _charge = call.flow.replies.charge(count * ACK_BYTES);
     let acks = request.entries.iter().map(|entry| {
-        let handle = check::receipt_handle(&entry.receipt_handle);
+        let handle = check::receipt_handle(&entry.receipt_handle, topic);
         let acked =
             handle.map(|handle| link.front.backend.ack(link.renewals.end(Receipt { group, topic, handle })));
         async { acked?.await }

@@ -1,6 +1,7 @@
 //! ReceiveMessage: leases messages, or waits for some.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
@@ -16,22 +17,26 @@ use super::clients::Client;
 use super::deliver::{self, Responses};
 use super::link::Link;
 use super::renew::LEASE_BYTES;
-use super::{Front, check, now_ms};
+use super::{Front, check, lite, now_ms};
 
-/// One receive's leases have these in common.
+/// What one receive's leases have in common, or those of one of its lite topics.
+#[derive(Clone)]
 pub(super) struct Origin {
-    pub group: Box<str>,
-    pub topic: Box<str>,
-    pub broker: Box<str>,
+    pub group: Rc<str>,
+    pub topic: Rc<str>,
+    pub broker: Rc<str>,
+    pub light_queue: Option<Arc<str>>,
     pub client: Rc<Client>,
 }
+
+pub(super) type Given = (Rc<Origin>, Lease);
 
 impl Origin {
     pub fn receipt(&self, lease: Lease) -> Receipt<'_> {
         Receipt {
             group: &self.group,
             topic: &self.topic,
-            handle: ReceiptHandle { broker: &self.broker, lease },
+            handle: ReceiptHandle { broker: &self.broker, lease, light_queue: self.light_queue.as_deref() },
         }
     }
 }
@@ -55,13 +60,21 @@ pub(super) async fn receive<B: Backend>(
     let (group, visitor) = (backend.group(group_name).await?, &call.visitor.clone());
     // An ordered push consumer asks for each queue by itself, and works through one reply at a time. If that had
     // several queues' messages, a slow one would hold up the others. Any other consumer names a queue at random.
-    let id = if group.is_ordered && request.auto_renew { queue.id } else { -1 };
-    let ordered = group.is_ordered.then_some(&*request.attempt_id);
+    let id = if group.is_ordered && request.auto_renew && group.lite.is_none() { queue.id } else { -1 };
+    let ordered = (group.is_ordered || group.lite.is_some()).then_some(&*request.attempt_id);
+    let (lite_client, route) = match group.lite {
+        Some(_) => (Some(call.client_id.clone()), Some(backend.route(queue.topic).await?)),
+        None => (None, None),
+    };
+    let broker =
+        route.as_ref().and_then(|route| lite::broker_to_ask(route, queue.broker, request.auto_renew));
+    let queue = Queue { id, broker: broker.unwrap_or(queue.broker), ..queue };
     let take = Take {
         visitor,
         group: group_name,
-        queue: Queue { id, ..queue },
+        queue,
         ordered,
+        lite_client: lite_client.as_deref(),
         expression,
         count_max,
         invisible,
@@ -74,6 +87,7 @@ pub(super) async fn receive<B: Backend>(
         group: group_name.into(),
         topic: queue.topic.into(),
         broker: queue.broker.into(),
+        light_queue: None,
         client,
     });
     // A dead letter has nowhere further to go.
@@ -95,10 +109,10 @@ pub(super) async fn receive<B: Backend>(
                 .iter()
                 .for_each(|it| link.note_read(visitor, "Receive", (queue.topic, group_name), it));
             if request.auto_renew {
-                link.renewals.add(&link.flow, &origin, &leases, rules.renewal);
+                link.renewals.add(&link.flow, &leases, rules.renewal);
             }
             let front = link.front.clone();
-            return Ok(reply.if_lost(move || drop(rmq_clock::spawn(give_back(front, origin, leases)))));
+            return Ok(reply.if_lost(move || drop(rmq_clock::spawn(give_back(front, leases)))));
         }
         let watch_bytes = taken.watch_bytes;
         drop((charge, taken));
@@ -131,28 +145,33 @@ async fn respond<B: Backend>(
     link: &Link<B>,
     call: &Call<'_>,
     topic: &Resource,
-    origin: &Origin,
+    origin: &Rc<Origin>,
     taken: &Taken,
     attempts_max: i32,
-) -> Option<(Reply, Vec<Lease>)> {
+) -> Option<(Reply, Vec<Given>)> {
     if taken.leases.is_empty() {
         return None;
     }
     let (front, count, bytes) = (&*link.front, taken.leases.len(), taken.records.iter().map(Vec::len).sum());
     let mut responses = Responses::new(front, call, topic).begin(Status::ok(), count, bytes);
     let (mut given, mut spent, mut handle) = (Vec::with_capacity(count), Vec::new(), String::new());
+    let mut light_queues = taken.light_queues.iter().cloned();
     for (message, &lease) in
         taken.records.iter().flat_map(|records| deliver::messages(records)).zip(&taken.leases)
     {
+        let origin = match light_queues.next() {
+            None => origin.clone(),
+            light_queue => Rc::new(Origin { light_queue, ..Origin::clone(origin) }),
+        };
         if message.reconsume_times >= attempts_max {
-            spent.push(lease);
+            spent.push((origin, lease));
             continue;
         }
         origin.receipt(lease).handle.write(&mut handle);
         responses.push(message, &handle, Some(lease.invisible_ms)).await;
-        given.push(lease);
+        given.push((origin, lease));
     }
-    for lease in spent {
+    for (origin, lease) in spent {
         // It stays leased, and comes here again.
         if let Err(refusal) = Box::pin(front.backend.bury(origin.receipt(lease))).await
             && front.warnings.allows()
@@ -165,9 +184,11 @@ async fn respond<B: Backend>(
 }
 
 /// For messages that never left. If this fails, they come again after their invisible time.
-async fn give_back<B: Backend>(front: Rc<Front<B>>, origin: Rc<Origin>, leases: Vec<Lease>) {
+async fn give_back<B: Backend>(front: Rc<Front<B>>, leases: Vec<Given>) {
     // This starts inside h2, which must be left first.
     futures_lite::future::yield_now().await;
-    join_all(leases.iter().map(|&lease| front.backend.hide(origin.receipt(lease), Duration::ZERO, true)))
-        .await;
+    join_all(
+        leases.iter().map(|(origin, lease)| front.backend.hide(origin.receipt(*lease), Duration::ZERO, true)),
+    )
+    .await;
 }

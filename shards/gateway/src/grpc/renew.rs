@@ -14,7 +14,7 @@ use super::backend::{Answer, Backend, Receipt};
 use super::clients::Client;
 use super::flow::Flow;
 use super::link::Link;
-use super::receive::Origin;
+use super::receive::{Given, Origin};
 use crate::memory::{Charge, Signal};
 
 /// What one renewed lease is charged.
@@ -51,9 +51,9 @@ pub(super) struct Renewals {
 }
 
 impl Renewals {
-    pub fn add(&self, flow: &Flow, origin: &Rc<Origin>, leases: &[Lease], renewal: Duration) {
+    pub fn add(&self, flow: &Flow, leases: &[Given], renewal: Duration) {
         let (taken_at, was_empty) = (Instant::now(), self.held.borrow().is_empty());
-        for &lease in leases {
+        for &(ref origin, lease) in leases {
             let (key, _charge) = (self.key(origin.receipt(lease)), flow.parked.charge(LEASE_BYTES));
             let held =
                 Held { origin: origin.clone(), lease, taken_at, renew_at: taken_at + renewal / 2, _charge };
@@ -76,7 +76,8 @@ impl Renewals {
 
     fn key(&self, Receipt { group, handle, .. }: Receipt) -> Key {
         use std::hash::BuildHasher;
-        let group_and_broker = self.held.borrow().hasher().hash_one((group, handle.broker));
+        let group_and_broker =
+            self.held.borrow().hasher().hash_one((group, handle.broker, handle.light_queue));
         Key { group_and_broker, position: handle.lease.position, popped_at_ms: handle.lease.popped_at_ms }
     }
 

@@ -41,7 +41,9 @@ pub(super) async fn assignment<B: Backend>(
     check_endpoints(&request.endpoints)?;
     let (topic, group) = (check::topic(&request.topic)?, check::group(&request.group)?);
     let route = link.front.backend.route(topic).await?;
-    let is_ordered = link.front.backend.group(group).await?.is_ordered;
+    let group = link.front.backend.group(group).await?;
+    // A lite consumer's receive is over all its lite topics.
+    let is_ordered = group.is_ordered && group.lite.is_none();
     let list = Lister { route: &route, topic: &request.topic, endpoints: &request.endpoints };
     if route.brokers.iter().all(|queues| queues.readable == 0) {
         return Err(Status::new(Code::Forbidden, format!("the topic {topic} has no readable queue")).into());

@@ -15,7 +15,7 @@ use rmq_wire::message::sys_flag;
 use super::backend::{Answer, Backend, Outbound, Queue, Route};
 use super::call::{Call, Fault, Reply};
 use super::link::Link;
-use super::{Front, check, draft, logged, now_ms};
+use super::{Front, check, draft, lite, logged, now_ms};
 
 const BATCH_MESSAGES_MAX: usize = 1024;
 /// What a message of a batch takes on its way, beside its bytes.
@@ -36,15 +36,20 @@ pub(super) async fn send<B: Backend>(
     // The request, and the records that are made of it.
     call.admit(2 * request.len() + (messages.len() - 1) * MESSAGE_BYTES);
     let (topic, kind) = (check::topic_name(first.topic)?, draft::kind(first)?);
+    if kind == MessageType::Lite {
+        lite::check_name(first.lite_topic, &front.rules)?;
+    }
     let mut drafts = Vec::with_capacity(messages.len());
     for message in &messages {
         drafts.push((draft::properties(message, front.rules.body_bytes_max)?, body(front, message).await?));
     }
     let route = front.backend.route(topic).await?;
-    if front.rules.check_message_type {
+    // In any other topic it would never reach its subscribers.
+    if front.rules.check_message_type || kind == MessageType::Lite {
         check_type(&route, topic, kind)?;
     }
-    let queue = choose_queue(&route, topic, first.group)?;
+    let queue =
+        choose_queue(&route, topic, if kind == MessageType::Lite { first.lite_topic } else { first.group })?;
 
     let mut flags = if first.encoding == Some(Encoding::Gzip) { sys_flag::COMPRESSED } else { 0 };
     if kind == MessageType::Transaction {
@@ -123,7 +128,7 @@ fn check_type(route: &Route, topic: &str, kind: MessageType) -> Answer<()> {
     Err(Status::new(Code::MessagePropertyConflictWithType, text))
 }
 
-/// A message group goes where RocketMQ's proxy would send it, so that its order survives a move from there.
+/// A message group or a lite topic goes where RocketMQ's proxy would send it, so that its order survives a move from there.
 fn choose_queue<'a>(route: &'a Route, topic: &'a str, group: &str) -> Answer<Queue<'a>> {
     let count = route.brokers.iter().map(|queues| queues.writable).sum();
     let mut place = match group {

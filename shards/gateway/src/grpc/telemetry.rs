@@ -8,7 +8,7 @@ use rmq_guard::access::{self, Action, Need};
 use rmq_wire::body::{RetryPolicyType, SubscriptionGroupConfig};
 use rmq_wire::grpc::{
     ClientType, Code, CustomizedBackoff, ExponentialBackoff, Metric, Publishing, Resource, RetryPolicy,
-    Settings, Status, Subscription, TelemetryCommand, Time, TransactionId,
+    Settings, Status, Subscription, TelemetryCommand, Time, TransactionId, UnsubscribeLiteCommand,
 };
 
 use super::backend::{Answer, Backend, Check, Group, Shown};
@@ -18,7 +18,7 @@ use super::deliver::{self, Responses};
 use super::dispatch::{group, topic};
 use super::inbound::{Inbound, STREAM_WINDOW_BYTES, USUAL, decode};
 use super::link::Link;
-use super::{Front, check, logged};
+use super::{Front, check, lite, logged};
 use crate::memory::Charge;
 use crate::meters::{Called, GrpcClient};
 
@@ -96,6 +96,12 @@ async fn serve<B: Backend>(
             continue;
         }
         call.park(0)?;
+        if let Some(lite_topic) = client.next_loss() {
+            inbound.during(call.room_for_reply(0)).await?;
+            let unsubscribe = Some(UnsubscribeLiteCommand { lite_topic });
+            call.send(call.reply(&TelemetryCommand { unsubscribe, ..TelemetryCommand::default() }))?;
+            continue;
+        }
         let command = async { inbound.length(USUAL).await.map(Event::Command) };
         let closing = async {
             link.flow.closing.wait().await;
@@ -109,7 +115,7 @@ async fn serve<B: Backend>(
                 .map_err(|_| Fault::Cancelled)
         };
         let announce = async {
-            client.topic_added.listen().or(rmq_clock::sleep_until(announce_at)).await;
+            client.news.listen().or(rmq_clock::sleep_until(announce_at)).await;
             Ok(Event::Announce)
         };
         match call.unless_cancelled(closing.or(command).or(check).or(announce)).await?? {
@@ -125,9 +131,13 @@ async fn serve<B: Backend>(
                     inbound.during(link.permit(call, METHOD, &needs(&settings))).await?;
                     let settings = inbound.during(answer(front, &client, call.language, settings)).await?;
                     enrolment.replace(front.meters.enrol(logged::with_settings(make, &settings)));
-                    _consumer = inbound.during(show_consumer(link, call, &settings)).await;
+                    _consumer = inbound.during(show_consumer(link, (call, &client), &settings)).await;
                     let settings = Some(settings);
-                    call.send(call.reply(&TelemetryCommand { status: Some(Status::ok()), settings }))?;
+                    call.send(call.reply(&TelemetryCommand {
+                        status: Some(Status::ok()),
+                        settings,
+                        unsubscribe: None,
+                    }))?;
                 }
             }
             // A Remoting producer's group may have the name of a topic, and send to another.
@@ -148,7 +158,12 @@ fn needs(settings: &Settings) -> Vec<Need<'_>> {
     published.chain(subscribed.map(|resource| Action::Sub.on(resource))).collect()
 }
 
-async fn show_consumer<B: Backend>(link: &Link<B>, call: &Call<'_>, settings: &Settings) -> Option<B::Seat> {
+async fn show_consumer<B: Backend>(
+    link: &Link<B>,
+    (call, client): (&Call<'_>, &Rc<Client>),
+    settings: &Settings,
+) -> Option<B::Seat> {
+    let client = client.clone();
     let subscription = settings.subscription.as_ref()?;
     let filters = subscription
         .entries
@@ -159,7 +174,8 @@ async fn show_consumer<B: Backend>(link: &Link<B>, call: &Call<'_>, settings: &S
         client_id: &call.client_id,
         language: call.language_name,
         group: check::group(&subscription.group).ok()?,
-        is_push: settings.client_type() == ClientType::PushConsumer,
+        is_push: matches!(settings.client_type(), ClientType::PushConsumer | ClientType::LitePushConsumer),
+        on_loss: Box::new(move |lite_topic| client.lose_lite_topic(lite_topic)),
         filters: filters.collect(),
     };
     link.front.backend.show_consumer(shown).await
@@ -212,12 +228,10 @@ async fn answer<B: Backend>(
     language: Language,
     mut settings: Settings,
 ) -> Answer<Settings> {
-    if matches!(settings.client_type(), ClientType::LitePushConsumer | ClientType::LiteSimpleConsumer) {
-        return Err(Status::new(Code::Unsupported, "lite topics are not supported"));
-    }
+    let kind = settings.client_type();
     let policy = match (&mut settings.publishing, &mut settings.subscription) {
         (Some(publishing), None) => publish(front, client, publishing)?,
-        (None, Some(subscription)) => subscribe(front, language, subscription).await?,
+        (None, Some(subscription)) => subscribe(front, (client, kind), language, subscription).await?,
         _ => return Err(Status::new(Code::BadRequest, "the settings must either publish or subscribe")),
     };
     Ok(Settings { backoff_policy: Some(policy), metric: Some(Metric { on: false }), ..settings })
@@ -234,10 +248,11 @@ fn publish<B>(front: &Front<B>, client: &Client, publishing: &mut Publishing) ->
 
 async fn subscribe<B: Backend>(
     front: &Front<B>,
+    client: (&Client, ClientType),
     language: Language,
     subscription: &mut Subscription,
 ) -> Answer<RetryPolicy> {
-    let name = check::group(&subscription.group)?;
+    let name = &check::group(&subscription.group)?.to_owned();
     for entry in &subscription.entries {
         check::topic(&entry.topic)?;
         front.backend.filter(check::expression(&entry.filter))?;
@@ -249,6 +264,7 @@ async fn subscribe<B: Backend>(
         }
         group => group?,
     };
+    lite::settle(client, subscription, (name, group.lite.as_ref()), &front.rules)?;
     subscription.fifo = Some(group.is_ordered);
     subscription.receive_batch_size = Some(check::BATCH_MAX as i32);
     subscription.long_polling_timeout = Some(check::WAIT_MAX.into());

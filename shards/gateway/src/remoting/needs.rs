@@ -1,5 +1,6 @@
 //! What each kind of request needs. A name that is missing is checked as empty, and refused by its handler.
 
+use rmq_broker::LiteRules;
 use rmq_guard::access::Action::*;
 use rmq_guard::access::Resource::{self, Group, Topic};
 use rmq_wire::body::{
@@ -153,6 +154,21 @@ pub(super) fn see_index(frame: &Frame, check: &Check) -> Checked {
 
 pub(super) fn see_readers(frame: &Frame, check: &Check) -> Checked {
     check.need(Get.on(topic(frame)))
+}
+
+pub(super) fn see_lite_topic(frame: &Frame, check: &Check) -> Checked {
+    check.need(Get.on(Topic(frame.field("parentTopic").unwrap_or_default())))
+}
+
+/// The answer has names and offsets of the parent that the group is bound to.
+pub(super) fn see_lite_group(frame: &Frame, check: &Check) -> Checked {
+    see_group(frame, check)?;
+    let rules = check.catalog(|catalog| LiteRules::of(&catalog.group(frame.field("group")?)?.config));
+    rules.map_or(Ok(()), |rules| check.need(Get.on(Topic(&rules.parent)).or(Sub)))
+}
+
+pub(super) fn stir_group(frame: &Frame, check: &Check) -> Checked {
+    check.need(Update.on(group(frame, "group")).or(Sub))
 }
 
 pub(super) fn reset(frame: &Frame, check: &Check) -> Checked {

@@ -1,13 +1,15 @@
-//! Receiving on lease, and looking without taking: requests 200050, 200052, 200054 and 200055.
+//! Receiving on lease, and looking without taking: requests 200050, 200052, 200054 and 200055. A proxy reads a
+//! client's lite topics in the same way, through requests 7501 to 7503.
 
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
-use rmq_broker::{BrokerError, Order, Receive, Received, Source, Start, Woken};
-use rmq_wire::code::response;
+use rmq_broker::{BrokerError, LiteClient, Order, Receive, Received, Source, Start, Woken};
+use rmq_wire::code::{request, response};
 use rmq_wire::frame::FieldError;
 use rmq_wire::header::{ORDERED_REVIVE_QUEUE, OffsetInfo, PopScope};
 use rmq_wire::message::light;
+use rmq_wire::{body, lite};
 
 use super::pull::WAIT_MAX;
 use super::reply::{Outcome, Refusal, Reply};
@@ -57,9 +59,15 @@ pub(super) async fn receive(session: Session<'_>, request: &Request) -> Outcome 
     poll.label(&source, &mut received);
     let mut info = OffsetInfo::default();
     received.batches.iter().for_each(|batch| info.push(poll.scope.topic, batch.queue_id, &batch.offsets));
-    let revive_queue_id = if poll.scope.ordered { ORDERED_REVIVE_QUEUE } else { 0 };
+    let revive_queue_id = if poll.scope.ordered || poll.is_lite() { ORDERED_REVIVE_QUEUE } else { 0 };
     let mut fields = lease_fields(received.popped_at_ms, invisible.as_millis() as i64, revive_queue_id);
     fields.extend([("startOffsetInfo", info.starts), ("msgOffsetInfo", info.offsets)]);
+    if poll.is_lite() {
+        let of_messages =
+            received.batches.iter().flat_map(|batch| batch.offsets.iter().map(|_| &batch.light_queue));
+        let names = of_messages.filter_map(|name| Some(lite::split(name.as_ref()?)?.1));
+        fields.push(("liteTopics", Vec::from_iter(names).join(",")));
+    }
     Ok(reply(received, empty_code, fields))
 }
 
@@ -94,6 +102,15 @@ pub(super) async fn notification(session: Session<'_>, request: &Request) -> Out
 pub(super) async fn polling_info(session: Session<'_>, request: &Request) -> Outcome {
     let source = LongPoll::new(session, request)?.source().await?;
     Ok(Reply::Number("pollingNum", session.core.waiting_count(&source).await as i64))
+}
+
+pub(super) async fn sync_lite(session: Session<'_>, request: &Request) -> Outcome {
+    Reply::json(&session.core.sync_lite(lite_client(request)?, &body::decode(&request.body)?).await?)
+}
+
+fn lite_client(request: &Request) -> Result<LiteClient<'_>, FieldError> {
+    let [group, topic, client_id] = ["consumerGroup", "topic", "clientId"].map(|name| request.required(name));
+    Ok(LiteClient { group: group?, topic: topic?, client_id: client_id? })
 }
 
 /// The fields that a client puts in a receipt handle.
@@ -162,10 +179,17 @@ impl<'a> LongPoll<'a> {
         }
     }
 
-    async fn source(&self) -> Result<Source, BrokerError> {
+    fn is_lite(&self) -> bool {
+        matches!(self.request.code, request::POP_LITE_TOPICS | request::AWAIT_LITE_TOPICS)
+    }
+
+    async fn source(&self) -> Result<Source, Refusal> {
         let PopScope { group, topic, queue_id, ordered, attempt } = self.scope;
+        if self.is_lite() {
+            return Ok(Box::pin(self.session.core.lite_source(lite_client(self.request)?, attempt)).await?);
+        }
         let order = if ordered { Order::Queue { attempt } } else { Order::Any };
-        self.session.core.source(group, topic, queue_id, order).await
+        Ok(self.session.core.source(group, topic, queue_id, order).await?)
     }
 
     async fn wait(&mut self, source: &Source) -> Waited {

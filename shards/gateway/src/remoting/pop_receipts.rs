@@ -6,6 +6,7 @@ use rmq_broker::{BrokerError, Handle};
 use rmq_wire::body::{self, BatchAck, BatchAckMessageRequestBody};
 use rmq_wire::code::response;
 use rmq_wire::header::{ORDERED_REVIVE_QUEUE, ReceiptHeader};
+use rmq_wire::{lite, name};
 
 use super::pop::lease_fields;
 use super::reply::{Outcome, Refusal, Reply};
@@ -15,12 +16,21 @@ const BATCH_ACKS_MAX: usize = 4096;
 /// What an ack takes on its way to its shard. In the request it may be one bit.
 const ACK_BYTES: usize = 256;
 
-fn handle(request: &Request) -> Result<(Handle<'_>, i32), Refusal> {
-    if request.field("liteTopic").is_some_and(|topic| !topic.is_empty()) {
-        return Err(BrokerError::Unsupported("lite topics").into());
-    }
+/// For a message of a lite topic, whatever queue of the parent the request names.
+fn light_queue(request: &Request) -> Result<Option<String>, Refusal> {
+    let Some(lite_topic) = request.field("liteTopic").filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let parent = request.required("topic")?;
+    name::check_topic(parent).map_err(BrokerError::from)?;
+    lite::check(lite_topic, lite::NAME_BYTES_MAX).map_err(|error| BrokerError::Lite(error.into()))?;
+    Ok(Some(lite::light_queue(parent, lite_topic)))
+}
+
+fn handle<'a>(request: &'a Request, light_queue: &'a Option<String>) -> Result<(Handle<'a>, i32), Refusal> {
     let ReceiptHeader { group, topic, queue_id, offset, popped_at_ms, revive_queue_id } =
         ReceiptHeader::decode(request)?;
+    let (topic, queue_id) = light_queue.as_deref().map_or((topic, queue_id), |name| (name, 0));
     let ordered = revive_queue_id == ORDERED_REVIVE_QUEUE;
     Ok((Handle { group, topic, queue_id, offset, popped_at_ms, ordered }, revive_queue_id))
 }
@@ -34,7 +44,8 @@ fn refusal(error: BrokerError) -> Refusal {
 }
 
 pub(super) async fn ack(session: Session<'_>, request: &Request) -> Outcome {
-    session.core.ack(handle(request)?.0).await.map_err(refusal)?;
+    let light_queue = light_queue(request)?;
+    session.core.ack(handle(request, &light_queue)?.0).await.map_err(refusal)?;
     Ok(Reply::Done)
 }
 
@@ -64,7 +75,8 @@ pub(super) async fn batch_ack(session: Session<'_>, request: &Request) -> Outcom
 }
 
 pub(super) async fn change_invisible_time(session: Session<'_>, request: &Request) -> Outcome {
-    let (handle, revive_queue_id) = handle(request)?;
+    let light_queue = light_queue(request)?;
+    let (handle, revive_queue_id) = handle(request, &light_queue)?;
     let invisible = Duration::from_millis(request.number("invisibleTime")?);
     let excused = request.boolean("suspend").unwrap_or(false);
     let renewal = session.core.change_invisible_time(handle, invisible, excused).await.map_err(refusal)?;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rmq_broker::{BrokerError, CatalogError, FilterError};
+use rmq_broker::{BrokerError, CatalogError, FilterError, LiteError};
 use rmq_guard::access::Denial;
 use rmq_guard::quota::Exceeded;
 use rmq_wire::body::{self, BodyError};
@@ -133,8 +133,11 @@ impl From<BrokerError> for Refusal {
             BrokerError::Name(_) | BrokerError::NoQueue { .. } | BrokerError::Catalog(_) => {
                 response::INVALID_PARAMETER
             }
-            BrokerError::OutOfRange(_) => response::INVALID_PARAMETER,
             BrokerError::NotLeader { .. } => response::NOT_LEADER_FOR_QUEUE,
+            BrokerError::Lite(LiteError::ClientQuota(_) | LiteError::BrokerQuota(_)) => {
+                response::LITE_SUBSCRIPTION_QUOTA_EXCEEDED
+            }
+            BrokerError::OutOfRange(_) | BrokerError::Lite(_) => response::INVALID_PARAMETER,
             BrokerError::StaleHandle => response::NO_MESSAGE,
             BrokerError::NoTopic(_) => response::TOPIC_NOT_EXIST,
             BrokerError::NoGroup(_) => response::SUBSCRIPTION_GROUP_NOT_EXIST,

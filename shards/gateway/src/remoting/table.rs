@@ -5,7 +5,7 @@ use rmq_guard::access::Action::*;
 use rmq_wire::code::request::*;
 use rmq_wire::code::response;
 
-use super::inspect::{connections, progress, runtime, status};
+use super::inspect::{connections, lite, progress, runtime, status};
 use super::permission::Permission::{self, *};
 use super::reply::{Outcome, Refusal, Reply};
 use super::{
@@ -52,6 +52,9 @@ requests! {
     ACK_MESSAGE => Has(needs::consume), pop_receipts::ack(session, request).await;
     BATCH_ACK_MESSAGE => Has(needs::batch_ack), Box::pin(pop_receipts::batch_ack(session, request)).await;
     CHANGE_MESSAGE_INVISIBLETIME => Has(needs::consume), Box::pin(pop_receipts::change_invisible_time(session, request)).await;
+    POP_LITE_TOPICS => Has(needs::consume), Box::pin(pop::receive(session, request)).await;
+    AWAIT_LITE_TOPICS => Has(needs::consume), Box::pin(pop::notification(session, request)).await;
+    SYNC_LITE_TOPICS => Has(needs::consume), Box::pin(pop::sync_lite(session, request)).await;
     QUERY_ASSIGNMENT => Has(needs::assignment), Box::pin(pop_assignment::query(session, request)).await;
     SET_MESSAGE_REQUEST_MODE => Has(needs::request_mode), Box::pin(pop_assignment::set_mode(session, request)).await;
 
@@ -99,6 +102,13 @@ requests! {
     QUERY_TOPIC_CONSUME_BY_WHO => Has(needs::see_readers), Box::pin(progress::groups_of_topic(session, request)).await;
     QUERY_TOPICS_BY_CONSUMER => Has(needs::see_group), Box::pin(progress::topics_of_group(session, request)).await;
     QUERY_CONSUME_QUEUE => Has(needs::see_index), Box::pin(progress::index(session, request)).await;
+
+    GET_BROKER_LITE_INFO => OnCluster(Get), Box::pin(lite::of_broker(session)).await;
+    GET_PARENT_TOPIC_INFO => Has(needs::see_readers), Box::pin(lite::of_parent(session, request)).await;
+    GET_LITE_TOPIC_INFO => Has(needs::see_lite_topic), Box::pin(lite::of_lite_topic(session, request)).await;
+    GET_LITE_CLIENT_INFO => Has(needs::see_lite_group), Box::pin(lite::of_client(session, request)).await;
+    GET_LITE_GROUP_INFO => Has(needs::see_lite_group), Box::pin(lite::of_group(session, request)).await;
+    TRIGGER_LITE_DISPATCH => Has(needs::stir_group), Box::pin(lite::trigger_dispatch(session, request)).await;
 
     GET_CONSUMER_CONNECTION_LIST => Has(needs::see_members), Box::pin(connections::consumers(session, request)).await;
     QUERY_SUBSCRIPTION_BY_CONSUMER => Has(needs::see_group), connections::subscription_of_group(session, request);

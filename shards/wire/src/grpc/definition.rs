@@ -36,6 +36,7 @@ enumerations! {
         ClientIdRequired = 40017,
         IllegalPollingTime = 40018,
         IllegalOffset = 40019,
+        IllegalLiteTopic = 40020,
         Unauthorized = 40100,
         Forbidden = 40300,
         MessageNotFound = 40401,
@@ -46,6 +47,7 @@ enumerations! {
         MessageBodyTooLarge = 41301,
         MessageBodyEmpty = 41302,
         TooManyRequests = 42900,
+        LiteSubscriptionQuotaExceeded = 42902,
         MessagePropertiesTooLarge = 43101,
         InternalServerError = 50001,
         HaNotAvailable = 50002,
@@ -68,6 +70,7 @@ enumerations! {
         LitePushConsumer = 5,
         LiteSimpleConsumer = 6,
     }
+    LiteAction { PartialAdd = 0, PartialRemove = 1, CompleteAdd = 2, CompleteRemove = 3 }
     Resolution { Unspecified = 0, Commit = 1, Rollback = 2 }
     TransactionSource { Unspecified = 0, Client = 1, ServerCheck = 2 }
     OffsetPolicy { Beginning = 0, End = 1, Timestamp = 2 }
@@ -152,6 +155,16 @@ messages! {
         #[prost(bool, optional, tag = "3")] fifo: Option<bool>,
         #[prost(int32, optional, tag = "4")] receive_batch_size: Option<i32>,
         #[prost(message, optional, tag = "5")] long_polling_timeout: Option<Time>,
+        #[prost(int32, optional, tag = "6")] lite_quota: Option<i32>,
+        #[prost(int32, optional, tag = "7")] lite_topic_bytes_max: Option<i32>,
+    }
+    /// It has one of these. The policies are 0 for `LAST`, 1 for `MIN` and 2 for `MAX`.
+    #[derive(Copy)]
+    OffsetOption {
+        #[prost(int32, optional, tag = "1")] policy: Option<i32>,
+        #[prost(int64, optional, tag = "2")] offset: Option<i64>,
+        #[prost(int64, optional, tag = "3")] tail_count: Option<i64>,
+        #[prost(int64, optional, tag = "4")] time_ms: Option<i64>,
     }
     SubscriptionEntry {
         #[prost(message, optional, tag = "1")] topic: Option<Resource>,

@@ -28,11 +28,13 @@ impl Lease {
     }
 }
 
-/// In the nine words of RocketMQ's proxy. The first eight are a Remoting ack's `extraInfo`.
+/// In the nine words of RocketMQ's proxy. The first eight are a Remoting ack's `extraInfo`. For a message of a lite
+/// topic, the name of its light queue comes before them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReceiptHandle<'a> {
     pub broker: &'a str,
     pub lease: Lease,
+    pub light_queue: Option<&'a str>,
 }
 
 impl<'a> ReceiptHandle<'a> {
@@ -50,6 +52,7 @@ impl<'a> ReceiptHandle<'a> {
         }
         let lease = &self.lease;
         text.clear();
+        text.extend(self.light_queue.into_iter().flat_map(|name| [name, " "]));
         word(text, lease.start_offset);
         word(text, lease.popped_at_ms);
         word(text, lease.invisible_ms);
@@ -65,6 +68,10 @@ impl<'a> ReceiptHandle<'a> {
 
     /// The broker's name may have spaces.
     pub fn decode(text: &'a str) -> Option<Self> {
+        let (light_queue, text) = match text.split_once(' ') {
+            Some((name, words)) if crate::lite::split(name).is_some() => (Some(name), words),
+            _ => (None, text),
+        };
         let mut front = text.splitn(6, ' ');
         let (start_offset, popped_at_ms) = (front.next()?.parse().ok()?, front.next()?.parse().ok()?);
         let (invisible_ms, revive_queue) = (front.next()?.parse().ok()?, front.next()?.parse().ok()?);
@@ -82,7 +89,7 @@ impl<'a> ReceiptHandle<'a> {
             offset,
             position,
         };
-        Some(Self { broker: back.next()?, lease })
+        Some(Self { broker: back.next()?, lease, light_queue })
     }
 }
 

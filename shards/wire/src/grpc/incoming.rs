@@ -20,7 +20,7 @@ pub struct SentMessage<'a> {
     pub trace_context: &'a str,
     /// When to ask for a transaction's verdict.
     pub recover_after: Option<Time>,
-    pub is_lite: bool,
+    pub lite_topic: &'a str,
     pub priority: Option<i32>,
     whole: &'a [u8],
     system: &'a [u8],
@@ -53,7 +53,7 @@ impl<'a> SentMessage<'a> {
                 (17, group) => message.group = group.text()?,
                 (18, context) => message.trace_context = context.text()?,
                 (19, time) => message.recover_after = Some(time.time()?),
-                (21, topic) => message.is_lite = !topic.bytes()?.is_empty(),
+                (21, topic) => message.lite_topic = topic.text()?,
                 (22, priority) => message.priority = Some(priority.int32()?),
                 _ => {}
             }

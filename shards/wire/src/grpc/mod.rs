@@ -76,6 +76,7 @@ pub mod property {
             | "TIMER_DELIVER_MS" | "TIMER_DEL_UNIQKEY" | "TIMER_DEQUEUE_MS" | "TIMER_ENQUEUE_MS" | "TIMER_OUT_MS"
             | "TIMER_ROLL_TIMES" | "TRACE_ON" | "TRANSFER_FLAG" | "TRAN_MSG" | "TRAN_PREPARED_QUEUE_OFFSET" | "TTL"
             | "UNIQ_KEY" | "WAIT" | BORN_HOST | "__CRC32#" | "SENSITIVE_HOME" | "_SYS_MSG_PRIORITY_"
+            | "__LITE_TOPIC"
         )
     }
 }

@@ -32,6 +32,7 @@ struct Known<'a> {
     trace_context: Option<&'a str>,
     due_ms: Option<i64>,
     priority: Option<i32>,
+    lite_topic: Option<&'a str>,
     is_delayed: bool,
     is_half: bool,
     origin_topic: Option<&'a str>,
@@ -89,7 +90,9 @@ impl Delivered<'_> {
             Some(id) => out.bytes(field, id),
             None => out.nested(field, |id| push_offset_id(id.0, message.store_host, message.position)),
         };
-        for (field, text) in [(1, known.tag), (17, known.group), (18, known.trace_context)] {
+        for (field, text) in
+            [(1, known.tag), (17, known.group), (18, known.trace_context), (21, known.lite_topic)]
+        {
             text.inspect(|text| out.bytes(field, text));
         }
         property::keys(known.keys).filter(|key| !key.is_empty()).for_each(|key| out.bytes(2, key));
@@ -142,6 +145,8 @@ impl<'a> Known<'a> {
             property::TIMER_OUT_MS => self.due_ms = self.due_ms.or(value.parse().ok()),
             property::TIMER_DELAY_SEC | property::TIMER_DELAY_MS => self.is_delayed = true,
             property::PRIORITY => self.priority = value.parse().ok().filter(|&priority| priority >= 0),
+            property::LITE_TOPIC => self.lite_topic = Some(value),
+            property::INNER_MULTI_DISPATCH if crate::lite::split(value).is_some() => {}
             property::TRAN_MSG => self.is_half = crate::frame::is_true(value),
             property::RETRY_TOPIC | DLQ_ORIGIN_TOPIC => self.origin_topic = Some(value),
             DLQ_ORIGIN_MESSAGE_ID => self.origin_id = Some(value),
@@ -162,6 +167,8 @@ impl<'a> Known<'a> {
             MessageType::Fifo
         } else if self.priority.is_some() {
             MessageType::Priority
+        } else if self.lite_topic.is_some() {
+            MessageType::Lite
         } else {
             MessageType::Normal
         }

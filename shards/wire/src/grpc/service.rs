@@ -1,8 +1,8 @@
 //! Requests and responses. Every response has its status as field 1, so [`StatusResponse`] can refuse any call.
 
 use super::{
-    Assignment, ClientType, Endpoints, FilterExpression, MessageQueue, OffsetPolicy, Resolution, Resource,
-    Settings, Status, Time, TransactionSource,
+    Assignment, ClientType, Endpoints, FilterExpression, LiteAction, MessageQueue, OffsetOption,
+    OffsetPolicy, Resolution, Resource, Settings, Status, Time, TransactionSource,
 };
 
 messages! {
@@ -48,6 +48,17 @@ messages! {
     TelemetryCommand {
         #[prost(message, optional, tag = "1")] status: Option<Status>,
         #[prost(message, optional, tag = "2")] settings: Option<Settings>,
+        #[prost(message, optional, tag = "9")] unsubscribe: Option<UnsubscribeLiteCommand>,
+    }
+    UnsubscribeLiteCommand {
+        #[prost(string, tag = "1")] lite_topic: String,
+    }
+    SyncLiteSubscriptionRequest {
+        #[prost(enumeration = "LiteAction", tag = "1")] action: i32,
+        #[prost(message, optional, tag = "2")] topic: Option<Resource>,
+        #[prost(message, optional, tag = "3")] group: Option<Resource>,
+        #[prost(string, repeated, tag = "4")] lite_topics: Vec<String>,
+        #[prost(message, optional, tag = "6")] offset: Option<OffsetOption>,
     }
 
     SendMessageResponse {

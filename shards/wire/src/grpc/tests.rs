@@ -15,6 +15,13 @@ fn handles_and_transaction_ids_keep_their_released_form() {
     assert_eq!(handle.encode(), text);
     assert_eq!(ReceiptHandle::decode("5 1 2 0 0 3 7 9"), None);
 
+    let lite = format!("%LMQ%$chat$room {text}");
+    assert_eq!(
+        ReceiptHandle::decode(&lite),
+        Some(ReceiptHandle { light_queue: Some("%LMQ%$chat$room"), ..handle })
+    );
+    assert_eq!(ReceiptHandle::decode(&lite).unwrap().encode(), lite);
+
     let id = TransactionId { position: 9, offset: 2, broker: "a:b" };
     assert_eq!(id.encode(), "t1:9:2:a:b");
     assert_eq!(TransactionId::decode("t1:9:2:a:b"), Some(id));

@@ -141,5 +141,9 @@ sections! {
         fixed("defaultPopShareQueueNum", ANY, "-1"),
         /// Messages of a higher [priority](pop.md#priority) are received first. With false, 0 is the most urgent.
         fixed("priorityOrderAsc", Bool, "true"),
+        /// The most subscriptions to [lite topics](lite-topics.md), of all clients together.
+        fixed("maxLiteSubscriptionCount", Integer(0, JAVA_INT_MAX), "100000"),
+        /// A client that has not repeated its subscriptions for this long loses them.
+        fixed("liteSubscriptionCheckTimeoutMills", Integer(1000, JAVA_INT_MAX), "180000"),
     }
 }

@@ -119,6 +119,8 @@ sections! {
         fixed("minInvisibleTimeMillsForRecv", Integer(0, 12 * HOUR_MS), "10000"),
         /// How long a push consumer's messages are [hidden at a time](grpc.md#push-consumers).
         fixed("defaultInvisibleTimeMills", Integer(1000, 12 * HOUR_MS), "60000"),
+        /// The longest name of a [lite topic](lite-topics.md).
+        fixed("maxLiteTopicSize", Integer(1, rmq_wire::lite::NAME_BYTES_MAX as i64), "64"),
     }
 
     /// See [MQTT](mqtt.md). A port of 0 is off.

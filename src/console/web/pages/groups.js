@@ -26,7 +26,7 @@ import {
 import { askReset } from './reset.js';
 
 /** @import {Child} from '../dom.js' */
-/** @import {Finding, Group, GroupDetail, Groups, Offsets} from '../types.js' */
+/** @import {Finding, Group, GroupDetail, Groups, Lite, Offsets} from '../types.js' */
 /** @import {View} from '../view.js' */
 /** @import {Tone} from '../widgets.js' */
 
@@ -120,6 +120,34 @@ function allClear(it) {
   );
 }
 
+/** @param {Lite} lite */
+const liteTopics = ({ parent, model, problem, lag, topicCount, topics, clientCount, clients }) => [
+  problem && callout('warn', 'No lite topics', problem),
+  stats([
+    ['Parent topic', topicLink(parent), model],
+    ['Lite topics', format.count(topicCount), 'subscribed to'],
+    ['Lag in them', format.count(lag), 'messages'],
+    ['Subscribers', format.count(clientCount)],
+  ]),
+  card('Lite topics', [
+    table(topics, 'No client subscribes to one.', [
+      ['Lite topic', ({ liteTopic }) => clipped(liteTopic), 'mono'],
+      ['Subscribers', ({ subscribers }) => figure(subscribers), 'number'],
+      ['Lag', it => figure(it.lag), 'number'],
+      ['In flight', ({ inFlight }) => figure(inFlight), 'number'],
+      ['Oldest stored', ({ oldestMs }) => moment(oldestMs), 'number'],
+    ]),
+    topics.length < topicCount && muted(`The ${topics.length} that are furthest behind`),
+  ]),
+  card('Subscribers', [
+    table(clients, 'There is none.', [
+      ['Client id', ({ clientId }) => clipped(clientId), 'mono'],
+      ['Lite topics', it => figure(it.liteTopics), 'number'],
+    ]),
+    clients.length < clientCount && muted(`The ${clients.length} with the most lite topics`),
+  ]),
+];
+
 /**
  * @param {View} view
  * @param {string} name
@@ -131,7 +159,8 @@ export function group(view, name) {
     const { group: it, findings, consumers } = answer;
     const isShared = (/** @type {string} */ id) => consumers.filter(({ clientId }) => clientId === id).length > 1;
     return [
-      h('div', 'stack', findings.length > 0 ? findings.map(explain) : allClear(it)),
+      h('div', 'stack', findings.length > 0 ? findings.map(explain) : !answer.lite && allClear(it)),
+      answer.lite && liteTopics(answer.lite),
       stats([
         ['Lag', format.count(it.lag), answer.isBroadcasting ? 'each consumer keeps its own offsets' : 'messages'],
         ['Oldest waits', it.lagMs ? format.duration(it.lagMs) : '–'],

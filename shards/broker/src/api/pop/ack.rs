@@ -69,7 +69,7 @@ impl Core {
             let renewed = shard.progress_in(key).renew(key, receipt, now_ms(), invisible_ms, excused);
             let (record, renewal) = renewed.ok_or(BrokerError::StaleHandle)?;
             shard.log(Some(record))?;
-            shard.pop.lobbies.changed(key);
+            shard.pop.changed(key);
             shard.settled().await;
             Ok(renewal)
         })
@@ -138,7 +138,7 @@ impl Shard {
         for chunk in of_queues.flat_map(|of_queue| of_queue.chunks(OFFSETS_PER_RECORD_MAX)) {
             let (key, offsets) = (chunk[0].0, chunk.iter().map(|&(_, place)| acks[place].1.offset).collect());
             match self.log(Some(ShardRecord::Pop { key, change: PopChange::Done { offsets } })) {
-                Ok(()) => self.pop.lobbies.acked(key),
+                Ok(()) => self.pop.acked(key),
                 Err(error) => chunk.iter().for_each(|&(_, place)| outcomes[place] = Err(error.clone())),
             }
         }

@@ -3,6 +3,7 @@
 mod ack;
 mod assignment;
 mod inspect;
+pub(crate) mod lite;
 mod priority;
 mod read;
 mod take;
@@ -18,6 +19,7 @@ use futures_util::future::join_all;
 use rmq_clock::Throttle;
 use rmq_engine::catalog::Topic;
 use rmq_engine::filter::Filter;
+use rmq_engine::lite::Subscriber;
 use rmq_engine::shard_state::GroupQueue;
 use take::{Haul, Terms};
 
@@ -35,13 +37,29 @@ const ATTEMPT_BYTES_MAX: usize = 128;
 pub(crate) struct CorePop {
     acks: ack::Gathering,
     warnings: Throttle,
+    registrar: lite::Registrar,
 }
 
 /// What POP keeps on a shard beside its leases. None of it is stored.
 #[derive(Default)]
 pub(crate) struct ShardPop {
     readers: take::Readers,
-    pub lobbies: wait::Lobbies,
+    lobbies: wait::Lobbies,
+    inboxes: lite::Inboxes,
+}
+
+impl ShardPop {
+    /// The group's offset or a deadline has moved.
+    #[inline]
+    pub fn changed(&self, key: GroupQueue) {
+        self.lobbies.changed(key);
+        self.inboxes.changed(key);
+    }
+
+    fn acked(&self, key: GroupQueue) {
+        self.lobbies.acked(key);
+        self.inboxes.changed(key);
+    }
 }
 
 /// A group's leave to pop from some queues of a topic.
@@ -54,6 +72,8 @@ pub struct Source {
     shards: Visits,
     /// The way to take instead, for a receive that goes by priority.
     ranking: Option<Visits>,
+    /// For lite topics. Each shard then knows the queues itself.
+    subscriber: Option<Subscriber>,
 }
 
 type Visits = Vec<(u8, Arc<[u32]>)>;
@@ -74,12 +94,13 @@ impl Scope {
 }
 
 impl Source {
+    /// A subscriber's lite topics on one shard count as one.
     pub fn is_light(&self) -> bool {
         read::queue_of(self.scope.key(0)).is_light()
     }
 
     pub fn queue_count(&self) -> usize {
-        self.shards.iter().map(|(_, queues)| queues.len()).sum()
+        self.shards.iter().map(|(_, queues)| queues.len().max(1)).sum()
     }
 
     /// Only the queues of the shard that has ended a wait, so that its message need not wait for the others' answers.
@@ -129,6 +150,8 @@ pub struct Batch {
     pub offsets: Vec<u64>,
     /// End to end, in RocketMQ's layout.
     pub messages: Vec<u8>,
+    /// Of a lite topic. It stands for the topic in the messages' [`Handle`]s.
+    pub light_queue: Option<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -158,9 +181,7 @@ impl Core {
             Order::Any => (false, ""),
             Order::Queue { attempt } => (true, attempt),
         };
-        if attempt.len() > ATTEMPT_BYTES_MAX {
-            return Err(BrokerError::OutOfRange(format!("an attempt id may have {ATTEMPT_BYTES_MAX} bytes")));
-        }
+        check_attempt(attempt)?;
         let catalog = self.catalog();
         let found_group = catalog.group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?;
         if let Queue { shard, key } = first
@@ -172,6 +193,7 @@ impl Core {
                 attempt: attempt.into(),
                 shards: vec![(shard, [key.queue].into())],
                 ranking: None,
+                subscriber: None,
             });
         }
         let found = find_topic(&catalog, topic)?;
@@ -195,7 +217,7 @@ impl Core {
             (None, false) => priority::ranking(found, found_group, self.tunables().priority_ascending),
             _ => None,
         };
-        Ok(Source { scope, attempt: attempt.into(), shards, ranking })
+        Ok(Source { scope, attempt: attempt.into(), shards, ranking, subscriber: None })
     }
 
     /// Leases what there is now, and about `bytes_granted` at most. If the future is dropped, or its
@@ -254,9 +276,12 @@ impl Core {
             if haul.is_complete() {
                 break;
             }
-            let (terms, queues) = (terms.clone(), queues.clone());
+            let (terms, queues, subscriber) = (terms.clone(), queues.clone(), source.subscriber.clone());
             let visit = self.call_shard(*shard, move |shard| async move {
-                shard.take(&terms, &queues, &mut haul).await;
+                match &subscriber {
+                    Some(subscriber) => Box::pin(shard.take_lite(subscriber, &terms, &mut haul)).await,
+                    None => shard.take(&terms, &queues, &mut haul).await,
+                }
                 haul
             });
             haul = visit.await;
@@ -274,6 +299,13 @@ impl Core {
             _ => Ok(Received { batches, popped_at_ms: terms.now_ms, backlog, bytes_needed }),
         }
     }
+}
+
+fn check_attempt(attempt: &str) -> Result<(), BrokerError> {
+    if attempt.len() > ATTEMPT_BYTES_MAX {
+        return Err(BrokerError::OutOfRange(format!("an attempt id may have {ATTEMPT_BYTES_MAX} bytes")));
+    }
+    Ok(())
 }
 
 fn is_fifo(topic: &Topic) -> bool {

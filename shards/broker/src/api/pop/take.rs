@@ -53,6 +53,10 @@ impl Haul {
         Self { count_left, bytes_left, ..Self::default() }
     }
 
+    pub fn has_room(&self) -> bool {
+        self.count_left > 0
+    }
+
     pub fn is_complete(&self) -> bool {
         self.count_left == 0 && !self.is_new_group
     }
@@ -129,7 +133,12 @@ impl Shard {
         Ask { now_ms, count_max, ordered: scope.ordered, attempt, leases_max }
     }
 
-    async fn take_from(&self, key: GroupQueue, terms: &Terms, haul: &mut Haul) -> Result<(), BrokerError> {
+    pub(super) async fn take_from(
+        &self,
+        key: GroupQueue,
+        terms: &Terms,
+        haul: &mut Haul,
+    ) -> Result<(), BrokerError> {
         if terms.invisible_ms.is_some() {
             haul.is_new_group |= self.settle_offset(key, terms.start).await?;
         }
@@ -174,6 +183,7 @@ impl Shard {
                     queue_id: if queue_of(key).is_light() { 0 } else { key.queue },
                     offsets,
                     messages,
+                    light_queue: None,
                 });
                 break;
             }

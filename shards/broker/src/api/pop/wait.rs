@@ -24,7 +24,7 @@ use crate::{Core, host};
 /// One that was woken may have gone, or found its message on another shard. The line moves on after this long.
 const TURN: Duration = Duration::from_millis(5);
 /// Other groups' acks make room too, and nothing tells this line of them.
-const ROOM_CHECK: Duration = Duration::from_millis(250);
+pub(super) const ROOM_CHECK: Duration = Duration::from_millis(250);
 const TOPIC_CHECK: Duration = Duration::from_secs(1);
 
 /// By group and topic, while somebody waits.
@@ -55,7 +55,7 @@ impl Lobbies {
     }
 
     /// The group's offset or a deadline has moved.
-    pub fn changed(&self, key: GroupQueue) {
+    pub(super) fn changed(&self, key: GroupQueue) {
         self.with(key.group, key.topic, |lobby| _ = lobby.changed.notify(usize::MAX));
     }
 
@@ -176,8 +176,12 @@ impl Core {
     pub async fn has_offer(self: &Rc<Self>, source: &Source) -> bool {
         let ask = |(shard, queues): &(u8, Arc<[u32]>)| {
             let (scope, attempt, queues) = (source.scope, source.attempt.clone(), queues.clone());
+            let subscriber = source.subscriber.clone();
             self.call_shard(*shard, move |shard| async move {
-                shard.outlook(scope, &attempt, &queues).await.is_none()
+                match &subscriber {
+                    Some(subscriber) => shard.has_lite_offer(subscriber, scope).await,
+                    None => shard.outlook(scope, &attempt, &queues).await.is_none(),
+                }
             })
         };
         join_all(source.shards.iter().map(ask)).await.contains(&true)
@@ -188,12 +192,14 @@ impl Core {
     pub async fn await_offer(self: &Rc<Self>, source: &Source, topic: &str) -> Option<Woken> {
         let scope = source.scope;
         let wait = |(shard, queues): &(u8, Arc<[u32]>)| {
-            let (shard, queues) = (*shard, queues.clone());
+            let (shard, queues, subscriber) = (*shard, queues.clone(), source.subscriber.clone());
             async move {
-                self.wait_on_shard(
-                    shard,
-                    move |shard| async move { shard.await_offer(scope, &queues).await },
-                )
+                self.wait_on_shard(shard, move |shard| async move {
+                    match &subscriber {
+                        Some(subscriber) => shard.await_lite_offer(subscriber, scope).await,
+                        None => shard.await_offer(scope, &queues).await,
+                    }
+                })
                 .await;
                 Woken(shard)
             }
@@ -203,6 +209,7 @@ impl Core {
             self.catalog().topic(topic).is_some_and(|topic| {
                 topic.id == scope.topic
                     && (scope.queue.is_some()
+                        || source.subscriber.is_some()
                         || topic.config.read_queue_nums as usize == source.queue_count())
             })
         };

@@ -1,5 +1,6 @@
 //! The back end of the stand-alone proxy: any brokers, ours or Apache RocketMQ's, through Remoting.
 
+mod lite;
 mod metadata;
 mod pop;
 mod produce;
@@ -10,10 +11,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use metadata::Metadata;
-use rmq_broker::{Filter, Verdict};
+use rmq_broker::{Filter, LiteClient, Verdict};
 use rmq_wire::code::response;
 use rmq_wire::frame::{Frame, FrameWriter};
 use rmq_wire::grpc::{Code, Lease, Status, TransactionId};
+use rmq_wire::lite::LiteSync;
 
 use super::Rules;
 use super::backend::*;
@@ -114,6 +116,10 @@ impl Backend for Remote {
         produce::announce(self, producer, client_id, topics).await
     }
 
+    async fn sync_lite(&self, client: LiteClient<'_>, sync: &LiteSync) -> Answer<Vec<String>> {
+        lite::sync(self, client, sync).await
+    }
+
     async fn take(&self, take: &Take<'_>, woken: Option<()>, bytes_granted: usize) -> Answer<Taken> {
         pop::take(self, take, woken.is_some(), bytes_granted).await
     }
@@ -179,6 +185,7 @@ impl From<Trouble> for Status {
                 SYSTEM_BUSY | POLLING_FULL | FLOW_CONTROL => Code::TooManyRequests,
                 REQUEST_CODE_NOT_SUPPORTED => Code::Unsupported,
                 MESSAGE_ILLEGAL | INVALID_PARAMETER | ILLEGAL_OPERATION => Code::BadRequest,
+                LITE_SUBSCRIPTION_QUOTA_EXCEEDED => Code::LiteSubscriptionQuotaExceeded,
                 NO_PERMISSION => Code::Forbidden,
                 TOPIC_NOT_EXIST => Code::TopicNotFound,
                 SUBSCRIPTION_GROUP_NOT_EXIST => Code::ConsumerGroupNotFound,

@@ -12,6 +12,7 @@ use rmq_wire::body::{self, SubscriptionGroupConfig};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Frame, FrameWriter};
 use rmq_wire::grpc::{Code, Lease, ReceiptHandle, Status};
+use rmq_wire::lite;
 use rmq_wire::message::{Message, property};
 use rmq_wire::name::RETRY_PREFIX;
 use rustc_hash::FxBuildHasher;
@@ -35,6 +36,7 @@ fn scope<'a>(frame: FrameWriter<'a>, take: &Take, wait: Duration) -> FrameWriter
     let frame = frame.field("consumerGroup", take.group).field("topic", take.queue.topic);
     let frame =
         frame.number("queueId", take.queue.id).number("pollTime", wait.as_millis()).number("bornTime", 0);
+    let frame = take.lite_client.into_iter().fold(frame, |frame, id| frame.field("clientId", id));
     match take.ordered {
         None => frame,
         // A Java broker would take two empty ids for the same attempt.
@@ -59,9 +61,8 @@ pub(super) async fn take(
             .field("exp", take.expression.text)
             .finish(&[]);
     };
-    let reply = remote
-        .ask(&remote.consuming, take.queue.broker, (request::POP_MESSAGE, REPLY_TIMEOUT), write)
-        .await?;
+    let code = take.lite_client.map_or(request::POP_MESSAGE, |_| request::POP_LITE_TOPICS);
+    let reply = remote.ask(&remote.consuming, take.queue.broker, (code, REPLY_TIMEOUT), write).await?;
     if matches!(reply.code, response::POLLING_TIMEOUT | response::PULL_NOT_FOUND) {
         if was_offered {
             rmq_clock::sleep(PAUSE).await;
@@ -71,7 +72,7 @@ pub(super) async fn take(
     let (taken, unwanted) = unpack(&successful(reply)?, take.queue.topic, &filter)?;
     // If this fails, they come here again.
     join_all(unwanted.into_iter().map(|lease| {
-        let handle = ReceiptHandle { broker: take.queue.broker, lease };
+        let handle = ReceiptHandle { broker: take.queue.broker, lease, light_queue: None };
         ack(remote, Receipt { group: take.group, topic: take.queue.topic, handle })
     }))
     .await;
@@ -88,6 +89,8 @@ fn unpack(reply: &Frame, topic: &str, filter: &Filter) -> Result<(Taken, Vec<Lea
     };
     let (mut records, mut leases, mut unwanted) =
         (Vec::with_capacity(reply.body.len()), Vec::new(), Vec::new());
+    let lite_topics = reply.field("liteTopics").unwrap_or_default().split_terminator(',');
+    let light_queues = Vec::from_iter(lite_topics.map(|name| lite::light_queue(topic, name).into()));
     let mut rest = &reply.body[..];
     while !rest.is_empty() {
         let record = rest;
@@ -95,6 +98,7 @@ fn unpack(reply: &Frame, topic: &str, filter: &Filter) -> Result<(Taken, Vec<Lea
             Message::decode(&mut rest).ok_or_else(|| Trouble::malformed("a record is malformed"))?;
         let (lease, redeliveries) = lease_of(reply, topic, common, &message)?;
         if matches!(filter, Filter::Tags(_))
+            && light_queues.is_empty()
             && filter.matches(rmq_wire::tag::hash(message.property(property::TAGS).unwrap_or_default()))
             && !filter.wants(message.properties)
         {
@@ -107,7 +111,10 @@ fn unpack(reply: &Frame, topic: &str, filter: &Filter) -> Result<(Taken, Vec<Lea
         }
         leases.push(lease);
     }
-    Ok((Taken { records: vec![records], leases, bytes_needed: None, watch_bytes: WAIT_BYTES }, unwanted))
+    Ok((
+        Taken { records: vec![records], leases, light_queues, bytes_needed: None, watch_bytes: WAIT_BYTES },
+        unwanted,
+    ))
 }
 
 /// Also gives how often an ordered message has come before, where a Java broker says that beside the record.
@@ -149,7 +156,8 @@ pub(super) async fn await_offer(remote: &Remote, take: &Take<'_>) -> Answer<()> 
     loop {
         let offered = async {
             let write = |frame: FrameWriter| scope(frame, take, WAIT_PIECE).finish(&[]);
-            let kind = (request::NOTIFICATION, WAIT_PIECE + REPLY_TIMEOUT);
+            let code = take.lite_client.map_or(request::NOTIFICATION, |_| request::AWAIT_LITE_TOPICS);
+            let kind = (code, WAIT_PIECE + REPLY_TIMEOUT);
             let reply = successful(remote.ask(&remote.consuming, take.queue.broker, kind, write).await?)?;
             if reply.boolean("pollingFull") == Some(true) {
                 let remark = "the broker holds all the polls that it can; try again later".into();
@@ -191,8 +199,10 @@ async fn settle(
         _ => format!("{RETRY_PREFIX}{group}+{topic}").into(),
     };
     let write = |frame: FrameWriter| {
-        let words = handle.encode();
+        let words = ReceiptHandle { light_queue: None, ..handle }.encode();
         let frame = frame.field("consumerGroup", group).field("topic", &real_topic);
+        let lite_topic = handle.light_queue.and_then(lite::split);
+        let frame = lite_topic.into_iter().fold(frame, |frame, (_, name)| frame.field("liteTopic", name));
         let frame = frame.number("queueId", handle.lease.queue_id).number("offset", handle.lease.offset);
         fields(frame.field("extraInfo", words.rsplit_once(' ').expect("nine words").0)).finish(&[]);
     };
@@ -289,7 +299,9 @@ fn a_java_brokers_reply_gives_leases_in_the_topics_where_the_messages_are() {
 
     let (taken, unwanted) = unpack(&reply, "T", &Filter::parse("TAG", "Aa").unwrap()).unwrap();
     let handles = |leases: &[Lease]| {
-        Vec::from_iter(leases.iter().map(|&lease| ReceiptHandle { broker: "b", lease }.encode()))
+        Vec::from_iter(
+            leases.iter().map(|&lease| ReceiptHandle { broker: "b", lease, light_queue: None }.encode()),
+        )
     };
     let wanted = ["5 100 50 999 0 b 1 6 1006", "2 100 50 999 1 b 0 3 1003", "8 100 50 999 2 b 1 9 1009"];
     assert_eq!(handles(&taken.leases), wanted);

@@ -51,7 +51,8 @@ fn need(frame: &Frame) -> Need {
             Need::State
         }
         REDRIVE_DEAD_LETTERS => Need::Catalog,
-        POP_MESSAGE | NOTIFICATION => Need::Poll,
+        SYNC_LITE_TOPICS | GET_BROKER_LITE_INFO..=TRIGGER_LITE_DISPATCH => Need::State,
+        POP_MESSAGE | NOTIFICATION | POP_LITE_TOPICS | AWAIT_LITE_TOPICS => Need::Poll,
         // A client with a consumer greets every member of the group itself. One without greets only its master.
         HEART_BEAT
             if body::decode::<HeartbeatData>(&frame.body)

@@ -1,6 +1,7 @@
 //! What mqadmin and dashboards ask about a broker that runs.
 
 pub(super) mod connections;
+pub(super) mod lite;
 pub(super) mod progress;
 pub(super) mod runtime;
 pub(super) mod status;

@@ -31,7 +31,7 @@ import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 
 /** The official Java client. Usage: Scenarios METHOD_IN_SNAKE_CASE ENDPOINT [CONSUMERS_ENDPOINT] */
 public final class Scenarios {
-    private static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
+    static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
 
     private final ClientConfiguration configuration;
     private final ClientConfiguration consuming;
@@ -157,11 +157,11 @@ public final class Scenarios {
             .build();
     }
 
-    private static MessageBuilder message(String topic, String body) {
+    static MessageBuilder message(String topic, String body) {
         return PROVIDER.newMessageBuilder().setTopic(topic).setBody(body.getBytes(UTF_8));
     }
 
-    private static List<MessageView> receive(SimpleConsumer consumer, int count) throws ClientException {
+    static List<MessageView> receive(SimpleConsumer consumer, int count) throws ClientException {
         List<MessageView> received = new ArrayList<>();
         while (received.size() < count) {
             for (MessageView got : consumer.receive(8, Duration.ofSeconds(30))) {
@@ -172,11 +172,11 @@ public final class Scenarios {
         return received;
     }
 
-    private static String body(MessageView message) {
+    static String body(MessageView message) {
         return UTF_8.decode(message.getBody()).toString();
     }
 
-    private static List<String> bodies(List<MessageView> messages) {
+    static List<String> bodies(List<MessageView> messages) {
         return messages.stream().map(Scenarios::body).collect(toList());
     }
 
@@ -188,7 +188,7 @@ public final class Scenarios {
         check(got.getProperties(), Map.of("colour", "grün"));
     }
 
-    private static void check(Object got, Object expected) {
+    static void check(Object got, Object expected) {
         if (!got.equals(expected)) {
             throw new AssertionError("expected " + expected + ", got " + got);
         }
