@@ -41,6 +41,7 @@ fn a_send_goes_to_the_queue_of_its_priority() {
     let batch = |priorities: [&str; 2]| {
         send(0, priorities.map(|it| batch_body(&[it], &property(it))).concat()).with("batch", true)
     };
+    connection.ok(&create_topic(TOPIC, 4).with("attributes", "+queue.type=BatchCQ"));
     assert_eq!(connection.ok(&batch(["2", "2"])).number("queueId"), 2);
     connection.call(&batch(["2", "3"])).expect(MESSAGE_ILLEGAL);
     assert_eq!(connection.bodies_of(TOPIC, 2), ["2"; 3]);

@@ -184,7 +184,7 @@ impl Core {
             ));
         }
         let topic = self.writable_topic(catalog, send)?;
-        if !typed::concerns(topic) {
+        if !topic.routes_messages() {
             return self.stage_in((sender, topic), outgoing, catalog, send, payloads, token);
         }
         let payloads = payloads.into_iter().collect::<Result<Vec<_>, _>>()?;

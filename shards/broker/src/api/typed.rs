@@ -8,11 +8,6 @@ use rmq_wire::message::property;
 
 use crate::{BrokerError, Payload};
 
-#[inline]
-pub(super) fn concerns(topic: &Topic) -> bool {
-    matches!(topic.message_type(), "PRIORITY" | "LITE")
-}
-
 /// Those of each message, with its lite topic among its light queues.
 pub(super) fn properties<'a>(
     topic: &Topic,
@@ -37,7 +32,8 @@ pub(super) fn properties<'a>(
 
 /// The queue of the send's priority, if it has one. Those above the last queue share it.
 pub(super) fn level(topic: &Topic, payloads: &[Payload]) -> Result<Option<i32>, BrokerError> {
-    if topic.message_type() != "PRIORITY" {
+    // A static topic's queues are on several brokers, so its sender chooses.
+    if topic.message_type() != "PRIORITY" || topic.mapping.is_some() {
         return Ok(None);
     }
     let mut priorities = payloads.iter().map(|it| property::last(it.properties, property::PRIORITY));

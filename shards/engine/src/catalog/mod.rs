@@ -53,7 +53,15 @@ pub struct Topic {
 impl Topic {
     /// Whether a batch may be stored as one record.
     pub fn keeps_batches(&self) -> bool {
-        self.config.attributes.get("queue.type").is_some_and(|kind| kind == "BatchCQ") && !self.is_guarded()
+        self.config.attributes.get("queue.type").is_some_and(|kind| kind == "BatchCQ")
+            && !self.is_guarded()
+            && !self.routes_messages()
+    }
+
+    /// Whether a message's own properties say where it goes: to a level of priority, or to a lite topic.
+    #[inline]
+    pub fn routes_messages(&self) -> bool {
+        matches!(self.message_type(), "PRIORITY" | "LITE")
     }
 
     #[inline]

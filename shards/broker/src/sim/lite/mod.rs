@@ -2,27 +2,25 @@
 //!
 //! The consumers of lite topics wait without a time limit, so a wake-up that is lost leaves a message undelivered.
 
+mod tests;
+
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use rmq_sim::Tally;
-use rmq_sim::seeds::Simulation;
 use rmq_wire::body::{SubscriptionGroupConfig, TopicConfig};
 use rmq_wire::lite::{self, Action, LiteSync};
 use rmq_wire::message::{Message, property};
 
 use super::process::{Life, Process};
 use super::run::Run;
-use super::{Bug, hunt};
 use crate::{
     Batch, Delivery, Durability, Filter, Flush, Handle, LiteClient, Order, Outgoing, Payload, Receive,
     Received, SendRequest, Source, Start, Tuning,
 };
 
-const SIMULATION: Simulation =
-    Simulation { package: "rmq-broker", test: "lite_topics_and_priority", simulate };
 const PARENT: &str = "parent";
 const RANKED: &str = "ranked";
 const GROUP: &str = "group";
@@ -57,15 +55,19 @@ struct Clients {
     book: Rc<RefCell<Book>>,
 }
 
+fn begin_life(run: &Rc<Run>) -> Life {
+    Life::begin(run, |settings| {
+        (settings.flush, settings.flush_timeout) = (Flush::Sync, LONG);
+        // With room for every lease, since a level that has none left is passed over.
+        (settings.memory_budget_bytes, settings.tuning) = (256 << 20, Tuning::default());
+    })
+}
+
 fn simulate(seed: u64, tracing: bool) -> Tally {
     let run = Run::new(seed, tracing);
     let book = Rc::new(RefCell::new(Book { is_exclusive: run.world.one_in(2), ..Book::default() }));
     for lives_left in (0..run.world.number(2..6)).rev() {
-        let mut life = Life::begin(&run, |settings| {
-            (settings.flush, settings.flush_timeout) = (Flush::Sync, LONG);
-            // With room for every lease, since a level that has none left is passed over.
-            (settings.memory_budget_bytes, settings.tuning) = (256 << 20, Tuning::default());
-        });
+        let mut life = begin_life(&run);
         // Every lease of the last life has run out.
         run.model.borrow_mut().step_clock(2 * LONG.as_millis() as i64);
         let book = book.clone();
@@ -87,8 +89,8 @@ fn simulate(seed: u64, tracing: bool) -> Tally {
 }
 
 impl Clients {
-    async fn begin(&self) {
-        let (process, core) = (&self.process, self.process.core());
+    async fn furnish(&self) {
+        let core = self.process.core();
         for (name, kind) in [(PARENT, "LITE"), (RANKED, "PRIORITY")] {
             let attributes = [("message.type".into(), kind.into())].into();
             core.put_topic(TopicConfig { attributes, ..TopicConfig::new(name, 4) }).await.expect("a topic");
@@ -99,6 +101,11 @@ impl Clients {
         let group =
             SubscriptionGroupConfig { attributes: attributes.into(), ..SubscriptionGroupConfig::new(GROUP) };
         core.put_group(group).await.expect("a group");
+    }
+
+    async fn begin(&self) {
+        let process = &self.process;
+        self.furnish().await;
         self.book.borrow_mut().letters.values_mut().flatten().for_each(|it| it.is_seen_in_this_life = false);
 
         for client in CLIENTS {
@@ -315,22 +322,4 @@ fn numbers(batch: &Batch) -> Vec<usize> {
     let mut rest = &batch.messages[..];
     let messages = std::iter::from_fn(|| Message::decode(&mut rest));
     messages.map(|message| usize::from_le_bytes(message.body.try_into().expect("a number"))).collect()
-}
-
-#[test]
-fn lite_topics_and_priority_keep_their_order_through_crashes() {
-    let events = [
-        "deliveries by priority",
-        "deliveries from lite topics",
-        "drains",
-        "lost replies",
-        "power losses",
-        "takeovers",
-    ];
-    SIMULATION.check(0..24, &events);
-}
-
-#[test]
-fn announcing_a_lite_message_before_it_commits_is_caught() {
-    hunt(&SIMULATION, 200, Bug::AnnounceLiteEarly);
 }
