@@ -38,8 +38,8 @@ pub struct Send {
 impl Send {
     pub fn run(self, cluster: &mut Cluster) -> Result<()> {
         ensure!(
-            self.bodies.iter().all(|body| !body.is_empty()),
-            "a body is empty; give each at least one byte"
+            !self.keys.is_empty() || self.bodies.iter().all(|body| !body.is_empty()),
+            "a body is empty; give each at least one byte, or a --key to delete from a compacted topic"
         );
         let queue = self.choose_queue(cluster)?;
         if !self.bodies.is_empty() {

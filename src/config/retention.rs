@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rmq_broker::{Expiry, RetentionSettings};
+use rmq_broker::{CompactionSettings, Expiry, RetentionSettings};
 
 use super::settings::Settings;
 use super::value::Value;
@@ -29,6 +29,14 @@ pub fn resolve(settings: &mut Settings, archive: Option<PathBuf>) -> RetentionSe
         force_percent: settings.bool("cleanFileForciblyEnable").then_some(force_percent),
         refuse_percent,
         free_bytes_min: settings.integer("diskFreeBytesMin"),
+        compaction: settings.bool("enableCompaction").then_some(CompactionSettings {
+            interval: Duration::from_millis(clamped(
+                settings,
+                "compactionScheduleInternal",
+                10..=i32::MAX.into(),
+            ) as u64),
+            tombstone_time: Duration::from_millis(settings.integer("compactionTombstoneTime")),
+        }),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::remoting::{Connection, GROUP, Reply, Request, TOPIC, connect, start_w
 use crate::store_tools::{assert_sound, dump, locate, zero};
 use crate::support::broker::Broker;
 use crate::support::files::files_ending;
-use crate::support::metrics::Scrape;
+use crate::support::metrics::{Scrape, get};
 use crate::support::process::{rmq_shard, run};
 use crate::support::wait_until;
 
@@ -87,7 +87,14 @@ fn a_batch_is_one_record_with_exact_offsets_in_memory_and_on_the_disk() {
     assert_eq!(connection.ok(&batch(101..111)).number("queueOffset"), 101);
     // Too large for one record.
     assert_eq!(connection.ok(&batch_with(111..141, 10_000, "")).number("queueOffset"), 111);
-    Scrape::of(broker.http_address()).assert(&[("rmq_shard_appended_messages_total", 141)]);
+    connection.ok(&java_5_pull(0));
+    Scrape::of(broker.http_address()).assert(&[
+        ("rmq_shard_appended_messages_total", 141),
+        ("rocketmq_messages_in_total topic=orders", 141),
+        ("rocketmq_messages_out_total topic=orders", 100),
+    ]);
+    let (_, page) = get(broker.http_address(), &format!("/api/v1/topics/{TOPIC}/messages?key=key-57"));
+    assert!(page.contains("m57;") && !page.contains("m58;"), "{page}");
 
     let check = |connection: &mut Connection| {
         assert_eq!(connection.ok(&max_offset(0)).number("offset"), 141);

@@ -7,6 +7,7 @@ mod backup;
 mod bad_input;
 mod batch_queues;
 mod command_line;
+mod compaction;
 mod config;
 mod crash;
 mod damage;

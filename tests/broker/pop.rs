@@ -2,6 +2,7 @@
 
 mod assignment;
 mod batches;
+mod compacted;
 mod gaps;
 mod leases;
 mod lifetime;

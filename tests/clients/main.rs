@@ -6,6 +6,7 @@ mod support;
 
 mod administration;
 mod batch_queues;
+mod compaction;
 mod console;
 mod container;
 mod controller;

@@ -16,6 +16,7 @@ mod remoting;
 mod support;
 
 mod catch_up;
+mod compaction;
 mod container;
 mod controller;
 mod failover;

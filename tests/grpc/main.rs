@@ -8,6 +8,7 @@ mod support;
 #[path = "../clients/programs.rs"]
 mod builds;
 
+mod attributes;
 mod calls;
 #[macro_use]
 mod clients;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rmq_client::{NewMessage, Pull};
 
 use crate::stage::*;
+use crate::support::batches::send_whole_batch;
 use crate::support::proxy::Proxy;
 use crate::support::security::{self, APPLICATION, connect};
 use crate::support::wait_until;
@@ -43,6 +44,17 @@ fn a_sender_far_beyond_its_rate_is_refused_until_the_quota_is_lifted() {
     assert!(operate(&broker, "quota list").contains("Topic:mine\tsend-bytes=10\t"));
     operate(&broker, "quota set Topic:mine send-bytes=none");
     assert_eq!(send(&mut noisy, MINE, "body").unwrap().queue_offset, 1);
+}
+
+#[test]
+fn a_whole_batch_counts_as_its_messages() {
+    let broker = furnished(secured());
+    operate(&broker, "topic update mine --attribute queue.type=BatchCQ");
+    operate(&broker, "quota set Topic:mine send-messages=1");
+    let mut noisy = login(&broker, APPLICATION);
+    send_whole_batch(&mut noisy, MINE, 1000);
+    let error = send(&mut noisy, MINE, "refused").unwrap_err().to_string();
+    assert!(error.contains("over its quota of send-messages=1"), "{error}");
 }
 
 #[test]

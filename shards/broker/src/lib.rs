@@ -58,6 +58,7 @@ pub use api::retry::SendBack;
 pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
 pub use api::story::{Examined, Reception, Standing};
 pub use broker::Broker;
+pub use cleanup::compaction::CompactionSettings;
 pub use clients::{Introduction, Question};
 pub use error::{BrokerError, StartError};
 pub use gauges::{

@@ -75,6 +75,8 @@ pub struct RetentionSettings {
     /// Past either of these, sends are refused.
     pub refuse_percent: u8,
     pub free_bytes_min: u64,
+    /// Without it, compacted topics keep every message.
+    pub compaction: Option<crate::CompactionSettings>,
 }
 
 /// One shard's part of a store in memory.

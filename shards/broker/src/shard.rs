@@ -217,7 +217,7 @@ impl Shard {
     /// The store time of the topic's oldest message that may be served now.
     pub fn stored_from_ms(&self, topic: u32) -> i64 {
         match rule_of(&self.shared.catalog.load(), topic) {
-            Rule::Default => i64::MIN,
+            Rule::Default | Rule::Compacted => i64::MIN,
             rule => rule.stored_from_ms(now_ms()),
         }
     }
@@ -273,6 +273,7 @@ pub(crate) fn rule_of(catalog: &Catalog, topic: u32) -> Rule {
         Retention::Default => Rule::Default,
         Retention::Own(time) => Rule::Own(time),
         Retention::Sensitive(time) => Rule::Sensitive(time),
+        Retention::Compacted => Rule::Compacted,
         Retention::Deleted => Rule::Deleted,
     }
 }

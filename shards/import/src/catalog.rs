@@ -76,7 +76,10 @@ fn add_system_topic(catalog: &mut Catalog, name: &str, used_count: u32) -> Outco
 
 fn add_topic(catalog: &mut Catalog, mut config: TopicConfig, findings: &mut Findings) -> Outcome {
     config.perm &= PERM_READ | PERM_WRITE | PERM_INHERIT;
-    let attributes = std::mem::take(&mut config.attributes);
+    let attributes = config.attributes.clone();
+    // This one cannot be added later.
+    let is_compacted = config.is_compacted();
+    config.attributes.retain(|key, _| is_compacted && key == "cleanup.policy");
     amend(catalog, |catalog| catalog.put_topic(config.clone()))?;
     for (key, value) in attributes {
         let edit = TopicConfig { attributes: [(key.clone(), value.clone())].into(), ..config.clone() };

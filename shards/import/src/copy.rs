@@ -28,6 +28,7 @@ impl Plan {
         let mut meter = Meter::start(progress, Phase::Copy, self.survey.end - self.source.log.start());
         let mut copier =
             Copier { writer: target.writer(self.catalog.clone())?, newest_ms: 0, waiting: Written::new() };
+        self.copy_compacted(&mut copier)?;
         self.copy_messages(&mut copier, &mut meter)?;
         if copier.newest_ms <= 0 {
             copier.newest_ms = rmq_clock::now_ms();
@@ -44,6 +45,24 @@ impl Plan {
         copier.writer.finish()?;
         meter.finish();
         Ok(copier.waiting)
+    }
+
+    /// They are older than all that the CommitLog has.
+    fn copy_compacted(&self, copier: &mut Copier) -> Result<()> {
+        for (name, topic) in &self.survey.queues.topics {
+            for (&id, queue) in topic.queues.iter().filter(|(_, queue)| queue.compacted_end > 0) {
+                let Some(place) = place_of(&self.catalog, name, id) else { continue };
+                self.source.scan_compacted((name, id), queue.compacted_end, &mut |message| {
+                    if message.body.len() > self.survey.body_bytes_max {
+                        return Err(self.changed());
+                    }
+                    let message =
+                        Message { store_host: self.settings.store_host, prepared_position: 0, ..*message };
+                    Ok(copier.writer.message(place, &without_our_flags(message))?)
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn copy_messages(&mut self, copier: &mut Copier, meter: &mut Meter) -> Result<()> {

@@ -112,6 +112,7 @@ impl Leading {
         let Self { reign, shard_count, address, .. } = *self;
         let wants_sync = self.syncs || LogId::of(store.appended()) == Some(LogId::CATALOG);
         let sealed = std::iter::successors(store.sealed_from(0), |&start| store.sealed_from(start + 1));
+        let sealed = sealed.filter(|&start| store.is_unthinned(start));
         let segments = sealed.take(if plan == Plan::Copy { SEGMENTS_LISTED_MAX } else { 0 }).collect();
         let welcome = Welcome {
             store: self.store.0,

@@ -66,7 +66,7 @@ pub(crate) struct Welcome {
     pub wants_sync: bool,
     pub shared_end: Position,
     pub plan: Plan,
-    /// With [`Plan::Copy`], the sealed segments that the master has. The follower keeps no others.
+    /// With [`Plan::Copy`], the sealed segments that the master has, and has not compacted. The follower keeps no others.
     pub segments: Vec<Position>,
 }
 

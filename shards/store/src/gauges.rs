@@ -19,6 +19,8 @@ pub struct Counts {
     /// They had left the log's tail. Some came from the blocks that consumers of a backlog share.
     pub messages_read_from_disk: u64,
     pub bytes_read: u64,
+    /// On a master.
+    pub messages_compacted: u64,
     /// Of the log, whether or not they are synced.
     pub writes: u64,
     pub bytes_written: u64,

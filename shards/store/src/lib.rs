@@ -7,6 +7,7 @@ mod backlog;
 mod batch;
 mod cache;
 mod checkpoint;
+mod compaction;
 pub mod disk;
 mod drafts;
 mod error;
@@ -31,6 +32,7 @@ mod store;
 mod wait;
 
 pub use batch::BatchTerms;
+pub use compaction::{Compacted, Compaction};
 pub use disk::Disk;
 pub use drafts::{Drafts, Receipt, Summary, Terms};
 pub use error::{NoSpace, StoreError};

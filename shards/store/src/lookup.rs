@@ -145,14 +145,24 @@ impl<D: Disk, M: Machine> Store<D, M> {
         if position >= self.log.committed.get() {
             return Ok(None);
         }
-        let found = self.read_record(segment, position).await;
+        let found = loop {
+            let version = self.derived.gaps.borrow().version;
+            let found = self.read_record(segment, position).await;
+            // A gap may have been closed since the old file was read.
+            if self.derived.gaps.borrow().version == version {
+                break found;
+            }
+        };
         if self.segment_of(segment) != Some(segment) {
             return Ok(None);
         }
         let is_kept = |found: &Found| {
             let queues = self.derived.queues.borrow();
             let (queue, stamp) = (queues.by_key.get(&found.queue), Stamp::read(&found.message));
-            queue.zip(stamp).is_some_and(|(queue, stamp)| queue.keeps(stamp.queue_offset, position))
+            queue.zip(stamp).is_some_and(|(queue, stamp)| {
+                queue.keeps(stamp.queue_offset, position)
+                    && !self.derived.gaps.borrow().hides(found.queue, stamp.queue_offset, position)
+            })
         };
         Ok(found?.filter(is_kept))
     }

@@ -183,6 +183,22 @@ impl<D: Disk, M: Machine> Store<D, M> {
     /// whatever its tags, even if it begins before the offset or ends past the limit's count.
     /// It gives nothing, and stays at the offset, if that is or falls below the queue's floor.
     pub async fn read(&self, request: ReadRequest, wanted: impl Fn(i32) -> bool) -> Result<Read, StoreError> {
+        loop {
+            let version = self.gaps_version(request.queue);
+            let read = self.read_under(version, request, &wanted).await;
+            if self.gaps_version(request.queue) == version {
+                return read;
+            }
+        }
+    }
+
+    /// What it gives is void if the queue's gaps have changed from `version`.
+    async fn read_under(
+        &self,
+        version: u64,
+        request: ReadRequest,
+        wanted: impl Fn(i32) -> bool,
+    ) -> Result<Read, StoreError> {
         let mut selection = Selection { next_offset: request.offset, ..Selection::default() };
         let nothing = || Ok(Read { next_offset: request.offset, ..Read::default() });
         loop {
@@ -196,11 +212,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let first_position = selection.entries.first().map(Entry::start);
         let is_gone = || {
             let queues = self.derived.queues.borrow();
-            queues.get(request.queue).is_none_or(|queue| match first_position {
-                Some(position) => !queue.keeps(request.offset, position),
-                // After a repair a queue may be nothing but a gap, with no span.
-                None => request.offset < queue.min_offset,
-            })
+            self.gaps_version(request.queue) != version
+                || queues.get(request.queue).is_none_or(|queue| match first_position {
+                    Some(position) => !queue.keeps(request.offset, position),
+                    // After a repair a queue may be nothing but a gap, with no span.
+                    None => request.offset < queue.min_offset,
+                })
         };
         let mut read = Read {
             messages: Vec::with_capacity(selection.bytes),
@@ -259,7 +276,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         wanted: impl Fn(i32) -> bool,
     ) -> bool {
         let Some(next) = entries.first() else {
-            // A repair can leave a gap at the queue's end, which the reader must pass.
+            // Compaction or a repair can leave a gap at the queue's end, which the reader must pass.
             selection.next_offset = selection.next_offset.max(self.bounds(request.queue).max_offset);
             return false;
         };
@@ -291,10 +308,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
     pub(crate) async fn with_entries<T>(
         &self,
         key: QueueKey,
-        target: Target,
+        mut target: Target,
         visit: impl FnOnce(&[Entry]) -> T,
     ) -> Result<T, StoreError> {
-        let (queues, sealed) = (&self.derived.queues, &self.derived.sealed);
+        let (queues, sealed, gaps) = (&self.derived.queues, &self.derived.sealed, &self.derived.gaps);
         let mut searched_end = 0;
         'search: loop {
             let (indexed_end, revision) = (sealed.indexed_end.get(), sealed.revision.get());
@@ -311,7 +328,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 };
                 // A segment that was sealed during the search took its entries out of memory, so it is searched too.
                 if is_recent || searched_end == indexed_end {
-                    return Ok(visit(target.skip_to(queue.committed(self.log.committed.get()))));
+                    let entries = target.skip_to(queue.committed(self.log.committed.get()));
+                    let shown = gaps.borrow().shown(key, entries);
+                    return Ok(visit(shown.unwrap_or_default()));
                 }
                 (queue.directory.candidates(target).collect(), queue.last_found)
             };
@@ -322,11 +341,21 @@ impl<D: Disk, M: Machine> Store<D, M> {
                         continue 'search;
                     };
                     queues.borrow_mut().by_key.entry(key).and_modify(|queue| queue.last_found = segment);
-                    return Ok(visit(target.skip_to(run.entries(&entries))));
+                    let shown = gaps.borrow().shown(key, target.skip_to(run.entries(&entries)));
+                    match shown {
+                        Ok(entries) => return Ok(visit(entries)),
+                        Err(next_offset) => target = Target::Offset(next_offset),
+                    }
+                    continue 'search;
                 }
             }
             searched_end = indexed_end;
         }
+    }
+
+    #[inline]
+    pub(crate) fn gaps_version(&self, queue: QueueKey) -> u64 {
+        self.derived.gaps.borrow().version_for(queue)
     }
 
     pub(crate) fn in_memory(&self, entry: &Entry) -> bool {

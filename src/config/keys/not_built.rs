@@ -14,7 +14,7 @@ const SWITCHES: &str = "
     allowRecallWhenBrokerNotWriteable autoDeleteUnusedStats autoMessageVersionOnTopicLen
     clearRetryTopicWhenDeleteTopic coldCtrStrategyEnable coldDataFlowControlEnable coldDataScanEnable
     compatibleWithOldNameSrv disableConsumeIfConsumerReadSlowly duplicationEnable enableBatchPush
-    enableBroadcastOffsetStore enableCleanExpiredOffset enableCompaction enableConnectionMetrics
+    enableBroadcastOffsetStore enableCleanExpiredOffset enableConnectionMetrics
     enableControllerInNamesrv enableCreateSysGroup enableDetailStat enableLagAndDlqMetrics
     enableLmqStats enableMessageStoreMetrics enableMixedMessageType
     enableNetWorkFlowControl enableNotifyAfterPopOrderLockRelease enableNotifyBeforePopCalculateLag
@@ -36,11 +36,10 @@ const SWITCHES: &str = "
 const NUMBERS: &str = "
     broadcastOffsetExpireMaxSecond broadcastOffsetExpireSecond cgColdReadThreshold
     cleanOfflineBrokerInterval commitLogRollingInterval commitLogRollingMinimumSize
-    compactionCqMappedFileSize compactionMappedFileSize compactionScheduleInternal
     consumerFallbehindThreshold defaultQueryMaxNum deleteFileBatchMax disappearTimeAfterStart
     fetchNamesrvAddrInterval filterDataCleanTimeSpan forwardTimeout globalColdReadThreshold
     loadBalancePollNameServerInterval maxBatchDeleteFilesNum maxChecksumRange maxFilterMessageSize
-    maxHaTransferByteInSecond maxMsgsNumBatch maxOffsetMapSize maxPopPollingSize
+    maxHaTransferByteInSecond maxMsgsNumBatch maxPopPollingSize
     maxStatsIdleTimeInMinutes maxTopicLength metricGrpcExporterIntervalInMills
     metricGrpcExporterTimeOutInMills metricLoggingExporterIntervalInMills
     popFromRetryProbability popInflightMessageThreshold popLongPollingForceNotifyInterval

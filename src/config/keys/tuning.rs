@@ -25,7 +25,9 @@ const NAMES: &str = "
     combineCQEnableCheckSelf combineCQLoadingCQTypes combineCQMaxExtraSearchCommitLogFiles
     combineCQPreferCQType commercialBaseCount commercialSizePerMsg commitCommitLogLeastPages
     commitCommitLogThoroughInterval commitIntervalCommitLog commitLogForceSwapMapInterval
-    commitLogSwapMapInterval commitLogSwapMapReserveFileNum compactionThreadNum compressedRegister
+    commitLogSwapMapInterval commitLogSwapMapReserveFileNum
+    compactionCqMappedFileSize compactionMappedFileSize compactionThreadNum compressedRegister
+    maxOffsetMapSize
     configManagerVersion connectTimeoutMillis consumerManagerThreadPoolQueueCapacity
     consumerManageThreadPoolNums consumerOffsetUpdateVersionStep correctLogicMinOffsetForceInterval
     correctLogicMinOffsetSleepInterval dataReadAheadEnable debugLockEnable delayOffsetUpdateVersionStep

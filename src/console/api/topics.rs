@@ -34,9 +34,11 @@ fn describe(catalog: &Catalog, topic: &Topic, rate: Rate, stored: u64) -> Value 
         "isWritable": config.perm & PERM_WRITE != 0,
         "isSensitive": matches!(retention, Retention::Sensitive(_)),
         "logicalQueues": topic.mapping.as_ref().map(|it| it.detail.total_queues),
+        "isCompacted": topic.is_compacted(),
+        "keepsBatches": topic.keeps_batches(),
         "retentionMs": match retention {
             Retention::Own(time) | Retention::Sensitive(time) => Some(time.as_millis() as u64),
-            Retention::Default | Retention::Deleted => None,
+            Retention::Default | Retention::Compacted | Retention::Deleted => None,
         },
         "stored": stored,
         "sendsPerSecond": rate.messages,

@@ -32,6 +32,7 @@
 /**
  * @typedef {{name: string, kind: string, messageType: string | null, readQueues: number, writeQueues: number,
  *   isReadable: boolean, isWritable: boolean, isSensitive: boolean, retentionMs: number | null, stored: number,
+ *   isCompacted: boolean, keepsBatches: boolean,
  *   sendsPerSecond: number, bytesPerSecond: number, logicalQueues: number | null}} Topic
  * @typedef {{id: number, isLed: boolean, history: {broker: string, queue: number, start: number | null}[]}} Logical
  * @typedef {Page<{queue: number, shard: number, first: number, end: number, firstStoredMs: number | null,

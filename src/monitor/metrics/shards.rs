@@ -10,10 +10,11 @@ use super::text::{Buckets, Labels, Page};
 type Read = fn(&ShardGauges) -> u64;
 
 #[rustfmt::skip]
-const BY_SHARD: [(&str, &str, Read); 11] = [
+const BY_SHARD: [(&str, &str, Read); 12] = [
     ("rmq_shard_appended_messages_total", "Messages appended, with the broker's own copies.", |it| it.store.counts.messages_appended),
     ("rmq_shard_appended_bytes_total", "Bytes of those messages.", |it| it.store.counts.message_bytes_appended),
     ("rmq_shard_read_bytes_total", "Bytes of messages read for consumers.", |it| it.store.counts.bytes_read),
+    ("rmq_shard_compacted_messages_total", "Messages that compaction has removed, on a master.", |it| it.store.counts.messages_compacted),
     ("rmq_shard_log_writes_total", "Writes to the log.", |it| it.store.counts.writes),
     ("rmq_shard_log_written_bytes_total", "Bytes of those writes, in whole blocks.", |it| it.store.counts.bytes_written),
     ("rmq_shard_unsynced_bytes", "Appended, and not yet synced.", |it| it.store.unsynced_bytes),

@@ -22,6 +22,7 @@ pub struct Forged {
     /// Whether a message gets its entry in a ConsumeQueue.
     pub lists: bool,
     pub now_ms: i64,
+    pub sys_flag: i32,
 }
 
 impl Forged {
@@ -29,7 +30,7 @@ impl Forged {
     pub fn new(topics: &[&str]) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 600_000;
-        let store = Self { folder, end: 0, next_offsets: BTreeMap::new(), lists: true, now_ms };
+        let store = Self { folder, end: 0, next_offsets: BTreeMap::new(), lists: true, now_ms, sys_flag: 0 };
         let topics = topics.iter().map(|&name| (name, json!({"readQueueNums": 2, "writeQueueNums": 2})));
         store.write(
             "config/topics.json",
@@ -78,7 +79,7 @@ impl Forged {
             flag: 0,
             queue_offset,
             position,
-            sys_flag: 0,
+            sys_flag: self.sys_flag,
             born_at_ms: 1,
             born_host: host,
             stored_at_ms: self.now_ms,

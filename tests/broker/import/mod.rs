@@ -1,6 +1,7 @@
 //! `rmq-shard import` when it is interrupted or refused, and on sources that a healthy broker does not leave.
 //! `tests/clients/import` has the stores that Apache RocketMQ itself writes.
 
+mod attributes;
 mod forged;
 mod sources;
 

@@ -119,10 +119,9 @@ fn without_consume_queues_the_log_alone_gives_the_queues() {
 #[test]
 fn all_that_is_not_read_is_named() {
     let (mut source, broker) = (Forged::new(&[]), small_segments(1));
-    let topics = r#"{"topicConfigTable":{"batched":{"attributes":{"queue.type":"BatchCQ"}},"a b\u001b":{},
-        "compacted":{"attributes":{"cleanup.policy":"COMPACTION","message.type":"FIFO"}}}}"#;
+    let topics = r#"{"topicConfigTable":{"a b\u001b":{},
+        "compacted":{"attributes":{"cleanup.policy":"COMPACTION","reserve.time":"5"}}}}"#;
     source.write("config/topics.json", topics);
-    source.add("batched", 0, "m");
     source.add("a.b", 0, "m");
     source.add("OFFSET_MOVED_EVENT", 0, "m");
     source.add("%LMQ%light", 0, "m");
@@ -130,11 +129,10 @@ fn all_that_is_not_read_is_named() {
     source.add_with("SCHEDULE_TOPIC_XXXX", 0, "m", "REAL_TOPIC=compacted REAL_QID=-1");
     source.write("config/subscriptionGroup.json", r#"{"forbiddenTable":{"g":{"compacted":4}}}"#);
     source.write("config/topicQueueMapping.json", r#"{"topicQueueMappingInfoMap":{"static":{"epoch":1}}}"#);
-    for folder in ["kvStore", "config/users", "config/acls", "config/rdb", "compaction/compactionLog"] {
+    for folder in ["kvStore", "config/users", "config/acls", "config/rdb"] {
         source.write(&format!("{folder}/CURRENT"), "");
     }
     let parts = [
-        "loss: batched has queue.type=BatchCQ",
         r"note: the topic a b\u{1b} is not carried",
         "loss: the topic a.b is not carried, with its 1 messages",
         "loss: the light queue %LMQ%light",
@@ -142,10 +140,9 @@ fn all_that_is_not_read_is_named() {
         "it names no queue",
         "POP's state in RocksDB",
         "offsets in RocksDB are not read",
-        "compacted messages are not read",
         "users are not carried",
         "access rules are not carried",
-        "compacted goes without its attribute cleanup.policy",
+        "compacted goes without its attribute reserve.time",
         "g is no longer barred from compacted",
         "1 messages of RocketMQ's own topic OFFSET_MOVED_EVENT",
         "1 messages wait for the topic deleted",

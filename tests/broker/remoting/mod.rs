@@ -1,5 +1,6 @@
 //! A blocking Remoting connection that, unlike a real client, sends whatever it is told to.
 
+pub mod compacted;
 pub mod listing;
 pub mod requests;
 

@@ -34,6 +34,8 @@ var scenarios = map[string]func(*stage){
 	"a_pull_consumer_reads_from_any_offset":        aPullConsumerReadsFromAnyOffset,
 
 	"one_message_of_a_batch_is_retried_alone": oneMessageOfABatchIsRetriedAlone,
+	"values_and_a_tombstone_are_sent":         valuesAndATombstoneAreSent,
+	"the_newest_values_are_read":              theNewestValuesAreRead,
 
 	"only_committed_transactions_are_delivered":             onlyCommittedTransactionsAreDelivered,
 	"another_producer_of_the_group_answers_a_check":         anotherProducerOfTheGroupAnswersACheck,

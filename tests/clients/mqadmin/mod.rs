@@ -1,5 +1,6 @@
 //! Upstream's `mqadmin`, command by command. Each test asserts the figures that it prints.
 
+mod attributes;
 mod lite;
 mod servers;
 mod shell;

@@ -66,6 +66,15 @@ var scenarios = map[string]func(){
 		checkIntact(got, "0A0B0C0D", strings.Repeat("squeeze ", 1000), "old")
 	},
 
+	"values_and_a_tombstone_are_sent": func() {
+		sender := producer("Prices")
+		for _, pair := range []string{"a0", "b1", "a2", "b"} {
+			sent := message("Prices", pair[1:])
+			sent.SetKeys(pair[:1])
+			must(sender.Send(background, sent))
+		}
+	},
+
 	"fifo_messages_arrive_in_order": func() {
 		sender, sent := producer("Fifo"), []string{}
 		for number := range 20 {

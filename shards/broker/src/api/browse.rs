@@ -183,6 +183,15 @@ impl Shard {
             stamps.extend(list(start, count_max).await?.into_iter().filter(|stamp| stamp.queue_offset < low));
             low = start;
             if stamps.len() < count_max && low > min_offset {
+                // Compaction can leave one of any length, whose start is found by halving.
+                let (gap_end, mut high) = (low, low);
+                low = min_offset;
+                while low < high {
+                    let middle = low.midpoint(high);
+                    let is_before =
+                        list(middle, 1).await?.first().is_some_and(|it| it.queue_offset < gap_end);
+                    (low, high) = if is_before { (middle + 1, high) } else { (low, middle) };
+                }
                 host::yield_now().await;
             }
         }

@@ -58,9 +58,7 @@ impl Consumer {
     pub fn taking_batches(self) -> Self {
         Self { packing: Packing::Batches, ..self }
     }
-}
 
-impl Consumer {
     pub fn queue(self) -> Queue {
         self.queue
     }

@@ -15,6 +15,7 @@ use rmq_wire::name;
 
 use super::compose::{Composed, Composer, Hold};
 use super::{find_topic, typed};
+use crate::cleanup::compaction;
 use crate::logical::Lane;
 use crate::shard::{Shard, now_ms};
 use crate::{BrokerError, Core, Queue, host, light};
@@ -352,6 +353,9 @@ impl Core {
             }
             let Composed { properties, terms, may_wait, is_ordered, light_queues } =
                 Composer::compose(payload.properties, send.add_unique_key, suffix, &mut scratch)?;
+            if topic.is_compacted() {
+                compaction::check_message(&terms, light_queues)?;
+            }
             if is_ordered {
                 drafts.mark_ordered();
             }

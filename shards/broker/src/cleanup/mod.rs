@@ -1,6 +1,7 @@
 //! The clean-up. The home core gives every shard a round of retention each period; only if the store is still
 //! too large after that, and the operator has asked for it, does a second round take unexpired messages.
 
+pub(crate) mod compaction;
 mod quota;
 pub(crate) mod volume;
 mod watch;
@@ -53,6 +54,9 @@ pub(crate) async fn start(home: &Rc<Core>) {
     on_every_shard(home, |shard, _| async move {
         if shard.shared.settings.in_memory {
             host::spawn(shard.clone().stay_within_memory());
+        }
+        if let Some(settings) = shard.shared.settings.retention.compaction {
+            host::spawn(shard.clone().keep_compacting(settings));
         }
         watch::start(shard).await;
     })

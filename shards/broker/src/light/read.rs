@@ -142,7 +142,7 @@ impl Shard {
         {
             let catalog = self.shared.catalog.load();
             places.retain(|place| match catalog.retention_of(place.queue().topic) {
-                Retention::Default => true,
+                Retention::Default | Retention::Compacted => true,
                 Retention::Own(_) => {
                     has_own_rule = true;
                     true

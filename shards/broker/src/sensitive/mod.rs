@@ -71,7 +71,7 @@ impl Core {
         let (mut masked, mut body_bytes, mut stored_bytes) = (Vec::new(), 0, 0);
         for payload in payloads {
             let Payload { flag, body, properties } = payload?;
-            let body = match rules.masks_body() {
+            let body = match rules.masks_body() && !(body.is_empty() && topic.is_compacted()) {
                 true => {
                     Cow::Owned(self.mask_body(masker, body, send.sys_flag, &mut body_bytes).map_err(refusal)?)
                 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rmq_wire::body::TopicConfig;
+
 use super::{CatalogError, MASK_PREFIX, RESERVE_TIME, Retention, SENSITIVITY, lite};
 
 pub(super) type Attributes = BTreeMap<String, String>;
@@ -29,12 +31,9 @@ pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attri
 
 pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
     attributes.iter().try_for_each(|(key, value)| match (key.as_str(), value.as_str()) {
-        ("queue.type", "SimpleCQ" | "BatchCQ") | ("cleanup.policy", "DELETE") => Ok(()),
+        ("queue.type", "SimpleCQ" | "BatchCQ") | ("cleanup.policy", "DELETE" | "COMPACTION") => Ok(()),
         ("queue.type", _) => Err(invalid(key, value, "SimpleCQ or BatchCQ")),
-        ("cleanup.policy", "COMPACTION") => {
-            Err(CatalogError::Unsupported("a topic with cleanup.policy=COMPACTION"))
-        }
-        ("cleanup.policy", _) => Err(invalid(key, value, "DELETE")),
+        ("cleanup.policy", _) => Err(invalid(key, value, "DELETE or COMPACTION")),
         ("message.type", _) if MESSAGE_TYPES.contains(&value.as_str()) => Ok(()),
         ("message.type", _) => Err(invalid(key, value, &MESSAGE_TYPES.join(", "))),
         (RESERVE_TIME, _) if Retention::parse(value).is_some() => Ok(()),
@@ -44,6 +43,26 @@ pub(super) fn check_topic(attributes: &Attributes) -> Result<(), CatalogError> {
         _ if key == SENSITIVITY || key.starts_with(MASK_PREFIX) => Ok(()),
         _ => Err(invalid(key, value, KNOWN)),
     })
+}
+
+/// The policy is fixed, as in RocketMQ, and nothing else may remove a compacted topic's values or blur its keys.
+pub(super) fn check_compaction(old: Option<&TopicConfig>, new: &TopicConfig) -> Result<(), CatalogError> {
+    if old.is_some_and(|old| old.is_compacted() != new.is_compacted()) {
+        let text =
+            "cleanup.policy is fixed when a topic is created; make a new topic with the one that you want";
+        return Err(CatalogError::Invalid(text.into()));
+    }
+    let conflicts = |(key, value): &(&String, &String)| match key.as_str() {
+        RESERVE_TIME => Retention::parse(value) != Some(Retention::Default),
+        SENSITIVITY => true,
+        _ => key.eq_ignore_ascii_case("mask.property.KEYS") && !value.trim().eq_ignore_ascii_case("hash"),
+    };
+    match new.attributes.iter().find(conflicts).filter(|_| new.is_compacted()) {
+        Some((key, _)) => Err(CatalogError::Invalid(format!(
+            "{key} would cost a compacted topic the newest values of its keys; leave it out"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn invalid(key: &str, value: &str, allowed: &str) -> CatalogError {

@@ -55,7 +55,13 @@ impl Topic {
     pub fn keeps_batches(&self) -> bool {
         self.config.attributes.get("queue.type").is_some_and(|kind| kind == "BatchCQ")
             && !self.is_guarded()
+            && !self.is_compacted()
             && !self.routes_messages()
+    }
+
+    #[inline]
+    pub fn is_compacted(&self) -> bool {
+        self.config.is_compacted()
     }
 
     /// Whether a message's own properties say where it goes: to a level of priority, or to a lite topic.
@@ -70,6 +76,9 @@ impl Topic {
     }
 
     pub fn retention(&self) -> Retention {
+        if self.is_compacted() {
+            return Retention::Compacted;
+        }
         let own = self.config.attributes.get(RESERVE_TIME);
         own.and_then(|text| Retention::parse(text)).unwrap_or(Retention::Default)
     }

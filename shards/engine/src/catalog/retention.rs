@@ -14,6 +14,8 @@ pub enum Retention {
     Own(Duration),
     /// From the topic's `sensitivity`, or a shorter `reserve.time`. No copy may outlast its message.
     Sensitive(Duration),
+    /// From `cleanup.policy=COMPACTION`: until a newer message has the same key.
+    Compacted,
     /// The topic is gone, and so must its messages be.
     Deleted,
 }

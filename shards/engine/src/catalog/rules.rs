@@ -57,6 +57,7 @@ impl Catalog {
         }
         config.attributes = attributes::edit(old, &config.attributes)?;
         attributes::check_topic(&config.attributes)?;
+        attributes::check_compaction(self.topic(&config.topic_name).map(|old| &old.config), &config)?;
         self.settle_sensitivity(&mut config.attributes)?;
         self.place(config, Origin::Client)
     }

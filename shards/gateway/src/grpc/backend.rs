@@ -74,6 +74,8 @@ pub(super) trait Backend: 'static {
 #[derive(Clone)]
 pub(super) struct Route {
     pub accepted_types: &'static [MessageType],
+    /// Then an empty body deletes its key.
+    pub is_compacted: bool,
     /// Masters, in the order of their names.
     pub brokers: Vec<Queues>,
 }

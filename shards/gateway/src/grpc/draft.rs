@@ -104,9 +104,6 @@ pub(super) fn properties(message: &SentMessage, body_bytes_max: usize) -> Result
 }
 
 fn check_body(bytes: usize, bytes_max: usize) -> Answer<()> {
-    if bytes == 0 {
-        return Err(Status::new(Code::MessageBodyEmpty, "the body is empty; send at least a byte"));
-    }
     if bytes > bytes_max {
         let text = format!(
             "the body has {bytes} bytes, and maxMessageSize is {bytes_max}; send less, or raise that setting"

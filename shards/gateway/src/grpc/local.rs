@@ -160,7 +160,11 @@ impl Backend for Local {
         let permission = config.perm & self.core.tunables().permission;
         let queues =
             Queues::new(self.name.clone(), permission, config.read_queue_nums, config.write_queue_nums);
-        Ok(Route { accepted_types: Route::accepted_types(config), brokers: vec![queues] })
+        Ok(Route {
+            accepted_types: Route::accepted_types(config),
+            is_compacted: config.is_compacted(),
+            brokers: vec![queues],
+        })
     }
 
     async fn group(&self, name: &str) -> Answer<Group> {

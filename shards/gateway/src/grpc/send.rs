@@ -44,6 +44,9 @@ pub(super) async fn send<B: Backend>(
         drafts.push((draft::properties(message, front.rules.body_bytes_max)?, body(front, message).await?));
     }
     let route = front.backend.route(topic).await?;
+    if !route.is_compacted && messages.iter().any(|message| message.body.is_empty()) {
+        return Err(Status::new(Code::MessageBodyEmpty, "the body is empty; send at least a byte").into());
+    }
     // In any other topic it would never reach its subscribers.
     if front.rules.check_message_type || kind == MessageType::Lite {
         check_type(&route, topic, kind)?;

@@ -7,6 +7,7 @@ use rmq_broker::{BrokerError, Filter, FilterError, Pull, PullStatus, Pulled, SQL
 use rmq_wire::body::MASTER_ID;
 use rmq_wire::code::response;
 use rmq_wire::header::{PullHeader, PullReply};
+use rmq_wire::message::empty;
 use rmq_wire::message::light;
 
 use super::quotas::await_turn;
@@ -14,6 +15,7 @@ use super::reply::{Outcome, Refusal, Reply};
 use super::room::{park, with_grant};
 use super::{GO_CLIENT_VERSION, Request, Session};
 
+const VERSION_5: i32 = 413;
 /// Clients ask for 15 or 20 s.
 pub(super) const WAIT_MAX: Duration = Duration::from_secs(600);
 /// A follower may be far behind, and its answer is what sends the client back to the master.
@@ -59,6 +61,9 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     session.warden.note_read(&request.visitor, "Pull", names, &messages);
     if pull.consumer.queue().is_light() {
         messages = light::label(&messages, header.topic, false);
+    }
+    if request.version < VERSION_5 && request.version != GO_CLIENT_VERSION {
+        empty::compress_bodies(&mut messages);
     }
     let code = match status {
         PullStatus::NothingNew if pull.offset != header.queue_offset => response::PULL_RETRY_IMMEDIATELY,
@@ -118,7 +123,6 @@ pub(super) async fn resolve(
 /// Only the Java client does, from version 5 on, and it has sent `maxMsgBytes` for as long. Our own tools and proxy claim
 /// its language and version, but do not send that.
 fn unpacks_batches(request: &Request) -> bool {
-    const VERSION_5: i32 = 413;
     request.version >= VERSION_5 && request.field("maxMsgBytes").is_some()
 }
 

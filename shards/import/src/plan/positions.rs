@@ -91,7 +91,7 @@ impl Positions {
                     continue;
                 }
             };
-            if is_unlisted && (1..1 << 58).contains(&offset) {
+            if (is_unlisted || role == Some(&Role::Batches)) && (1..1 << 58).contains(&offset) {
                 let empty = PlannedQueue { place, offsets: 0..0, tally: Tally::default() };
                 let queue = queues.entry(place.queue).or_insert(empty);
                 if queue.tally.count == 0 && queue.offsets.end < offset {

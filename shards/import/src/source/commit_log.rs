@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use rmq_wire::message::batch::BatchItem;
 use rmq_wire::message::{self, Message, Stamp};
 
 use super::Piece;
@@ -27,10 +28,12 @@ pub(crate) struct CommitLog {
 }
 
 pub(crate) enum Step<'a> {
-    /// It is whole, has its body's checksum, and lies at the position that it names.
+    /// It is whole, has its body's checksum, and lies at the position that it names. An inner batch comes as
+    /// its messages, unless it is malformed.
     Message(Message<'a>),
-    /// No message can be read at `position`. The next one is at `next`, if there is any.
-    Hole { position: u64, next: Option<u64>, cause: &'static str },
+    /// No message can be read at `position`. The next one is at `next`, if there is any. Without remains, all
+    /// that lies between is zeros.
+    Hole { position: u64, next: Option<u64>, cause: &'static str, has_remains: bool },
 }
 
 enum Found {
@@ -80,9 +83,14 @@ impl CommitLog {
                 match window.look(position)? {
                     Found::Message { length } => {
                         if let Some((start, cause)) = hole.take() {
-                            visit(Step::Hole { position: start, next: Some(position), cause })?;
+                            visit(Step::Hole { position: start, next: Some(position), cause, has_remains })?;
                         }
-                        visit(Step::Message(window.message(position, length)?))?;
+                        match window.message(position, length)? {
+                            batch if is_whole_batch(&batch) => {
+                                batch.unpack(0, |one| visit(Step::Message(*one)))?
+                            }
+                            message => visit(Step::Message(message))?,
+                        }
                         (position, has_remains) = (position + length as u64, false);
                     }
                     Found::DledgerHeader => position += DLEDGER_HEADER_BYTES as u64,
@@ -98,7 +106,7 @@ impl CommitLog {
             }
         }
         match hole.filter(|_| has_remains) {
-            Some((position, cause)) => visit(Step::Hole { position, next: None, cause }),
+            Some((position, cause)) => visit(Step::Hole { position, next: None, cause, has_remains }),
             None => Ok(()),
         }
     }
@@ -106,6 +114,16 @@ impl CommitLog {
     pub fn reader(&self) -> Reader<'_> {
         Reader { log: self, window: None }
     }
+}
+
+fn is_whole_batch(record: &Message) -> bool {
+    let mut rest = record.body;
+    let items = std::iter::from_fn(|| BatchItem::decode(&mut rest));
+    let count =
+        record.is_batch().then(|| items.take_while(|it| str::from_utf8(it.properties).is_ok()).count());
+    count.is_some_and(|count| count > 0 && count == record.count() as usize)
+        && rest.is_empty()
+        && record.queue_offset >> 63 == 0
 }
 
 /// Reads again messages that a scan has shown, quickest in the order of their positions.

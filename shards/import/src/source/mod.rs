@@ -1,6 +1,7 @@
 //! The files of an Apache RocketMQ store.
 
 pub(crate) mod commit_log;
+mod compacted;
 pub(crate) mod config;
 pub(crate) mod listing;
 mod unsupported;

@@ -10,14 +10,10 @@ const CONFIG_DATABASES: [&str; 5] =
     ["config/topics", "config/subscriptionGroups", "config/consumerOffsets", "config/metadata", "config/rdb"];
 
 /// Files and folders that hold what RocketMQ would deliver.
-const LOSSES: [(&str, &str); 3] = [
+const LOSSES: [(&str, &str); 2] = [
     (
         "kvStore",
         "POP's state in RocksDB is not read, so messages that were out and not acknowledged do not come again",
-    ),
-    (
-        "compaction/compactionLog",
-        "compacted messages are not read; only what the CommitLog still has is carried",
     ),
     (
         "config/tieredStoreMetadata.json",

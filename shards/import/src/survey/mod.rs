@@ -80,7 +80,7 @@ impl Survey {
                 meter.reach(message.position - start);
                 surveyor.take_message(&message)
             }
-            Step::Hole { position, next, cause } => {
+            Step::Hole { position, next, cause, .. } => {
                 surveyor.take_hole(position, next, cause);
                 Ok(())
             }
@@ -89,6 +89,7 @@ impl Survey {
 
         let Surveyor { mut survey, timers, halves, pops, .. } = surveyor;
         survey.queues.finish(findings);
+        survey.body_bytes_max = survey.body_bytes_max.max(survey.queues.compacted_body_bytes_max);
         survey.waiting.extend(timers.into_waiting().chain(halves.into_waiting(config)));
         survey.waiting.sort_unstable_by_key(|waiting| waiting.position);
         Ok(Self { leases: pops.into_leases(), ..survey })

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rmq_wire::message::{Message, sys_flag};
+use rmq_wire::name;
 
 use super::topics::{LIGHT_QUEUE_PREFIX, Role};
 use crate::digest::Tally;
@@ -34,8 +35,10 @@ pub(crate) struct Queue {
     listing: Option<Listing>,
     /// From the first message that is carried to the last. An empty one still says how far the queue has got.
     pub offsets: Range<u64>,
-    /// Of the first message that is carried.
-    first_position: u64,
+    /// Of the first message that is carried from the CommitLog.
+    first_position: Option<u64>,
+    /// The offset after the last message that is carried from its compaction log; 0 if none is.
+    pub compacted_end: u64,
     pub tally: Tally,
 }
 
@@ -52,12 +55,18 @@ pub(crate) struct Queues {
     pub listed_end: u64,
     /// The records that follow the first of their queue, and are not part of it.
     strays: BTreeSet<u64>,
+    pub compacted_body_bytes_max: usize,
 }
 
 impl Queues {
     pub fn read(source: &Source, config: &Config, findings: &mut Findings) -> Result<Self> {
-        let mut all =
-            Self { topics: BTreeMap::new(), queue_count: 0, listed_end: 0, strays: BTreeSet::new() };
+        let mut all = Self {
+            topics: BTreeMap::new(),
+            queue_count: 0,
+            listed_end: 0,
+            strays: BTreeSet::new(),
+            compacted_body_bytes_max: 0,
+        };
         for name in config.topics.keys() {
             all.topic(name, config)?;
         }
@@ -82,7 +91,38 @@ impl Queues {
         if all.listed_end > 0 && source.log.is_empty() {
             return Err(ImportError::NoCommitLog(source.root.clone()));
         }
+        for (name, _) in
+            config.topics.iter().filter(|(name, it)| it.is_compacted() && name::check_topic(name).is_ok())
+        {
+            all.read_compacted(name, source, findings)?;
+        }
         Ok(all)
+    }
+
+    /// Takes in what each of the topic's queues has before the first message that its ConsumeQueue lists.
+    fn read_compacted(&mut self, name: &str, source: &Source, findings: &mut Findings) -> Result<()> {
+        let queues = &mut self.topics.get_mut(name).expect("a topic that has settings").queues;
+        for (id, folder) in entries(&source.root.join("compaction/compactionLog").join(name))? {
+            let Ok(id) = id.parse() else { continue };
+            let Some(queue) = queues.get_mut(&id) else {
+                if source.log.start() > 0 {
+                    findings.loss(format!(
+                        "{}: its queue has no ConsumeQueue, so only what the CommitLog still has is carried",
+                        folder.display()
+                    ));
+                }
+                continue;
+            };
+            let damage = source.scan_compacted((name, id), queue.offsets.end, &mut |message| {
+                queue.offsets.start = queue.offsets.start.min(message.queue_offset);
+                queue.compacted_end = message.queue_offset + 1;
+                queue.tally.add(message);
+                self.compacted_body_bytes_max = self.compacted_body_bytes_max.max(message.body.len());
+                Ok(())
+            })?;
+            damage.into_iter().for_each(|text| findings.loss(text));
+        }
+        Ok(())
     }
 
     fn topic(&mut self, name: &str, config: &Config) -> Result<&mut Topic> {
@@ -114,10 +154,7 @@ impl Queues {
         let is_recent = position >= self.listed_end
             || config.unlisted_from_ms.is_some_and(|from| message.stored_at_ms >= from);
         let topic = self.topic(name, config)?;
-        if topic.role == Role::Batches {
-            topic.deleted_count += 1;
-            return Ok(Fate::Left);
-        }
+        let is_recent = is_recent || topic.role == Role::Batches;
         let exists = config.topics.contains_key(name) || !topic.role.is_copied();
         let is_new = !topic.queues.contains_key(&queue_id);
         // A topic that is made again starts from 0.
@@ -162,8 +199,9 @@ impl Queues {
             queue.report_gap(offset, (name, queue_id), findings);
         }
         if queue.tally.count == 0 {
-            (queue.offsets.start, queue.first_position) = (offset, position);
+            queue.offsets.start = offset;
         }
+        queue.first_position.get_or_insert(position);
         queue.offsets.end = offset + 1;
         queue.tally.add(message);
         topic.unlisted.extend(is_new.then_some(queue_id));
@@ -179,15 +217,12 @@ impl Queues {
                 queue.report_gap(end, (name, id), findings);
                 if queue.tally.count == 0 {
                     queue.offsets = end..end;
+                } else if queue.first_position.is_none() {
+                    queue.offsets.end = queue.compacted_end;
                 }
             }
             let served_count: u64 = topic.queues.values().map(|queue| queue.tally.count).sum();
             match (&topic.role, topic.deleted_count) {
-                (Role::Batches, count) => {
-                    findings.loss(format!(
-                        "{name} has queue.type=BatchCQ, and is not carried; it has {count} records"
-                    ));
-                }
                 (_, count @ 1..) => findings.note(format!(
                     "{count} messages of a topic {name} that was deleted are left behind; no queue lists them"
                 )),
@@ -204,7 +239,7 @@ impl Queues {
     /// For a second reading of the log: whether the record was judged to be served.
     pub fn serves(&self, message: &Message) -> bool {
         let queue = self.topics.get(message.topic).and_then(|topic| topic.queues.get(&message.queue_id));
-        queue.is_some_and(|queue| queue.tally.count > 0 && message.position >= queue.first_position)
+        queue.is_some_and(|queue| queue.first_position.is_some_and(|first| message.position >= first))
             && !self.strays.contains(&message.position)
     }
 }

@@ -35,7 +35,7 @@ pub(crate) enum Role {
     },
     /// The broker's own, with nothing for a consumer.
     Internal,
-    /// It has `queue.type=BatchCQ`.
+    /// It has `queue.type=BatchCQ`, whose index is not read.
     Batches,
 }
 
@@ -73,6 +73,6 @@ impl Role {
 
     /// Whether its messages are copied as they are.
     pub fn is_copied(&self) -> bool {
-        matches!(self, Self::Ordinary | Self::PopRetries { is_also_ordinary: true, .. })
+        matches!(self, Self::Ordinary | Self::Batches | Self::PopRetries { is_also_ordinary: true, .. })
     }
 }

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use event_listener::Event;
 pub(crate) use snapshot::Resume;
 
+use crate::compaction::gaps::Gaps;
 use crate::disk::{Access, DiskFile};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
@@ -50,6 +51,7 @@ pub(crate) struct Derived<D, M> {
     pub machine: RefCell<M>,
     pub sealed: Sealed<D>,
     pub history: RefCell<History>,
+    pub gaps: RefCell<Gaps>,
     /// No file is removed or rewritten until the log is committed this far.
     pub removals_end: Cell<Position>,
     pub pending: RefCell<VecDeque<Rc<Checkpoint>>>,
@@ -70,6 +72,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             folder,
             queues: RefCell::default(),
             history: RefCell::default(),
+            gaps: RefCell::default(),
             removals_end: Cell::new(0),
             machine: RefCell::new(machine),
             pending: RefCell::default(),
@@ -174,6 +177,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             }
         }
         self.pending.borrow_mut().pop_front();
+        if self.sealed.info(segment.start).is_none() {
+            self.gaps.borrow_mut().forget(segment.start);
+        }
         Ok(())
     }
 

@@ -1,10 +1,11 @@
-//! A snapshot: the derived state at the start of a segment, in eight sections. Earlier releases wrote the first four, six or seven.
+//! A snapshot: the derived state at the start of a segment, in nine sections. Earlier releases wrote the first four, six or seven.
 
 use bytes::Bytes;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Derived;
+use crate::compaction::gaps::Gaps;
 use crate::light::Light;
 use crate::queue::Queue;
 use crate::queue::directory::{Directory, Span};
@@ -102,8 +103,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             records.extend_from_slice(record);
         });
         let epochs = self.history.borrow().encode();
+        let gaps = self.gaps.borrow().encode();
         let light = self.queues.borrow().light.encode();
-        [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs, light]
+        [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs, light, gaps]
             .map(Bytes::from)
             .into()
     }
@@ -114,6 +116,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         };
         let log = LogSection::ref_from_bytes(log).map_err(|_| MALFORMED)?;
         self.load_segments(segment, segments, since_format_2.get(1))?;
+
+        if let Some(gaps) = since_format_2.get(4) {
+            self.gaps.replace(Gaps::decode(gaps, |segment| self.sealed.info(segment).is_none())?);
+        }
 
         let mut all = self.queues.borrow_mut();
         if let Some(light) = since_format_2.get(3) {

@@ -134,7 +134,9 @@ impl<M: Machine> Log<M> {
                 if message.is_some() && queue == QueueKey::POINTERS {
                     return Ok(());
                 } else if let Some(message) = message {
-                    let removed = message.queue_offset < offsets.start || queue.is_held();
+                    let removed = message.queue_offset < offsets.start
+                        || queue.is_held()
+                        || self.derived.gaps.borrow().hides(queue, message.queue_offset, position);
                     return observer.message(queue, &message, removed).map_err(OfflineError::Output);
                 }
                 self.rejected.insert(position);
@@ -191,7 +193,9 @@ impl<M: Machine> Log<M> {
                 for entry in run.entries(entries) {
                     let is_lost = rest.first() != Some(entry);
                     rest = &rest[usize::from(!is_lost)..];
-                    // A crash in a rewrite leaves an index that still lists what is below the floors.
+                    // A crash in a rewrite leaves an index that still lists what is below the floors, or hidden.
+                    let is_lost = is_lost
+                        && !self.derived.gaps.borrow().hides(queue, entry.offset.get(), entry.start());
                     lists_too_much |= is_lost && entry.offset >= floor;
                     ledger.add(queue, entry, is_lost, floor, observer)?;
                 }

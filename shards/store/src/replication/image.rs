@@ -108,7 +108,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let mut starts = Vec::from_iter(sealed.segments.borrow().iter().map(|info| info.start).chain([open]));
         starts.retain(|&start| start < end);
         let last = self.whole_segment(starts.pop().ok_or(ShipError::Gone)?).await?;
-        starts.retain(|start| kept.binary_search(start).is_err());
+        starts.retain(|start| kept.binary_search(start).is_err() || !self.is_unthinned(*start));
         let parts = starts.into_iter().flat_map(|start| [Part::Index(start), Part::Segment(start)]);
         let parts = parts.chain([Part::OpenSegment { start: last.start, capacity: last.end - last.start }]);
         Ok(Image { snapshots, parts: parts.collect(), end, removal_count, _pin: pin })

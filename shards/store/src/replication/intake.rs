@@ -7,7 +7,7 @@ use crate::disk::{Access, BLOCK_BYTES, DiskFile, block_start};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind, temporary_name};
 use crate::log::segment::SegmentFile;
-use crate::{Disk, LogId, Machine, Position, Store, StoreError, StoreId};
+use crate::{Disk, LogId, Machine, Position, Round, Store, StoreError, StoreId};
 
 /// A log that is being copied. Until it is finished, a file says so, and the log does not open.
 pub struct Intake<D: Disk> {
@@ -187,7 +187,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
             }
             folder.disk.rename(&temporary, &name).await.context("write", &folder.disk, &name)?;
             self.backlog.forget(start);
-            folder.sync().await.map(|()| true)
+            folder.sync().await?;
+            // The master's may still have what compaction has taken from ours.
+            if !self.is_unthinned(start) {
+                self.trim_to_floors(start, true, &mut Round::default()).await?;
+            }
+            Ok(true)
         };
         let replaced = replace.await;
         folder.remove(&temporary).await?;

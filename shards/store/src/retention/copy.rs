@@ -44,7 +44,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             memory.is_tidy = self.tidy().await?;
         }
         for segment in sealed.trimmed.take() {
-            let outcome = self.trim_to_floors(segment, round).await;
+            let outcome = self.trim_to_floors(segment, false, round).await;
             if !matches!(outcome, Ok(true)) {
                 sealed.trimmed.borrow_mut().insert(segment);
             }
@@ -57,8 +57,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
         Ok(())
     }
 
-    /// False if it must wait.
-    async fn trim_to_floors(&self, segment: Position, round: &mut Round) -> Result<bool, StoreError> {
+    /// False if it must wait. With `is_foreign`, the file may hold more than the index lists.
+    pub(crate) async fn trim_to_floors(
+        &self,
+        segment: Position,
+        is_foreign: bool,
+        round: &mut Round,
+    ) -> Result<bool, StoreError> {
         let (derived, sealed) = (&self.derived, &self.derived.sealed);
         let floor = |queue: QueueKey| {
             let queues = derived.queues.borrow();
@@ -73,8 +78,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         } else if segment >= sealed.indexed_end.get() {
             return Ok(false);
         }
+        self.close_gaps(segment).await?;
         let runs = self.index_section(segment, Section::Runs).await?;
-        if Run::all(&runs).iter().all(|run| run.first_offset >= floor(run.queue())) {
+        let has_more = is_foreign || derived.gaps.borrow().of(segment).is_some();
+        if !has_more && Run::all(&runs).iter().all(|run| run.first_offset >= floor(run.queue())) {
             return Ok(true);
         }
         drop(runs);

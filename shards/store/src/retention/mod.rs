@@ -62,11 +62,16 @@ pub struct SegmentSize {
 }
 
 impl<D: Disk, M: Machine> Store<D, M> {
-    /// Oldest first. `files` has the length of each file in the log's folder.
+    /// Oldest first, without those that are known to hold only compacted topics, which force cannot free.
+    /// `files` has the length of each file in the log's folder.
     pub async fn segment_sizes(&self, files: Vec<(String, u64)>) -> Vec<SegmentSize> {
         let sealed = &self.derived.sealed;
         let mut segments = sealed.segments.borrow().clone();
-        segments.retain(|info| info.start < sealed.indexed_end.get());
+        let memory = self.retention.lock().await;
+        let is_lasting =
+            |info: &SegmentInfo| memory.outlooks.get(&info.start).is_some_and(Outlook::has_only_compacted);
+        segments.retain(|info| info.start < sealed.indexed_end.get() && !is_lasting(info));
+        drop(memory);
         let add_up = move || {
             let (files, mut newest_ms) = (FxHashMap::from_iter(files), 0);
             let size = |info: SegmentInfo| {
@@ -154,7 +159,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
                     None => Ok(Outlook::PLAIN),
                 };
             let outcome = match outlook {
-                Ok(outlook) if outlook.is_due(policy, sweep) => {
+                Ok(outlook) if outlook.is_due(policy, sweep) || self.must_thin(info.start, policy, sweep) => {
                     self.clean_segment(memory, info.start, policy, sweep, archive, round).await
                 }
                 other => other.map(drop),
@@ -176,6 +181,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
         if has_exceptions {
             round.is_waiting |= self.has_unsealed_work(policy).await;
         }
+        // Those that are left lie in the open segment, or past the last snapshot.
+        round.is_waiting |= round.error.is_none() && self.has_too_many_gaps();
         if round.is_waiting {
             self.bring_on_snapshot().await?;
         }
@@ -282,7 +289,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
             slices.spend(4 * Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
         }
         memory.outlooks.insert(segment, outlook);
-        if !outlook.is_due(policy, sweep) || (plan.floors.is_empty() && plan.keeps_any()) {
+        let has_work = outlook.is_due(policy, sweep) && !(plan.floors.is_empty() && plan.keeps_any());
+        if !has_work && !self.must_thin(segment, policy, sweep) {
             return Ok(());
         }
         if !self.cover(segment + 1).await? {
@@ -320,19 +328,28 @@ impl<D: Disk, M: Machine> Store<D, M> {
         Ok(())
     }
 
+    fn must_thin(&self, segment: Position, policy: &Policy<'_>, sweep: Sweep) -> bool {
+        self.is_thinning_due(segment, policy.now_ms, sweep.forced || self.log.is_out_of_space())
+    }
+
     /// An index that is lost takes room to make again.
-    async fn index_section(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
+    pub(crate) async fn index_section(
+        &self,
+        segment: Position,
+        section: Section,
+    ) -> Result<Bytes, StoreError> {
         self.log.with_room(async || self.derived.sealed.section_uncached(segment, section).await).await
     }
 
-    async fn runs_and_entries(&self, segment: Position) -> Result<(Bytes, Bytes), StoreError> {
+    /// Without what compaction has hidden.
+    pub(crate) async fn runs_and_entries(&self, segment: Position) -> Result<(Bytes, Bytes), StoreError> {
         let sealed = &self.derived.sealed;
         loop {
             let revision = sealed.revision.get();
             let runs = self.index_section(segment, Section::Runs).await?;
             let entries = self.index_section(segment, Section::Entries).await?;
             if sealed.revision.get() == revision {
-                return Ok((runs, entries));
+                return Ok(self.without_hidden(segment, runs, entries).await);
             }
         }
     }

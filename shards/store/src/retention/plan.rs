@@ -21,6 +21,7 @@ pub(super) struct Outlook {
     first_expiry_ms: i64,
     last_expiry_ms: i64,
     has_default: bool,
+    has_compacted: bool,
     /// If it has held messages, when they were seen to be so.
     held_at_ms: Option<i64>,
 }
@@ -28,12 +29,17 @@ pub(super) struct Outlook {
 impl Outlook {
     /// That of a segment in which no topic has a rule of its own.
     pub const PLAIN: Self = Self { has_default: true, ..Self::EMPTY };
-    pub const EMPTY: Self =
-        Self { first_expiry_ms: i64::MAX, last_expiry_ms: i64::MIN, has_default: false, held_at_ms: None };
+    pub const EMPTY: Self = Self {
+        first_expiry_ms: i64::MAX,
+        last_expiry_ms: i64::MIN,
+        has_default: false,
+        has_compacted: false,
+        held_at_ms: None,
+    };
 
     /// Takes in one run. `oldest_ms` is not after its first message.
     pub fn add(&mut self, run: &Run, oldest_ms: i64, floor: u64, policy: &Policy) {
-        let (rule, newest_ms) = ((policy.rule)(run.queue().topic), run.last_stored_at_ms.get());
+        let (rule, newest_ms) = (policy.rule_of(run.queue()), run.last_stored_at_ms.get());
         let held_from = held_from(run.queue(), rule, floor);
         if run.last_offset >= held_from {
             self.held_at_ms = Some(policy.now_ms);
@@ -43,6 +49,8 @@ impl Outlook {
         }
         if rule == Rule::Default {
             self.has_default = true;
+        } else if rule == Rule::Compacted {
+            self.has_compacted = true;
         } else {
             self.first_expiry_ms = self.first_expiry_ms.min(rule.expiry_ms(oldest_ms.min(newest_ms)));
             self.last_expiry_ms = self.last_expiry_ms.max(rule.expiry_ms(newest_ms));
@@ -55,9 +63,18 @@ impl Outlook {
             .is_none_or(|held_at_ms| !sweep.forced && policy.now_ms < policy.erasure_ms(held_at_ms))
     }
 
+    /// Whether it has a message that force would take.
+    fn has_any(&self) -> bool {
+        self.has_default || self.first_expiry_ms < i64::MAX || self.last_expiry_ms > i64::MIN
+    }
+
+    pub fn has_only_compacted(&self) -> bool {
+        self.has_compacted && !self.has_any()
+    }
+
     pub fn is_due(&self, policy: &Policy, sweep: Sweep) -> bool {
-        let has_any = self.has_default || self.first_expiry_ms < i64::MAX || self.last_expiry_ms > i64::MIN;
-        let is_empty = !has_any && self.held_at_ms.is_none();
+        let has_any = self.has_any();
+        let is_empty = !has_any && !self.has_compacted && self.held_at_ms.is_none();
         // Once all have expired, waiting would spare no rewrite.
         let erasure_ms =
             policy.erasure_ms(self.first_expiry_ms).min(self.last_expiry_ms.max(self.first_expiry_ms));
@@ -103,12 +120,12 @@ impl Plan {
         policy: &Policy,
         sweep: Sweep,
     ) {
-        let rule = (policy.rule)(run.queue().topic);
+        let rule = policy.rule_of(run.queue());
         let erased =
             entries.partition_point(|entry| rule.expiry_ms(entry.stored_at_ms.get()) <= policy.now_ms);
         let mut erased = erased.max(absent);
         let mut expired = if sweep.aged && rule == Rule::Default { entries.len() } else { erased };
-        let mut gone = if sweep.forced { entries.len() } else { expired };
+        let mut gone = if sweep.forced && rule != Rule::Compacted { entries.len() } else { expired };
 
         if run.queue().is_held() {
             // What was released lives on in its own queue, so this copy is neither archived nor a loss.

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use crate::Position;
+use crate::{Position, QueueKey};
 
 /// How long one topic's messages stay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum Rule {
     Own(Duration),
     /// The same, and not archived even when their segment is forced out before their time.
     Sensitive(Duration),
+    /// Until [compaction](crate::Store::compact) removes them. Neither age nor force does, and they are never archived.
+    Compacted,
     /// They are erased at once. No topic ever comes back from this.
     Deleted,
 }
@@ -22,7 +24,7 @@ impl Rule {
     /// The first moment at which this rule has a message gone.
     pub fn expiry_ms(self, stored_at_ms: i64) -> i64 {
         match self {
-            Self::Default => i64::MAX,
+            Self::Default | Self::Compacted => i64::MAX,
             Self::Own(time) | Self::Sensitive(time) => stored_at_ms.saturating_add(milliseconds(time)),
             Self::Deleted => i64::MIN,
         }
@@ -31,7 +33,7 @@ impl Rule {
     /// The store time of the oldest message that this rule leaves.
     pub fn stored_from_ms(self, now_ms: i64) -> i64 {
         match self {
-            Self::Default => i64::MIN,
+            Self::Default | Self::Compacted => i64::MIN,
             Self::Own(time) | Self::Sensitive(time) => {
                 now_ms.saturating_sub(milliseconds(time)).saturating_add(1)
             }
@@ -71,6 +73,16 @@ impl Policy<'_> {
             forced_before: 0,
             erase_delay: Duration::ZERO,
         }
+    }
+
+    /// What a compacted topic's held queues have released goes as any topic's does.
+    pub(super) fn rule_of(&self, queue: QueueKey) -> Rule {
+        let rule = (self.rule)(queue.topic);
+        #[cfg(test)]
+        if rule == Rule::Compacted && crate::sim::Bug::SweepLiveValues.is_planted() {
+            return Rule::Default;
+        }
+        if rule == Rule::Compacted && queue.is_held() { Rule::Default } else { rule }
     }
 
     /// When a message that expires at `expiry_ms` must be erased.

@@ -5,6 +5,7 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use crate::checkpoint::Derived;
+use crate::compaction::gaps::Gaps;
 use crate::log::format::{RECORD_HEADER_BYTES, removal_record};
 use crate::queue::Queues;
 use crate::{Disk, Machine, NoSpace, Options, Position, QueueKey, Store};
@@ -73,6 +74,9 @@ pub(crate) fn raised_floors(record: &[u8]) -> impl Iterator<Item = (QueueKey, u6
 impl<D: Disk, M: Machine> Derived<D, M> {
     pub fn apply_removal(&self, record: &[u8]) -> Result<(), String> {
         const MALFORMED: &str = "a malformed removal";
+        if Gaps::takes(record) {
+            return Ok(self.gaps.borrow_mut().apply(record)?);
+        }
         let (removal, floors) = Removal::try_ref_from_prefix(record).map_err(|_| MALFORMED)?;
         let floors = <[Floor]>::ref_from_bytes(floors).map_err(|_| MALFORMED)?;
         let (queues, segment) = (&mut *self.queues.borrow_mut(), removal.segment.get());
@@ -96,6 +100,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         self.sealed.trimmed.borrow_mut().insert(segment);
         if removal.action == Action::Drop {
             self.sealed.trimmed.borrow_mut().remove(&segment);
+            // Entries that are still in memory stay hidden until they have left it.
+            if self.pending.borrow().iter().all(|pending| pending.segment.start != segment) {
+                self.gaps.borrow_mut().forget(segment);
+            }
             let mut segments = self.sealed.segments.borrow_mut();
             if let Ok(index) = segments.binary_search_by_key(&segment, |info| info.start) {
                 segments.remove(index);
@@ -106,7 +114,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 }
 
 impl<D: Disk, M: Machine> Store<D, M> {
-    pub(super) fn floors_per_record(&self) -> usize {
+    pub(crate) fn floors_per_record(&self) -> usize {
         let room = Options::append_bytes_max(self.options.segment_bytes)
             - RECORD_HEADER_BYTES
             - size_of::<Removal>();
@@ -121,10 +129,14 @@ impl<D: Disk, M: Machine> Store<D, M> {
         floors: &[Floor],
     ) -> Result<Position, NoSpace> {
         let payload = [Removal { action, segment: segment.into() }.as_bytes(), floors.as_bytes()].concat();
-        let mut record = removal_record(&payload);
+        self.append_removal_payload(&payload)
+    }
+
+    pub(crate) fn append_removal_payload(&self, payload: &[u8]) -> Result<Position, NoSpace> {
+        let mut record = removal_record(payload);
         if self.must_roll(record.len()) && !self.log.can_afford_roll() {
             return Err(NoSpace);
         }
-        Ok(self.append_record(&mut record, || self.derived.apply_removal(&payload)))
+        Ok(self.append_record(&mut record, || self.derived.apply_removal(payload)))
     }
 }

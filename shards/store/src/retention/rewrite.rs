@@ -95,7 +95,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let replace = sealed.change_index(segment, folder.write_sections(Kind::Index, segment, &index));
             folder.disposing(&Kind::Index.name(segment), replace).await
         };
-        self.log.with_room(write).await.map(|()| kept_bytes)
+        self.log.with_room(write).await?;
+        self.close_gaps(segment).await.map(|()| kept_bytes)
     }
 
     /// Removes the files of a segment that is no longer part of the log.
@@ -136,7 +137,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
     }
 
-    pub(super) fn no_space(&self) -> StoreError {
+    pub(crate) fn no_space(&self) -> StoreError {
         let path = self.derived.folder.disk.path("");
         StoreError::Io { action: "write to", path, cause: std::io::ErrorKind::StorageFull.into() }
     }

@@ -14,7 +14,7 @@ use crate::queue::Queue;
 use crate::{QueueKey, Rule};
 
 /// The numbers of the messages in the files that are `wanted`, by the unique key that follows each body.
-fn numbers_in(media: &Media, wanted: impl Fn(&str) -> bool) -> BTreeSet<u32> {
+pub fn numbers_in(media: &Media, wanted: impl Fn(&str) -> bool) -> BTreeSet<u32> {
     let mut numbers = BTreeSet::new();
     for (_, inode) in media.visible.iter().filter(|(name, _)| wanted(name)) {
         let mut rest = &inode.borrow().visible[..];

@@ -16,6 +16,7 @@ mod readers;
 mod regressions;
 mod releasers;
 mod scenario;
+mod spans;
 mod tears;
 mod tests;
 mod writers;
@@ -53,6 +54,14 @@ pub(crate) enum Bug {
     IgnoreHold,
     /// A replay gives a batch one offset.
     ReplayBatchAsOne,
+    /// Compaction logs how far it has come before it logs the gaps.
+    NoteProgressEarly,
+    /// A tombstone goes in the same pass as the values that it deletes.
+    HurryTombstones,
+    /// Age and force treat a compacted topic like any other.
+    SweepLiveValues,
+    /// A snapshot lacks the gaps.
+    ForgetGaps,
 }
 
 thread_local! {

@@ -52,7 +52,7 @@ impl Orders {
 
     fn has_expired_for(&self, delay: Duration, queue: QueueKey, message: &Stored) -> bool {
         match self.rule(queue.topic) {
-            Rule::Default => false,
+            Rule::Default | Rule::Compacted => false,
             Rule::Own(time) | Rule::Sensitive(time) => {
                 self.now_ms - message.stored_at_ms >= (time + delay).as_millis() as i64
             }

@@ -12,6 +12,7 @@ use super::held::Holding;
 use super::life::{Life, PATIENCE_STEPS, settle, until};
 use super::model::{Ledger, Model, Recovered};
 use super::process::{Process, Run, TOPIC_COUNT};
+use super::spans::SPANS;
 use crate::queue::{Queue, Target};
 use crate::{Flush, LogId, Options, QueueKey, Rule, Store, StoreError, StoreId};
 
@@ -20,6 +21,9 @@ pub const HOLDING: u64 = 1 << 32;
 
 /// Panics at the first broken promise.
 pub fn simulate(seed: u64, tracing: bool) -> Tally {
+    if seed & SPANS == SPANS {
+        return super::spans::simulate(seed, tracing);
+    }
     let world = World::new(seed, tracing);
     let mut scenario = Scenario::new(world.clone());
     if seed & HOLDING != 0 {

@@ -3,10 +3,19 @@ use std::panic::catch_unwind;
 use rmq_sim::seeds::Simulation;
 
 use super::scenario::{HOLDING, simulate, simulate_full_disk};
+use super::spans::SPANS;
 use super::{Bug, PLANTED};
 
 const QUICK_SEEDS: std::ops::Range<u64> = 0..64;
 const QUICK_HOLDING_SEEDS: std::ops::Range<u64> = HOLDING..HOLDING + 20;
+const QUICK_SPAN_SEEDS: std::ops::Range<u64> = SPANS..SPANS + 24;
+const SPAN_BUGS: [Bug; 5] = [
+    Bug::ReplayBatchAsOne,
+    Bug::NoteProgressEarly,
+    Bug::HurryTombstones,
+    Bug::SweepLiveValues,
+    Bug::ForgetGaps,
+];
 /// A planted bug that this many seeds miss counts as not caught.
 const HUNTED_SEEDS: u64 = 1000;
 const SIMULATION: Simulation = Simulation { package: "rmq-store", test: "promises_hold", simulate };
@@ -63,15 +72,39 @@ fn promises_hold_through_crashes_faults_and_damage() {
 }
 
 #[test]
+fn batches_and_compacted_queues_keep_exact_offsets_and_live_values() {
+    let events = [
+        "batches read from the middle",
+        "passes with too many keys",
+        "removed tombstones passed",
+        "replaced messages passed",
+        "rounds that compaction asked for",
+        "segments rewritten",
+        "unsynced changes lost",
+    ];
+    let simulate = |seed, tracing| simulate(seed | SPANS, tracing);
+    Simulation { test: "batches_and_compacted", simulate, ..SIMULATION }.check(QUICK_SPAN_SEEDS, &events);
+}
+
+#[test]
+fn mistakes_with_batches_and_compaction_are_caught() {
+    SPAN_BUGS.into_iter().for_each(assert_caught);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    for seed in (0..4).chain([HOLDING]) {
+    for seed in (0..4).chain([HOLDING, SPANS]) {
         assert_eq!(simulate(seed, false), simulate(seed, false));
     }
 }
 
 /// The first seed that fails with the bug must pass without it.
 fn assert_caught(bug: Bug) {
-    let first = if matches!(bug, Bug::SplitDelivery | Bug::IgnoreHold) { HOLDING } else { 0 };
+    let first = match bug {
+        Bug::SplitDelivery | Bug::IgnoreHold => HOLDING,
+        _ if SPAN_BUGS.contains(&bug) => SPANS,
+        _ => 0,
+    };
     PLANTED.set(Some(bug));
     let caught =
         (first..first + HUNTED_SEEDS).find_map(|seed| Some((seed, SIMULATION.attempt(seed, false).err()?)));

@@ -27,6 +27,11 @@ pub struct TopicConfig {
 }
 
 impl TopicConfig {
+    #[inline]
+    pub fn is_compacted(&self) -> bool {
+        self.attributes.get("cleanup.policy").is_some_and(|policy| policy == "COMPACTION")
+    }
+
     /// A topic that can be read and written, with `queues` queues.
     pub fn new(name: impl Into<String>, queues: u32) -> Self {
         Self {

@@ -1,6 +1,7 @@
 //! A message as it is stored and as it is pulled: one layout, so that a pull only copies bytes.
 
 pub mod batch;
+pub mod empty;
 pub mod hollow;
 pub mod inner;
 pub mod light;

@@ -70,6 +70,12 @@ sections! {
         derived("logFlushInterval", ANY).ours().by_default("`cleanResourceInterval`"),
         /// How long a message may stay on the disk, unserved, past its topic's `reserve.time`.
         fixed("messageEraseDelay", Integer(0, i64::MAX), "300000").ours(),
+        /// With `false`, [compacted topics](compaction.md) keep every message.
+        fixed("enableCompaction", Bool, "true"),
+        /// Time between passes of compaction: 10 ms or more.
+        fixed("compactionScheduleInternal", ANY, "900000"),
+        /// How long a compacted topic serves a tombstone after the values that it deletes.
+        fixed("compactionTombstoneTime", Integer(0, i64::MAX), "86400000").ours(),
         /// The levels of [sensitive topics](sensitive-topics.md), each with the time for which its messages
         /// are kept.
         fixed("sensitivityRetention", Kind::Words, rmq_engine::catalog::Sensitivities::DEFAULT).ours(),

@@ -29,6 +29,8 @@ const traits = (it) => [
   it.kind !== 'own' && badge('plain', format.capital(it.kind.replace('-', ' '))),
   it.messageType && badge('info', it.messageType),
   it.logicalQueues !== null && badge('info', 'Static'),
+  it.keepsBatches && badge('info', 'Batch queues'),
+  it.isCompacted && badge('info', 'Compacted'),
   it.isSensitive && badge('warn', 'Sensitive'),
   !it.isWritable && badge('plain', 'Not writable'),
   !it.isReadable && badge('plain', 'Not readable'),
@@ -39,7 +41,8 @@ const queues = (it) =>
   it.readQueues === it.writeQueues ? format.count(it.readQueues) : `${it.readQueues} read, ${it.writeQueues} write`;
 
 /** @param {Topic} it */
-const retention = (it) => (it.retentionMs === null ? muted('Default') : format.duration(it.retentionMs));
+const retention = (it) =>
+  it.retentionMs === null ? muted(it.isCompacted ? 'Until replaced' : 'Default') : format.duration(it.retentionMs);
 
 /** @param {View} view */
 export function topics(view) {
@@ -112,7 +115,7 @@ export function topic(view, name) {
     } = await get(path`/topics/${name}`, { offset: view.query.offset });
     return [
       stats([
-        ['Messages', format.count(it.stored), 'stored now'],
+        ['Messages', format.count(it.stored), it.isCompacted ? 'with those that compaction has removed' : 'stored now'],
         ['Sent', [format.rate(it.sendsPerSecond), h('small', '', ' /s')], `${format.bytes(it.bytesPerSecond)}/s`],
         ['Queues', queues(it), traits(it)],
         ['Kept for', retention(it)],

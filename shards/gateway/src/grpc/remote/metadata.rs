@@ -53,7 +53,11 @@ impl Metadata {
         };
         let names = brokers.iter().map(|queues| &*queues.broker);
         let config: TopicConfig = self.ask_any(names, request::GET_TOPIC_CONFIG, "topic", &topic).await?;
-        Ok(Route { accepted_types: Route::accepted_types(&config), brokers })
+        Ok(Route {
+            accepted_types: Route::accepted_types(&config),
+            is_compacted: config.is_compacted(),
+            brokers,
+        })
     }
 
     async fn look_up_group(self: Rc<Self>, name: String) -> Result<Group, Trouble> {

@@ -125,6 +125,12 @@ public final class Scenarios {
         check(seen, List.of("first", "poison", "poison", "last"));
     }
 
+    void newestValuesAndBatchesAreReceived() throws Exception {
+        check(bodies(receive(consumer("Prices", "Simple", "*"), 2)), List.of("2", ""));
+        List<String> clicks = IntStream.range(0, 40).mapToObj(number -> "b-" + number).collect(toList());
+        check(bodies(receive(consumer("Clicks", "Simple", "*"), 40)), clicks);
+    }
+
     /** Gives what a listener that fails on "poison" has seen, once that is a dead letter. */
     private List<String> push(String topic, String group, UnaryOperator<MessageBuilder> finish) throws Exception {
         List<String> seen = new CopyOnWriteArrayList<>();
