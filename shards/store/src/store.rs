@@ -314,9 +314,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     pub(crate) fn must_roll(&self, bytes: usize) -> bool {
         let contents = &self.derived.queues.borrow().contents;
-        // A light queue takes as much memory, while it is awake, as three entries more.
+        // A light queue takes as much memory, while it is awake, as six entries more.
         self.log.appender.borrow().room() < bytes as u64
-            || (contents.entry_count + 3 * contents.woken_count).max(contents.keys.len() / 4)
+            || (contents.entry_count + 6 * contents.woken_count).max(contents.keys.len() / 4)
                 >= self.options.segment_entries_max
     }
 
@@ -338,6 +338,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         } else {
             0
         });
+        // Idle light queues, and a snapshot's copy of them, take their memory from the tail.
+        let light_bytes = 3 * self.derived.queues.borrow().light.idle.byte_count();
+        let tail_bytes = self.options.log_cache_bytes;
+        self.log.appender.borrow_mut().tail.limit(tail_bytes.saturating_sub(light_bytes).max(tail_bytes / 4));
         let end = self.log.appender.borrow().end().clone();
         self.derived
             .end_segment(used, Resume { segment: end.segment.start, chain: end.chain, epoch: end.epoch });

@@ -30,8 +30,8 @@ use crate::{Disk, Machine, Position, StoreError};
 const SNAPSHOTS_KEPT: usize = 2;
 /// A snapshot is skipped until the log has grown by this many times the last one's size.
 const LOG_BYTES_PER_SNAPSHOT_BYTE: u64 = 16;
-/// What waking a light queue counts for. A replay then wakes no more than an eighth of those that are idle.
-const LOG_BYTES_PER_WOKEN_QUEUE: u64 = 8 * 40 * LOG_BYTES_PER_SNAPSHOT_BYTE;
+/// What waking a light queue counts for. A replay then wakes no more than a sixteenth of those that are idle.
+const LOG_BYTES_PER_WOKEN_QUEUE: u64 = 16 * 40 * LOG_BYTES_PER_SNAPSHOT_BYTE;
 
 /// A search within a span steps through at most this many segments that lack its queue.
 const NEAR_SEGMENTS: usize = 3;

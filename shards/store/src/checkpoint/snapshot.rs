@@ -76,7 +76,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         }
 
         let (mut queues, mut floors) = (Vec::new(), Vec::new());
-        for (key, queue) in self.queues.borrow().by_key.iter().filter(|(_, queue)| queue.next_offset > 0) {
+        for (key, queue) in
+            self.queues.borrow().by_key.iter().filter(|(key, queue)| queue.next_offset > 0 && !key.is_light())
+        {
             let spans = &queue.directory.0;
             let header = QueueHeader {
                 key: key.to_bits().into(),
@@ -104,7 +106,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         });
         let epochs = self.history.borrow().encode();
         let gaps = self.gaps.borrow().encode();
-        let light = self.queues.borrow().light.encode();
+        let light = self.queues.borrow().encode_light();
         [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs, light, gaps]
             .map(Bytes::from)
             .into()
@@ -137,7 +139,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 ..Queue::default()
             };
             let key = QueueKey::from_bits(header.key.get());
-            all.topics.extend((!key.is_light()).then_some(key.topic));
+            all.topics.insert(key.topic);
             all.held_topics.extend(key.is_held().then_some(key.topic));
             if queue.next_offset > 0 {
                 all.by_key.insert(key, queue);
@@ -150,7 +152,6 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             .map_err(|_| MALFORMED)?
             .iter()
             .for_each(|floor| floor.apply(&mut all));
-        all.rest_all();
 
         let mut rest = &**records;
         while let Some((length, after)) = rest.split_first_chunk() {

@@ -1,5 +1,6 @@
-//! The light queues that nobody is using, at 40 bytes each. A snapshot saves and loads them as they lie.
+//! The light queues that nobody is using, in rows of 40 bytes. A snapshot saves them bucket by bucket.
 
+use rustc_hash::FxHashMap;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -7,14 +8,13 @@ use crate::queue::Queue;
 use crate::queue::directory::Directory;
 use crate::{Position, QueueKey};
 
-/// Keys are hashes, so their first bits spread them evenly, and an insertion moves few rows.
+/// Keys are hashes, so their first bits spread them evenly, and no bucket takes long to grow.
 const BUCKET_BITS: u32 = 12;
 const BUCKET_COUNT: usize = 1 << BUCKET_BITS;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
-struct Row {
-    key: U64,
+struct Idle {
     min_offset: U64,
     next_offset: U64,
     /// After the last, if a repair has left the queue no message.
@@ -22,7 +22,24 @@ struct Row {
     last_segment: U64,
 }
 
-impl Row {
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
+struct Row {
+    key: U64,
+    idle: Idle,
+}
+
+impl Idle {
+    fn of(queue: &Queue) -> Self {
+        let (first, last) = queue.directory.extent().unwrap_or((Position::MAX, 0));
+        Self {
+            min_offset: queue.min_offset.into(),
+            next_offset: queue.next_offset.into(),
+            first_segment: first.into(),
+            last_segment: last.into(),
+        }
+    }
+
     fn queue(&self) -> Queue {
         Queue {
             min_offset: self.min_offset.get(),
@@ -36,8 +53,7 @@ impl Row {
 
 #[derive(Default)]
 struct Bucket {
-    /// By key.
-    rows: Vec<Row>,
+    queues: FxHashMap<u64, Idle>,
     /// A new queue starts here: past the end of every queue that was forgotten, so that no offset names two messages.
     first_offset: u64,
 }
@@ -58,14 +74,9 @@ impl Table {
         self.row_count
     }
 
+    /// In a snapshot. In memory it takes up to 2.4 times that.
     pub fn byte_count(&self) -> usize {
-        self.buckets.len() * size_of::<u64>() + self.row_count * size_of::<Row>()
-    }
-
-    fn find(&self, key: QueueKey) -> Option<(usize, usize)> {
-        let bucket = bucket_of(key.to_bits());
-        let rows = &self.buckets.get(bucket).filter(|_| key.is_light())?.rows;
-        Some((bucket, rows.binary_search_by_key(&key.to_bits(), |row| row.key.get()).ok()?))
+        self.row_count * size_of::<Row>()
     }
 
     fn all_buckets(&mut self) -> &mut [Bucket] {
@@ -75,35 +86,22 @@ impl Table {
 
     #[cold]
     pub fn get(&self, key: QueueKey) -> Option<Queue> {
-        self.find(key).map(|(bucket, index)| self.buckets[bucket].rows[index].queue())
+        self.buckets.get(bucket_of(key.to_bits()))?.queues.get(&key.to_bits()).map(Idle::queue)
     }
 
     pub fn take(&mut self, key: QueueKey) -> Option<Queue> {
-        let (bucket, index) = self.find(key)?;
-        let rows = &mut self.buckets[bucket].rows;
-        let row = rows.remove(index);
-        if rows.len() < rows.capacity() / 2 {
-            rows.shrink_to_fit();
+        let queues = &mut self.buckets.get_mut(bucket_of(key.to_bits()))?.queues;
+        let idle = queues.remove(&key.to_bits())?;
+        if queues.len() < queues.capacity() / 4 {
+            queues.shrink_to(2 * queues.len());
         }
         self.row_count -= 1;
-        Some(row.queue())
+        Some(idle.queue())
     }
 
     /// The queue must not be in the table.
     pub fn put(&mut self, key: QueueKey, queue: &Queue) {
-        let (first, last) = queue.directory.extent().unwrap_or((Position::MAX, 0));
-        let row = Row {
-            key: key.to_bits().into(),
-            min_offset: queue.min_offset.into(),
-            next_offset: queue.next_offset.into(),
-            first_segment: first.into(),
-            last_segment: last.into(),
-        };
-        let rows = &mut self.all_buckets()[bucket_of(key.to_bits())].rows;
-        if rows.len() == rows.capacity() {
-            rows.reserve_exact(1 + rows.len() / 8);
-        }
-        rows.insert(rows.partition_point(|other| other.key < row.key), row);
+        self.all_buckets()[bucket_of(key.to_bits())].queues.insert(key.to_bits(), Idle::of(queue));
         self.row_count += 1;
     }
 
@@ -121,14 +119,24 @@ impl Table {
     pub fn skip_offsets(&mut self, count: u64) {
         for bucket in self.all_buckets() {
             bucket.first_offset += count;
-            bucket.rows.iter_mut().for_each(|row| row.next_offset += count);
+            bucket.queues.values_mut().for_each(|idle| idle.next_offset += count);
         }
     }
 
-    /// Nothing while it has no buckets. Otherwise each bucket's first offset, and then the rows by key.
-    pub fn encode(&self, bytes: &mut Vec<u8>) {
-        self.buckets.iter().for_each(|bucket| bytes.extend(bucket.first_offset.to_le_bytes()));
-        self.buckets.iter().for_each(|bucket| bytes.extend_from_slice(bucket.rows.as_bytes()));
+    /// Each bucket's first offset, the rows, and then rows for those that are `awake`. Nothing if there is nothing to say.
+    pub fn encode(&self, awake: &[(QueueKey, &Queue)], bytes: &mut Vec<u8>) {
+        if self.buckets.is_empty() && awake.is_empty() {
+            return;
+        }
+        bytes.reserve_exact(
+            BUCKET_COUNT * size_of::<u64>() + (self.row_count + awake.len()) * size_of::<Row>(),
+        );
+        for index in 0..BUCKET_COUNT {
+            bytes.extend(self.buckets.get(index).map_or(0, |bucket| bucket.first_offset).to_le_bytes());
+        }
+        let idle = self.buckets.iter().flat_map(|bucket| &bucket.queues).map(|(&key, &idle)| (key, idle));
+        idle.chain(awake.iter().map(|(key, queue)| (key.to_bits(), Idle::of(queue))))
+            .for_each(|(key, idle)| bytes.extend_from_slice(Row { key: key.into(), idle }.as_bytes()));
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
@@ -136,15 +144,16 @@ impl Table {
             return Some(Self::default());
         }
         let (first_offsets, rows) = <[U64]>::ref_from_prefix_with_elems(bytes, BUCKET_COUNT).ok()?;
-        let mut rows = <[Row]>::ref_from_bytes(rows).ok()?;
-        let row_count = rows.len();
-        let buckets = first_offsets.iter().enumerate().map(|(index, first_offset)| {
-            let own;
-            (own, rows) = rows.split_at(rows.partition_point(|row| bucket_of(row.key.get()) == index));
-            Bucket { rows: own.to_vec(), first_offset: first_offset.get() }
-        });
-        let buckets = buckets.collect();
-        rows.is_empty().then_some(Self { buckets, row_count })
+        let (rows, mut counts) = (<[Row]>::ref_from_bytes(rows).ok()?, vec![0; BUCKET_COUNT]);
+        rows.iter().for_each(|row| counts[bucket_of(row.key.get())] += 1);
+        let mut buckets =
+            Vec::from_iter(first_offsets.iter().zip(counts).map(|(first_offset, count)| Bucket {
+                queues: FxHashMap::with_capacity_and_hasher(count, Default::default()),
+                first_offset: first_offset.get(),
+            }));
+        let is_new =
+            |row: &Row| buckets[bucket_of(row.key.get())].queues.insert(row.key.get(), row.idle).is_none();
+        rows.iter().all(is_new).then_some(Self { buckets, row_count: rows.len() })
     }
 }
 
@@ -162,7 +171,7 @@ fn a_saved_table_has_every_queue_and_where_new_ones_start() {
     table.note_spent(keys[99], 100);
 
     let mut bytes = Vec::new();
-    table.encode(&mut bytes);
+    table.encode(&[], &mut bytes);
     assert_eq!(bytes.len(), 8 * BUCKET_COUNT + 40 * 19_999);
     let table = Table::decode(&bytes).unwrap();
     assert_eq!((table.row_count(), table.first_offset(keys[99])), (19_999, 100));

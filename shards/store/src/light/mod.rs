@@ -52,17 +52,6 @@ pub(crate) struct Light {
 }
 
 impl Light {
-    /// Two counts, the accepted positions, what is owed, and the table.
-    pub fn encode(&self) -> Vec<u8> {
-        let mut bytes =
-            Vec::with_capacity(4096 + self.owed.len() * size_of::<Place>() + self.idle.byte_count());
-        let counts = [self.accepted.len() as u64, self.owed.len() as u64];
-        counts.iter().chain(&self.accepted).for_each(|number| bytes.extend(number.to_le_bytes()));
-        self.owed.iter().for_each(|place| bytes.extend_from_slice(place.as_bytes()));
-        self.idle.encode(&mut bytes);
-        bytes
-    }
-
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let ([accepted_count, owed_count], rest) = <[U64; 2]>::read_from_prefix(bytes).ok()?;
         let (accepted, rest) =
@@ -104,6 +93,18 @@ impl Drop for RestOnDrop<'_> {
 }
 
 impl Queues {
+    /// Two counts, the accepted positions, what is owed, and every light queue that has messages, as an idle one.
+    pub fn encode_light(&self) -> Vec<u8> {
+        let (Light { idle, owed, accepted }, mut bytes) = (&self.light, Vec::new());
+        let counts = [accepted.len() as u64, owed.len() as u64];
+        counts.iter().chain(accepted).for_each(|number| bytes.extend(number.to_le_bytes()));
+        owed.iter().for_each(|place| bytes.extend_from_slice(place.as_bytes()));
+        let awake =
+            self.by_key.iter().filter(|(key, queue)| key.is_light() && queue.min_offset < queue.next_offset);
+        idle.encode(&Vec::from_iter(awake.map(|(&key, queue)| (key, queue))), &mut bytes);
+        bytes
+    }
+
     #[inline]
     pub fn get(&self, key: QueueKey) -> Option<Seen<'_>> {
         match self.by_key.get(&key) {
@@ -132,13 +133,6 @@ impl Queues {
         }
     }
 
-    pub fn rest_all(&mut self) {
-        Vec::from_iter(self.by_key.keys().copied().filter(|key| key.is_light()))
-            .into_iter()
-            .for_each(|key| self.rest(key));
-        self.by_key.shrink_to_fit();
-    }
-
     /// Where the next new queue starts follows from the log alone, whenever this one comes to be forgotten.
     pub fn raise_light_floor(&mut self, key: QueueKey, offset: u64) {
         let queue = self.wake(key);
@@ -152,7 +146,9 @@ impl Queues {
 
     /// For a repair: no light queue gives out the next `count` offsets, which lost pointers may have had.
     pub fn skip_light_offsets(&mut self, count: u64) {
-        self.rest_all();
+        Vec::from_iter(self.by_key.keys().copied().filter(|key| key.is_light()))
+            .into_iter()
+            .for_each(|key| self.rest(key));
         self.light.idle.skip_offsets(count);
     }
 }

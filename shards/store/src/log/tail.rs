@@ -36,6 +36,11 @@ impl Tail {
         Self { chunks: VecDeque::new(), chunk_bytes, chunk_count_max, start, pinned: start, spare: None }
     }
 
+    /// What exceeds the new bound leaves when the tail next grows.
+    pub fn limit(&mut self, bytes_max: usize) {
+        self.chunk_count_max = (bytes_max / self.chunk_bytes).max(2);
+    }
+
     pub fn gauges(&self) -> CacheGauges {
         let [bytes, bytes_max] =
             [self.chunks.len(), self.chunk_count_max].map(|it| (it * self.chunk_bytes) as u64);
