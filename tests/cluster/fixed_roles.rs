@@ -175,11 +175,11 @@ fn a_java_slave_is_refused_with_the_remedy() {
 fn a_follower_of_another_link_version_is_told_ours_and_refused() {
     let (mut master, _) = remoting::start_with_topic(Broker::new(1));
     let mut follower = Connection::open(master.replication_address());
-    follower.stream.write_all(b"\xffRMQSHRD\xff\x63\x64\xff\0\0\0\0").unwrap();
+    follower.stream.write_all(b"\xffRMQSHRD\xff\x01\x01\xff\0\0\0\0").unwrap();
     let mut greeting = Vec::new();
     follower.stream.read_to_end(&mut greeting).unwrap();
-    assert_eq!(greeting[..11], *b"\xffRMQSHRD\xff\x01\x01");
-    master.await_log("99 to 100");
+    assert_eq!(greeting[..11], *b"\xffRMQSHRD\xff\x02\x02");
+    master.await_log("versions 1 to 1");
 }
 
 #[test]

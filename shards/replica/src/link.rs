@@ -22,7 +22,9 @@ use crate::Host;
 /// numbers there, so it never counts one as an acknowledgement.
 const MAGIC: [u8; 9] = *b"\xffRMQSHRD\xff";
 const GREETING_BYTES: usize = 16;
-const VERSIONS: (u8, u8) = (1, 1);
+/// Version 2 carries the records of store format 3. A follower reads the older ones too, but a master cannot write them.
+const FOLLOWER_VERSIONS: (u8, u8) = (1, 2);
+const MASTER_VERSIONS: (u8, u8) = (2, 2);
 
 /// A stream carries a frame each way at least this often, and ends after a much longer silence.
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -51,8 +53,8 @@ pub enum LinkError {
     )]
     Stranger,
     #[error(
-        "the other side speaks link versions {0} to {1}, and this one {oldest} to {newest}; upgrade the older broker",
-        oldest = VERSIONS.0, newest = VERSIONS.1
+        "the other side speaks link versions {0} to {1}, and this broker's is {newest}; upgrade the older broker",
+        newest = MASTER_VERSIONS.1
     )]
     Version(u8, u8),
     #[error(
@@ -115,30 +117,33 @@ impl<H: Host> Link<H> {
     ) -> Result<Self, LinkError> {
         let stream = H::dial(address, perimeter).await?;
         let link = Self::with_limits(stream, PAYLOAD_BYTES_MAX, 512 << 10);
-        write_all::<H>(&link.writer.stream, &greeting(log)).await?;
-        read_greeting::<H>(&link.reader.stream).await?;
+        write_all::<H>(&link.writer.stream, &greeting(log, FOLLOWER_VERSIONS)).await?;
+        read_greeting::<H>(&link.reader.stream, FOLLOWER_VERSIONS).await?;
         Ok(link)
     }
 
     /// Exchanges greetings with a caller, and gives the log that it wants. It reads no byte more, so the socket may move on to that log's core.
     pub async fn answer(stream: &mut H::Stream) -> Result<LogId, LinkError> {
         let stream = RefCell::new(stream);
-        let greeted = read_greeting::<H>(&stream).await;
+        let greeted = read_greeting::<H>(&stream, MASTER_VERSIONS).await;
         if matches!(greeted, Ok(_) | Err(LinkError::Version(..))) {
-            write_all::<H>(&stream, &greeting(LogId::CATALOG)).await?;
+            write_all::<H>(&stream, &greeting(LogId::CATALOG, MASTER_VERSIONS)).await?;
         }
         greeted
     }
 }
 
-fn greeting(log: LogId) -> [u8; GREETING_BYTES] {
+fn greeting(log: LogId, (oldest, newest): (u8, u8)) -> [u8; GREETING_BYTES] {
     let mut bytes = [0; GREETING_BYTES];
     bytes[..MAGIC.len()].copy_from_slice(&MAGIC);
-    bytes[MAGIC.len()..][..3].copy_from_slice(&[VERSIONS.0, VERSIONS.1, log.0]);
+    bytes[MAGIC.len()..][..3].copy_from_slice(&[oldest, newest, log.0]);
     bytes
 }
 
-async fn read_greeting<H: Host>(stream: &RefCell<impl AsyncRead + Unpin>) -> Result<LogId, LinkError> {
+async fn read_greeting<H: Host>(
+    stream: &RefCell<impl AsyncRead + Unpin>,
+    spoken: (u8, u8),
+) -> Result<LogId, LinkError> {
     let (mut bytes, mut count) = ([0; GREETING_BYTES], 0);
     while count < GREETING_BYTES {
         count += read::<H>(stream, &mut bytes[count..], SILENCE_MAX).await?;
@@ -148,7 +153,7 @@ async fn read_greeting<H: Host>(stream: &RefCell<impl AsyncRead + Unpin>) -> Res
         }
     }
     let [oldest, newest, log] = [0, 1, 2].map(|index| bytes[MAGIC.len() + index]);
-    if oldest > VERSIONS.1 || newest < VERSIONS.0 {
+    if oldest > spoken.1 || newest < spoken.0 {
         Err(LinkError::Version(oldest, newest))
     } else {
         Ok(LogId(log))
