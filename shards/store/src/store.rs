@@ -12,6 +12,7 @@ use crate::backlog::Backlog;
 use crate::checkpoint::{Derived, Resume};
 use crate::disk::{Access, BLOCK_BYTES};
 use crate::file::Folder;
+use crate::light::WOKEN_WEIGHT;
 use crate::log::CommitLog;
 use crate::log::appender::Appender;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, SNAPSHOT, state_record};
@@ -314,9 +315,8 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     pub(crate) fn must_roll(&self, bytes: usize) -> bool {
         let contents = &self.derived.queues.borrow().contents;
-        // A light queue takes as much memory, while it is awake, as six entries more.
         self.log.appender.borrow().room() < bytes as u64
-            || (contents.entry_count + 6 * contents.woken_count).max(contents.keys.len() / 4)
+            || (contents.entry_count + WOKEN_WEIGHT * contents.woken_count).max(contents.keys.len() / 4)
                 >= self.options.segment_entries_max
     }
 

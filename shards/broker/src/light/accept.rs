@@ -17,6 +17,7 @@ const SPACE_CHECK: Duration = Duration::from_millis(100);
 impl Shard {
     /// Appends the pointers that are new, waiting for space if it must. A source's calls must not overlap.
     pub(super) async fn accept(&self, source: LogId, pointers: &Pointers) {
+        self.store.make_room_for_pointers().await;
         let (mut scratch, mut entry_count, mut time_ms) = (Default::default(), 0, now_ms());
         let accepted = self.store.accepted_from(source);
         #[cfg(test)]
@@ -29,8 +30,9 @@ impl Shard {
             queues.iter().for_each(|&key| self.light_appended(key));
             entry_count += queues.len();
             if entry_count >= SLICE_ENTRIES {
-                entry_count = 0;
                 host::yield_now().await;
+                self.store.make_room_for_pointers().await;
+                (entry_count, time_ms) = (0, now_ms());
             }
         }
     }

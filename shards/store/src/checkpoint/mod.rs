@@ -63,6 +63,7 @@ pub(crate) struct Derived<D, M> {
     saved: async_lock::Mutex<Saved>,
     /// The bytes that the log must still grow by before the next snapshot.
     snapshot_debt: Cell<u64>,
+    woken_since_snapshot: Cell<usize>,
 }
 
 impl<D: Disk, M: Machine> Derived<D, M> {
@@ -81,6 +82,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             is_starved: Cell::new(false),
             saved: Saved::default().into(),
             snapshot_debt: Cell::new(0),
+            woken_since_snapshot: Cell::new(0),
         }
     }
 
@@ -118,8 +120,17 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 
     /// Whether the roll of a segment of this capacity will take a snapshot.
     pub fn is_snapshot_due(&self, segment_bytes: u64) -> bool {
-        let woken_count = self.queues.borrow().contents.woken_count as u64;
-        self.snapshot_debt.get() <= segment_bytes + woken_count * LOG_BYTES_PER_WOKEN_QUEUE
+        let woken_count = self.woken_since_snapshot.get() + self.queues.borrow().contents.woken_count;
+        // A second copy of the idle queues would only wait in memory behind the first.
+        let is_saving = self.pending.borrow().iter().any(|pending| pending.snapshot.is_some());
+        let woken_bytes = if is_saving { 0 } else { woken_count as u64 * LOG_BYTES_PER_WOKEN_QUEUE };
+        self.snapshot_debt.get() <= segment_bytes + woken_bytes
+    }
+
+    /// How many light queues are kept awake by segments that have rolled, and have no index yet.
+    pub fn woken_backlog(&self) -> usize {
+        let is_unsealed = |pending: &&Rc<Checkpoint>| pending.segment.end > self.sealed.indexed_end.get();
+        self.pending.borrow().iter().filter(is_unsealed).map(|pending| pending.contents.woken_count).sum()
     }
 
     /// Makes the next roll take a snapshot.
@@ -129,6 +140,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
     pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
+        let is_due = self.is_snapshot_due(next.segment - segment.start);
         let near =
             self.sealed.segments.borrow().iter().rev().take(NEAR_SEGMENTS).next_back().map(|info| info.start);
         let contents = self.queues.borrow_mut().take_contents(near.unwrap_or(segment.start));
@@ -137,10 +149,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         let info = SegmentInfo { start: segment.start, newest_ms: contents.newest_ms, logged_before };
         self.sealed.segments.borrow_mut().push_back(info);
 
-        let replay_bytes =
-            next.segment - segment.start + contents.woken_count as u64 * LOG_BYTES_PER_WOKEN_QUEUE;
-        self.snapshot_debt.update(|debt| debt.saturating_sub(replay_bytes));
-        let snapshot = (self.snapshot_debt.get() == 0).then(|| {
+        self.snapshot_debt.update(|debt| debt.saturating_sub(next.segment - segment.start));
+        self.woken_since_snapshot.update(|count| if is_due { 0 } else { count + contents.woken_count });
+        let snapshot = is_due.then(|| {
             let sections = self.capture(next);
             self.snapshot_debt.set(
                 sections.iter().map(|bytes| bytes.len() as u64).sum::<u64>() * LOG_BYTES_PER_SNAPSHOT_BYTE,
@@ -164,6 +175,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 self.queues.borrow().warm(keys.iter().copied());
                 keys.iter().for_each(|&key| self.queues.borrow_mut().drop_before(key, segment.end));
                 slices.spend(Slices::QUEUE_STEPS * keys.len(), &self.folder.disk).await;
+            }
+            let awake = &mut self.queues.borrow_mut().by_key;
+            if awake.len() < awake.capacity() / 8 {
+                awake.shrink_to(2 * awake.len());
             }
         }
         if let Some((position, sections)) = snapshot {

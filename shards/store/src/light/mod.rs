@@ -23,6 +23,8 @@ use crate::{Position, QueueKey};
 
 /// In a key's topic. No topic's id has it.
 const LIGHT: u32 = 1 << 31;
+/// While it is awake, a light queue takes as much memory as this many entries.
+pub(crate) const WOKEN_WEIGHT: usize = 6;
 
 impl QueueKey {
     /// Pointer records are filed under it. It has no entries itself.

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use rmq_wire::message::{Message, Stamp};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::Place;
+use super::{Place, WOKEN_WEIGHT};
 use crate::log::format::{MESSAGE_PREFIX_BYTES, begin_message};
 use crate::queue::Queues;
 use crate::queue::index::Entry;
@@ -37,10 +38,8 @@ struct Item {
 }
 
 fn fingerprint(message: &Message) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update([message.stored_at_ms, message.born_at_ms].as_bytes());
-    hasher.update(message.properties.as_bytes());
-    hasher.finalize()
+    let times = message.stored_at_ms ^ message.born_at_ms.rotate_left(32);
+    xxh3_64_with_seed(message.properties.as_bytes(), times as u64) as u32
 }
 
 fn parse(body: &[u8]) -> Option<(Pointer, &[Item])> {
@@ -145,6 +144,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
     pub fn light_queue_count(&self) -> usize {
         let queues = self.derived.queues.borrow();
         queues.light.idle.row_count() + queues.by_key.keys().filter(|key| key.is_light()).count()
+    }
+
+    /// Waits while more than a segment's worth of light queues is awake only for want of an index.
+    pub async fn make_room_for_pointers(&self) {
+        while self.derived.woken_backlog() * WOKEN_WEIGHT > self.options.segment_entries_max {
+            self.derived.checkpoint_saved.listen().await;
+        }
     }
 
     /// Gives each of `queues`, which ascend, an entry for the message. `scratch` is for the record.
