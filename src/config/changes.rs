@@ -115,8 +115,8 @@ mod tests {
         let store = tempfile::tempdir().unwrap();
         let before = load("slaveReadEnable=true", store.path()).unwrap();
         for key in tunables::KEYS {
-            let tried =
-                ["true", "false", "4", "17", "POP", "3s"].map(|value| before.with(&format!("{key}={value}")));
+            let tried = ["true", "false", "4", "17", "5000", "POP", "3s"]
+                .map(|value| before.with(&format!("{key}={value}")));
             assert!(tried.iter().flatten().any(|after| after.tunables() != before.tunables()), "{key}");
         }
     }

@@ -333,11 +333,11 @@ impl<D: Disk, M: Machine> Store<D, M> {
 
     pub(crate) fn roll(&self) {
         let segment = self.log.appender.borrow().end().segment.clone();
-        let used = self.log.roll(if self.derived.is_snapshot_due(segment.end - segment.start) {
-            SNAPSHOT
-        } else {
-            0
-        });
+        let is_due = self.derived.is_snapshot_due(segment.end - segment.start);
+        if is_due {
+            self.derived.hasten_snapshot();
+        }
+        let used = self.log.roll(if is_due { SNAPSHOT } else { 0 });
         // Idle light queues, and a snapshot's copy of them, take their memory from the tail.
         let light_bytes = 3 * self.derived.queues.borrow().light.idle.byte_count();
         let tail_bytes = self.options.log_cache_bytes;

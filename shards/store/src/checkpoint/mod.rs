@@ -138,9 +138,15 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         self.snapshot_debt.set(0);
     }
 
+    /// The same schedule goes on after a restart, and on a follower. That can follow its master's retention only as far as it has snapshots too.
+    fn note_snapshot(&self, sections: &[Bytes]) {
+        self.snapshot_debt
+            .set(sections.iter().map(|bytes| bytes.len() as u64).sum::<u64>() * LOG_BYTES_PER_SNAPSHOT_BYTE);
+    }
+
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
     pub fn end_segment(&self, segment: Range<Position>, next: Resume) {
-        let is_due = self.is_snapshot_due(next.segment - segment.start);
+        let is_due = self.snapshot_debt.get() <= next.segment - segment.start;
         let near =
             self.sealed.segments.borrow().iter().rev().take(NEAR_SEGMENTS).next_back().map(|info| info.start);
         let contents = self.queues.borrow_mut().take_contents(near.unwrap_or(segment.start));
@@ -153,9 +159,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         self.woken_since_snapshot.update(|count| if is_due { 0 } else { count + contents.woken_count });
         let snapshot = is_due.then(|| {
             let sections = self.capture(next);
-            self.snapshot_debt.set(
-                sections.iter().map(|bytes| bytes.len() as u64).sum::<u64>() * LOG_BYTES_PER_SNAPSHOT_BYTE,
-            );
+            self.note_snapshot(&sections);
             (next.segment, sections)
         });
         self.pending.borrow_mut().push_back(Rc::new(Checkpoint { segment, contents, snapshot }));
