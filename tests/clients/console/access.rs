@@ -12,6 +12,7 @@ use crate::support::wait_until;
 /// Each method and path of the manual, which a unit test holds to the table of routes.
 fn routes(shop: &Shop) -> Vec<(&'static str, String)> {
     let names = [
+        ("light-queues/{topic}", "light-queues/%25LMQ%25customer%2F1"),
         ("{topic}", "orders"),
         ("{group}", "billing"),
         ("{queue}", "0"),

@@ -51,6 +51,12 @@ async function messagesIn(name, from) {
 }
 
 /** @param {View} view */
+function results(view) {
+  const { name, from } = view.query;
+  return name ? messagesIn(name.startsWith(PREFIX) ? name : PREFIX + name, from) : counts();
+}
+
+/** @param {View} view */
 export function lightQueues(view) {
   const { name, from } = view.query;
   const form = h(
@@ -64,6 +70,6 @@ export function lightQueues(view) {
     event.preventDefault();
     view.set(Object.fromEntries([...new FormData(form)].map(([key, value]) => [key, String(value).trim()])));
   };
-  const show = () => (name ? messagesIn(name.startsWith(PREFIX) ? name : PREFIX + name, from) : counts());
-  return [heading('Light queues', 'A message is stored in its topic, and listed in each queue that it names.'), form, view.live(show)];
+  const subtitle = 'A message is stored in its topic, and listed in each queue that it names.';
+  return [heading('Light queues', subtitle), form, view.live(() => results(view))];
 }

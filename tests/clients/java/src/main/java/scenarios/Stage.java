@@ -233,6 +233,8 @@ final class Stage implements AutoCloseable {
 
     /** Waits until the broker holds this offset for the scenario's group on each of the queues. */
     void awaitCommitted(List<MessageQueue> queues, long offset) throws Exception {
+        // A light queue has no route by which to find its broker.
+        instance().updateTopicRouteInfoFromNameServer(topic);
         OffsetStore store = new RemoteBrokerOffsetStore(instance(), group);
         for (MessageQueue queue : queues) {
             Check.eventually("committed offset of " + queue, offset,
