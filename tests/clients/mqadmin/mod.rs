@@ -246,7 +246,13 @@ fn check_manual(mqadmin: &mut Mqadmin) {
     let (works, others) =
         include_str!("../../../docs/compatibility.md").split_once("### Commands that do not apply").unwrap();
     let (tests, printed) = (
-        [include_str!("mod.rs"), include_str!("servers.rs"), include_str!("static_topics.rs")].concat(),
+        [
+            include_str!("mod.rs"),
+            include_str!("servers.rs"),
+            include_str!("static_topics.rs"),
+            include_str!("lite.rs"),
+        ]
+        .concat(),
         mqadmin.attempt("@list"),
     );
     let commands = Vec::from_iter(
