@@ -86,7 +86,8 @@ def the_wills_of_those_who_were_connected_are_published(stage: Stage) -> Iterato
     Device(stage, "connected", will=Will(stage / "will")).publish(stage / "a", "")
     yield
     watcher = Device(stage, "watcher", resumes=True)
-    same(payloads(watcher.receive(1) + watcher.drain(Device(stage), stage / "will")), ["gone"])
+    # At least once: a master may be replaced between publishing a will and logging that it has.
+    same(set(payloads(watcher.receive(1) + watcher.drain(Device(stage), stage / "will"))), {"gone"})
 
 
 def await_next_server() -> None:
