@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rmq_guard::alert::{Disk, Lag};
-use rmq_store::QueueKey;
 
-use crate::shard::Shard;
+use crate::shard::{Shard, queue_of};
 use crate::{BrokerError, Core, host};
 
 /// Between yields.
@@ -58,7 +57,7 @@ impl Shard {
         let (mut lags, offsets) = (BTreeMap::new(), Vec::from_iter(self.store.machine().0.offsets()));
         for slice in offsets.chunks(SLICE_OFFSETS) {
             for (key, offset) in slice {
-                let bounds = self.store.bounds(QueueKey { topic: key.topic, queue: key.queue });
+                let bounds = self.store.bounds(queue_of(*key));
                 if let lag @ 1.. = bounds.max_offset.saturating_sub(bounds.min_offset.max(*offset)) {
                     *lags.entry((key.group, key.topic)).or_default() += lag;
                 }

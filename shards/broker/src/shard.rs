@@ -268,6 +268,10 @@ impl Shard {
     }
 }
 
+pub(crate) fn queue_of(key: GroupQueue) -> QueueKey {
+    QueueKey { topic: key.topic, queue: key.queue }
+}
+
 pub(crate) fn rule_of(catalog: &Catalog, topic: u32) -> Rule {
     match catalog.retention_of(topic) {
         Retention::Default => Rule::Default,

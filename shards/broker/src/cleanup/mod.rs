@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use event_listener::Event;
 use futures_lite::FutureExt;
-use futures_util::future::join_all;
 use quota::ShardUse;
 use rmq_clock::Throttle;
 use rmq_engine::catalog::Catalog;
@@ -41,17 +40,15 @@ pub(crate) struct Cleanup {
 impl Core {
     /// Cuts short the wait for the next clean-up. A follower removes what its master has, so there it does nothing.
     pub async fn clean_now(self: &Rc<Self>, at_any_hour: bool) {
-        on_every_shard(self, move |shard, _| async move {
-            shard.cleanup.is_urged.update(|was| was | at_any_hour)
-        })
-        .await;
+        self.on_shards(move |shard| async move { shard.cleanup.is_urged.update(|was| was | at_any_hour) })
+            .await;
         self.call_shard(0, |first| async move { first.cleanup.asked.notify(1) }).await;
     }
 }
 
 /// Call on the home core, once the catalog is published.
 pub(crate) async fn start(home: &Rc<Core>) {
-    on_every_shard(home, |shard, _| async move {
+    home.on_shards(|shard| async move {
         if shard.shared.settings.in_memory {
             host::spawn(shard.clone().stay_within_memory());
         }
@@ -73,36 +70,23 @@ async fn run(home: Rc<Core>) {
         }
         let round = home.catalog_writer().store.clean(&Policy::keeping_all(), None).await;
         report(round.error, &catalog_faults);
-        has_more =
-            on_every_shard(&home, |shard, _| async move { shard.clean(0).await }).await.contains(&true);
+        has_more = home.on_shards(|shard| async move { shard.clean(0).await }).await.contains(&true);
 
-        let is_full = |shard: Rc<Shard>, _| std::future::ready(shard.store.is_out_of_space());
+        let is_full = |shard: Rc<Shard>| std::future::ready(shard.store.is_out_of_space());
         // What has expired and is still to be erased may be all the excess there is.
         if (settings.bytes_max.is_some() || settings.force_percent.is_some())
-            && (!has_more || on_every_shard(&home, is_full).await.contains(&true))
+            && (!has_more || home.on_shards(is_full).await.contains(&true))
         {
-            let uses = on_every_shard(&home, |shard, _| async move { shard.usage().await }).await;
+            let uses = home.on_shards(|shard| async move { shard.usage().await }).await;
             let limits = settings.clone();
             let ends = offload(move || quota::forced_before(&uses, &limits)).await;
-            let force = move |shard: Rc<Shard>, index: usize| {
-                let end = ends[index];
+            let force = move |shard: Rc<Shard>| {
+                let end = ends[usize::from(shard.log.0)];
                 async move { end > 0 && shard.clean(end).await }
             };
-            has_more |= on_every_shard(&home, force).await.contains(&true);
+            has_more |= home.on_shards(force).await.contains(&true);
         }
     }
-}
-
-async fn on_every_shard<F: Future<Output: Send> + 'static>(
-    home: &Rc<Core>,
-    start: impl FnOnce(Rc<Shard>, usize) -> F + Clone + Send + 'static,
-) -> Vec<F::Output> {
-    let call = |index| {
-        let start = start.clone();
-        home.call_shard(index as u8, move |shard| start(shard, index))
-    };
-    let count = home.catalog().shard_count();
-    join_all((0..count).map(call)).await
 }
 
 fn report(error: Option<StoreError>, faults: &Throttle) {

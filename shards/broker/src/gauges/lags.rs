@@ -6,7 +6,7 @@ use rmq_engine::shard_state::GroupQueue;
 use rmq_store::QueueKey;
 use rustc_hash::FxHashMap;
 
-use crate::shard::{Shard, now_ms};
+use crate::shard::{Shard, now_ms, queue_of};
 use crate::{Broker, host};
 
 /// Between yields.
@@ -113,7 +113,7 @@ impl Shard {
         earlier: &Times,
         times: &mut Times,
     ) -> Option<GroupLag> {
-        let queue = QueueKey { topic: key.topic, queue: key.queue };
+        let queue = queue_of(key);
         let bounds = self.store.bounds(queue);
         let within = |offset: u64| offset.clamp(bounds.min_offset, bounds.max_offset);
         let consumed = within(self.progress_in(key).offset(key)?);

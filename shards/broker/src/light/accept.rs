@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use rmq_engine::shard_state::{GroupQueue, ShardRecord};
-use rmq_store::{LogId, Pointers, QueueKey};
+use rmq_store::{LogId, Pointers};
 
 use crate::host;
-use crate::shard::{Shard, now_ms};
+use crate::shard::{Shard, now_ms, queue_of};
 
 /// Between yields.
 const SLICE_ENTRIES: usize = 2048;
@@ -27,7 +27,7 @@ impl Shard {
                 host::sleep(SPACE_CHECK).await;
                 time_ms = now_ms();
             }
-            queues.iter().for_each(|&key| self.light_appended(key));
+            queues.iter().for_each(|&key| self.announce_to_lite_subscribers(key));
             entry_count += queues.len();
             if entry_count >= SLICE_ENTRIES {
                 host::yield_now().await;
@@ -37,25 +37,18 @@ impl Shard {
         }
     }
 
-    /// The queue has a new entry, which is not committed yet.
-    #[inline]
-    fn light_appended(&self, key: QueueKey) {
-        self.announce_to_lite_subscribers(key);
-    }
-
     /// A group that has no offset in a light queue starts at its first message, so one in an empty queue says nothing.
     pub(crate) async fn forget_light_offsets(&self) {
-        let queue_of = |key: &GroupQueue| QueueKey { topic: key.topic, queue: key.queue };
         let all = self
             .store
             .machine()
             .0
             .offsets()
             .map(|(key, _)| key)
-            .filter(|key| queue_of(key).is_light())
+            .filter(|&key| queue_of(key).is_light())
             .collect::<Vec<_>>();
         for slice in all.chunks(SLICE_OFFSETS) {
-            let is_empty = |key: &GroupQueue| self.store.bounds(queue_of(key)).max_offset == 0;
+            let is_empty = |&key: &GroupQueue| self.store.bounds(queue_of(key)).max_offset == 0;
             let keys = Vec::from_iter(slice.iter().copied().filter(is_empty));
             // On a full disk they wait for the next time.
             if !keys.is_empty() && self.log(Some(ShardRecord::ForgetQueues { keys })).is_err() {

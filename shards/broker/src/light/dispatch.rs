@@ -16,10 +16,9 @@ use rmq_engine::shard_state::StateFull;
 use rmq_store::{Limit, Place, Pointer, Pointers, Position};
 use rmq_wire::message::property;
 
-use super::on_every_shard;
-use super::targets::targets_of;
+use super::locate;
 use crate::shard::Shard;
-use crate::{Core, Durability, host};
+use crate::{Core, Durability, Queue, host};
 
 const STEP: Limit =
     if cfg!(test) { Limit { count: 4, bytes: 8 << 10 } } else { Limit { count: 1024, bytes: 256 << 10 } };
@@ -161,7 +160,7 @@ impl Shard {
                 }
                 shard.made_durable().await
             };
-            on_every_shard(&self.running_core(), sync).await;
+            self.running_core().on_shards(sync).await;
             // On a full disk it waits for the next turn.
             if self.store.release_owed(end).is_ok() {
                 released = end;
@@ -177,6 +176,7 @@ impl Shard {
 /// The messages' pointers, by the shard that they go to.
 fn address(core: &Core, places: &[Place], messages: &[u8]) -> BTreeMap<u8, Pointers> {
     let (mut by_shard, mut queues) = (BTreeMap::<u8, Pointers>::new(), Vec::new());
+    let placed = core.catalog().light_queues();
     for (place, message) in Place::pair(places, messages) {
         let (mut names, mut tag) = ("", "");
         for (name, value) in property::pairs(message.properties) {
@@ -187,8 +187,10 @@ fn address(core: &Core, places: &[Place], messages: &[u8]) -> BTreeMap<u8, Point
             }
         }
         queues.clear();
+        let add = &mut |queue: Queue| queues.push((queue.shard, queue.key));
         for name in names.split_terminator(',') {
-            targets_of(core, message.topic, name, &mut |queue| queues.push((queue.shard, queue.key)));
+            add(locate(placed, name));
+            core.visit_mqtt_filters(message.topic, name, add);
         }
         queues.sort_unstable();
         queues.dedup();

@@ -4,7 +4,6 @@
 mod accept;
 mod dispatch;
 mod read;
-mod targets;
 
 use std::rc::Rc;
 
@@ -52,7 +51,7 @@ impl Core {
 
     /// How many light queues each shard has that hold messages or are waited on.
     pub async fn light_queue_counts(self: &Rc<Self>) -> Vec<usize> {
-        on_every_shard(self, |shard| std::future::ready(shard.store.light_queue_count())).await
+        self.on_shards(|shard| std::future::ready(shard.store.light_queue_count())).await
     }
 }
 
@@ -104,15 +103,7 @@ pub(crate) async fn prepare(home: &Rc<Core>, shard_count: u8) -> LightQueues {
 
 /// On a master's home core, once the catalog is published.
 pub(crate) async fn start(home: &Rc<Core>) {
-    on_every_shard(home, |shard| async move { shard.start_dispatching() }).await;
-}
-
-async fn on_every_shard<F: Future<Output: Send> + 'static>(
-    core: &Rc<Core>,
-    start: fn(Rc<Shard>) -> F,
-) -> Vec<F::Output> {
-    let count = core.catalog().shard_count() as u8;
-    join_all((0..count).map(|shard| core.call_shard(shard, start))).await
+    home.on_shards(|shard| async move { shard.start_dispatching() }).await;
 }
 
 impl Shard {

@@ -94,15 +94,6 @@ impl Core {
         Ok(self.queue_of_filter(&crc32fast::hash(client.as_bytes()).to_string())?.shard)
     }
 
-    /// Calls `visit` on every shard, all at once.
-    async fn on_shards<F: Future<Output: Send> + 'static>(
-        self: &Rc<Self>,
-        visit: impl Fn(Rc<Shard>) -> F + Clone + Send + 'static,
-    ) -> Vec<F::Output> {
-        let shards = 0..self.catalog().shard_count() as u8;
-        futures_util::future::join_all(shards.map(|shard| self.call_shard(shard, visit.clone()))).await
-    }
-
     /// The limit on a shard's sessions, on its retained messages, and on a core's subscriptions.
     fn mqtt_bytes_max(&self) -> usize {
         self.settings().state_keys_per_shard() * 128

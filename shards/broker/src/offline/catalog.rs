@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Audience, Verdict};
 use crate::catalog::CatalogMachine;
-use crate::shard::{ShardMachine, rule_of};
+use crate::shard::{ShardMachine, queue_of, rule_of};
 
 /// No record that takes an id is shorter.
 const RECORD_BYTES_MIN: u64 = 64;
@@ -176,7 +176,7 @@ fn id_end(shard: &Log<ShardMachine>) -> u32 {
     let machine = shard.machine();
     let of_state = machine.0.records().filter_map(|record| match record {
         ShardRecord::Offset { key, .. } | ShardRecord::Lock { key, .. } => {
-            Some(match (QueueKey { topic: key.topic, queue: key.queue }) {
+            Some(match queue_of(key) {
                 queue if queue.is_light() => key.group,
                 // Its group is none of the catalog's.
                 queue if crate::logical::is_late(queue) => key.topic,

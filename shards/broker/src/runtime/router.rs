@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
-use futures_util::future::Either;
+use futures_util::future::{Either, join_all};
 use rustc_hash::FxHashMap;
 
 use crate::Core;
@@ -86,6 +86,15 @@ impl Core {
         F: Future<Output: Send> + 'static,
     {
         self.call(self.core_of(shard), move |there| start(there.shard(shard)))
+    }
+
+    /// Calls `start` on every shard of the catalog, all at once.
+    pub(crate) async fn on_shards<F: Future<Output: Send> + 'static>(
+        self: &Rc<Self>,
+        start: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+    ) -> Vec<F::Output> {
+        let shards = 0..self.catalog().shard_count() as u8;
+        join_all(shards.map(|shard| self.call_shard(shard, start.clone()))).await
     }
 
     /// Like [`Core::call_shard`], for a wait that may never end: dropping the future ends it on the shard too.

@@ -12,7 +12,7 @@ use rmq_engine::waits::{Fate, WaitRecord, bucket_of};
 use rmq_store::QueueKey;
 
 use crate::core::HOME;
-use crate::shard::Shard;
+use crate::shard::{Shard, queue_of};
 use crate::{BrokerError, Core, host};
 
 /// Then a slave that is listed, and does not report, is not waited for.
@@ -147,7 +147,7 @@ impl Shard {
     }
 
     fn take_back_progress(&self, key: GroupQueue, mut stretch: Stretch) -> Result<(), BrokerError> {
-        let queue = QueueKey { topic: key.topic, queue: key.queue };
+        let queue = queue_of(key);
         if queue.is_held() {
             return Err(BrokerError::OutOfRange(format!("no topic has a queue {}", key.queue)));
         }

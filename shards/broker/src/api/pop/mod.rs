@@ -24,7 +24,7 @@ use rmq_engine::shard_state::GroupQueue;
 use take::{Haul, Terms};
 
 use super::find_topic;
-use crate::shard::now_ms;
+use crate::shard::{now_ms, queue_of};
 use crate::{BrokerError, Core, Queue};
 
 /// As in RocketMQ.
@@ -96,7 +96,7 @@ impl Scope {
 impl Source {
     /// A subscriber's lite topics on one shard count as one.
     pub fn is_light(&self) -> bool {
-        read::queue_of(self.scope.key(0)).is_light()
+        queue_of(self.scope.key(0)).is_light()
     }
 
     pub fn queue_count(&self) -> usize {

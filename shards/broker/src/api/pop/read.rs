@@ -3,13 +3,13 @@
 use rmq_engine::filter::Filter;
 use rmq_engine::pop::OFFSET_SPAN_MAX;
 use rmq_engine::shard_state::GroupQueue;
-use rmq_store::{QueueKey, Read, ReadRequest};
+use rmq_store::{Read, ReadRequest};
 use rmq_wire::message::redelivery;
 
 use super::COUNT_MAX;
 use crate::BrokerError;
 use crate::filters::sift;
-use crate::shard::Shard;
+use crate::shard::{Shard, queue_of};
 
 /// What a read made of an offer.
 #[derive(Default)]
@@ -21,10 +21,6 @@ pub(super) struct Picked {
     /// Leased messages that the store no longer has.
     pub gone: Vec<u64>,
     pub bytes_needed: Option<usize>,
-}
-
-pub(super) fn queue_of(key: GroupQueue) -> QueueKey {
-    QueueKey { topic: key.topic, queue: key.queue }
 }
 
 impl Shard {

@@ -10,9 +10,9 @@ use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
 use rmq_store::{Bounds, Position};
 use rustc_hash::FxHashMap;
 
-use super::read::{Picked, queue_of};
+use super::read::Picked;
 use super::{Batch, Scope, Start};
-use crate::shard::Shard;
+use crate::shard::{Shard, queue_of};
 use crate::{BrokerError, host};
 
 /// A queue that gives nothing in this many reads is left to the next receive, so that no filter can keep the core.

@@ -15,10 +15,9 @@ use rmq_engine::pop::Offer;
 use rmq_engine::shard_state::GroupQueue;
 use rustc_hash::FxHashMap;
 
-use super::read::queue_of;
 use super::take::QUEUES_PER_SLICE;
 use super::{Scope, Source, Woken};
-use crate::shard::{Shard, now_ms};
+use crate::shard::{Shard, now_ms, queue_of};
 use crate::{Core, host};
 
 /// One that was woken may have gone, or found its message on another shard. The line moves on after this long.

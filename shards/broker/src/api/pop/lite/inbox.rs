@@ -12,10 +12,9 @@ use rmq_engine::shard_state::GroupQueue;
 use rmq_store::QueueKey;
 use rustc_hash::FxHashMap;
 
-use super::super::read::queue_of;
 use super::super::take::QUEUES_PER_SLICE;
 use crate::host;
-use crate::shard::Shard;
+use crate::shard::{Shard, queue_of};
 
 /// A [`QueueKey`]'s two numbers.
 pub(super) type Key = (u32, u32);

@@ -10,11 +10,10 @@ use rmq_engine::lite::{Audience, LiteError, Roll, Subscriber};
 use rmq_store::{Bounds, QueueKey};
 use rmq_wire::lite;
 
-use super::super::read::queue_of;
 use super::LiteClient;
 use super::sync::lite_topic;
 use crate::core::HOME;
-use crate::shard::{Shard, now_ms};
+use crate::shard::{Shard, now_ms, queue_of};
 use crate::{BrokerError, Core, Queue, host};
 
 /// Between yields.

@@ -13,10 +13,9 @@ use rmq_engine::shard_state::GroupQueue;
 use rmq_store::Bounds;
 use rmq_wire::lite::{self, Action, LiteSync, Seek};
 
-use super::super::read::queue_of;
 use super::LiteClient;
 use crate::core::HOME;
-use crate::shard::Shard;
+use crate::shard::{Shard, queue_of};
 use crate::{Boundary, BrokerError, Core, Queue, host};
 
 /// For one call to a shard.

@@ -7,12 +7,11 @@ use rmq_engine::lite::Subscriber;
 use rmq_engine::pop::{Offer, Prospect};
 use rmq_engine::shard_state::GroupQueue;
 
-use super::super::read::queue_of;
 use super::super::take::{Haul, QUEUES_PER_SLICE, Terms};
 use super::super::wait::ROOM_CHECK;
 use super::super::{COUNT_MAX, Scope};
 use super::inbox::{Inbox, Key};
-use crate::shard::{Shard, now_ms};
+use crate::shard::{Shard, now_ms, queue_of};
 use crate::{BrokerError, host};
 
 /// Enough for the latest few receives.
