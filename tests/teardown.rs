@@ -71,6 +71,7 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         flush,
         flush_timeout: PATIENCE,
         sync_spacing: Duration::ZERO,
+        busy_poll: Duration::ZERO,
         message_bytes_max: 1 << 20,
         memory_budget_bytes: 256 << 20,
         heartbeat_timeout: minute,

@@ -101,6 +101,7 @@ pub struct Config {
     pub flush: Flush,
     pub sync_flush_timeout: Duration,
     pub sync_spacing: Duration,
+    pub busy_poll: Duration,
     pub flush_interval: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: u64,

@@ -69,6 +69,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         flush: if settings.text("flushDiskType") == "ASYNC_FLUSH" { Flush::Async } else { Flush::Sync },
         sync_flush_timeout: milliseconds("syncFlushTimeout"),
         sync_spacing: Duration::from_micros(settings.integer("syncSpacingMicros")),
+        busy_poll: Duration::from_micros(settings.integer("busyPollMicros")),
         flush_interval: milliseconds("flushIntervalCommitLog"),
         message_bytes_max: settings.integer("maxMessageSize"),
         memory_budget_bytes: settings.integer("memoryBudget"),

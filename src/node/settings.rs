@@ -46,6 +46,7 @@ pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Setting
         },
         flush_timeout: config.sync_flush_timeout,
         sync_spacing: config.sync_spacing,
+        busy_poll: config.busy_poll,
         message_bytes_max: config.message_bytes_max,
         memory_budget_bytes: config.memory_budget_bytes as usize,
         heartbeat_timeout: config.heartbeat_timeout,

@@ -106,8 +106,7 @@ impl Broker {
         executor::probe_io_uring()?;
         let storage = Storage::claim(&settings, StoreId(host::random_id()))?;
         let cpus = settings.cores.clone();
-        let ports = host::connect(cpus.len())
-            .map_err(|error| StartError::Core { cpu: cpus[0], cause: error.to_string() })?;
+        let ports = host::connect(cpus.len());
         let (shared, failures) = Shared::new(settings, storage, role);
         let (report_start, start_errors) = async_channel::bounded(1);
 
@@ -256,6 +255,7 @@ async fn serve_core(core: Rc<Core>, commands: async_channel::Receiver<Job>) {
             job(&core);
         }
     };
+    rmq_clock::set_busy_poll(core.shared.settings.busy_poll);
     core.serve_calls();
     obey.await;
 }

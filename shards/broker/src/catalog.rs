@@ -174,7 +174,12 @@ impl Core {
             home.catalog_writer()
                 .append(|catalog| decide(catalog).inspect(|change| changed = change.is_some()))?;
             // A task of its own, so that the change is published even if the caller goes away.
-            host::spawn(async move { home.catalog_writer().publish(&home.shared).await }).await;
+            let (report, published) = futures_channel::oneshot::channel();
+            host::spawn(async move {
+                home.catalog_writer().publish(&home.shared).await;
+                let _ = report.send(());
+            });
+            let _ = published.await;
             Ok(changed)
         })
         .await

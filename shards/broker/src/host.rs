@@ -7,21 +7,18 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
 use std::time::{Duration, Instant, SystemTime};
 
-use glommio::io::PollableFd;
-use glommio::task::JoinHandle;
-pub(crate) use rmq_store::disk::{HostDisk as Disk, offload};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+pub(crate) use rmq_clock::{TcpStream as Stream, offload};
+pub(crate) use rmq_store::disk::HostDisk as Disk;
 
 pub(crate) use crate::runtime::mesh::{Port, connect};
 pub(crate) use crate::storage::Storage;
 
-/// Starts a task on this core. It runs whether or not its handle is awaited.
+/// Starts a task on this core. It runs until it or the core ends.
 #[inline]
-pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) -> JoinHandle<()> {
-    rmq_clock::spawn(task)
+pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
+    rmq_clock::spawn(task);
 }
 
 #[inline]
@@ -58,28 +55,17 @@ pub(crate) fn random_id() -> u64 {
 
 /// A connection that may move between cores.
 pub(crate) type Socket = std::net::TcpStream;
-pub(crate) type Stream = glommio::net::TcpStream;
 
 /// The connection ends once the socket and all its streams are dropped.
 pub(crate) fn stream(socket: &Socket) -> io::Result<Stream> {
     socket.set_nodelay(true)?;
-    let descriptor = socket.try_clone()?.into_raw_fd();
-    // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
-    Ok(unsafe { Stream::from_raw_fd(descriptor) })
+    socket.try_clone().map(Stream::from)
 }
 
 pub(crate) fn peer(socket: &Socket) -> io::Result<SocketAddr> {
     socket.peer_addr()
 }
 
-/// It waits for readiness and not in the ring, so the future may be dropped at any moment.
 pub(crate) async fn dial(address: SocketAddr) -> io::Result<Stream> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    let socket = Socket::from(rustix::net::socket_with(family, SocketType::STREAM, flags, None)?);
-    match rustix::net::connect(&socket, &address) {
-        Err(rustix::io::Errno::INPROGRESS) => PollableFd::new(socket.try_clone()?)?.writable().await?,
-        connected => connected?,
-    }
-    socket.take_error()?.map_or_else(|| stream(&socket), Err)
+    Stream::connect(address).await
 }

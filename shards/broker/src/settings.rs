@@ -56,6 +56,8 @@ pub struct Settings {
     pub flush_timeout: Duration,
     /// The least time between a device's small synced writes, while several sends wait.
     pub sync_spacing: Duration,
+    /// How long a core spins before it sleeps.
+    pub busy_poll: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: usize,
     pub heartbeat_timeout: Duration,

@@ -1,179 +1,165 @@
-//! Tasks that end with their core, and operations that outlive whoever started them.
-//!
-//! glommio keeps no list of its tasks, so it cannot drop them when it stops, and it frees the buffers of operations
-//! that the kernel or a helper thread still works on. [`run_and_clear`] leaves it neither.
+//! A core's tasks, and the way by which they are woken from this thread or another.
 
-use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
-use std::thread::LocalKey;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::task::{Context, Wake, Waker};
 
-use futures_lite::future::or;
-use glommio::task::JoinHandle;
+use concurrent_queue::ConcurrentQueue;
+use rustix::event::{EventfdFlags, eventfd};
 
-thread_local! {
-    static TASKS: Roll = Roll::default();
-    static DRIVERS: Roll = Roll::default();
-    /// Operations that nobody waits for.
-    static ORPHANS: Cell<usize> = const { Cell::new(0) };
-    static ORPHANS_WATCHER: Cell<Option<Waker>> = const { Cell::new(None) };
-    static IS_CLEARED_AT_THE_END: Cell<bool> = const { Cell::new(false) };
+use crate::runtime;
+
+pub(crate) type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+/// Where other threads leave their wake-ups. They take no lock, and make a system call only if the core sleeps.
+#[repr(align(128))]
+pub(crate) struct Inbox {
+    places: ConcurrentQueue<usize>,
+    is_asleep: AtomicBool,
+    /// The core always has a read of it in its ring.
+    pub alarm: OwnedFd,
 }
 
-/// Starts a task on this core. It runs whether or not its handle is awaited, until it or the core ends.
-#[inline]
-pub fn spawn(task: impl Future<Output = ()> + 'static) -> JoinHandle<()> {
-    glommio::spawn_local(or(Dismissal { roll: &TASKS, place: None }, task)).detach()
-}
-
-/// Starts a task that operations need in order to finish. It ends after all of them.
-pub fn spawn_driver(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(or(Dismissal { roll: &DRIVERS, place: None }, task)).detach();
-}
-
-/// If the future is dropped, the operation still goes on to its end, and the core waits for that before it stops.
-/// The operation must end by itself, with no help from a task.
-pub fn uninterrupted<F: Future + 'static>(operation: F) -> impl Future<Output = F::Output> {
-    Uninterrupted(Some(Box::pin(operation)))
-}
-
-/// Runs `main` as all that its executor does. Then it drops every task where it stands, waits for the operations
-/// that they began, and leaves an executor that can be dropped.
-pub async fn run_and_clear(main: impl Future<Output = ()>) {
-    IS_CLEARED_AT_THE_END.set(true);
-    main.await;
-    for roll in [&TASKS, &DRIVERS] {
-        roll.with(Roll::dismiss);
-        // Each turn of the reactor also cancels the polls of dropped tasks, which hold their sockets open.
-        crate::yield_now().await;
-        while roll.with(Roll::len) > 0 {
-            crate::yield_now().await;
+impl Inbox {
+    /// With the fence in [`Self::sleep_if_empty`], either the core sees this or we see the core asleep.
+    fn post(&self, place: usize) {
+        self.places.push(place).expect("a queue with no bound, which is never closed");
+        fence(Ordering::SeqCst);
+        if self.is_asleep.load(Ordering::Relaxed) && self.is_asleep.swap(false, Ordering::Relaxed) {
+            self.sound_alarm();
         }
-        poll_fn(|context| {
-            ORPHANS_WATCHER.set(Some(context.waker().clone()));
-            if ORPHANS.get() == 0 { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-        ORPHANS_WATCHER.take();
     }
-    crate::yield_now().await;
-    IS_CLEARED_AT_THE_END.set(false);
+
+    pub fn sound_alarm(&self) {
+        rustix::io::write(&self.alarm, &1_u64.to_ne_bytes()).expect("an eventfd that is far from full");
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    pub fn sleep_if_empty(&self, sleep: impl FnOnce()) {
+        self.is_asleep.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        if self.is_empty() {
+            sleep();
+        }
+        self.is_asleep.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Wakes whichever task has this place. So a stale one costs a later task a needless poll, and a new task costs no waker.
+struct Bell {
+    place: usize,
+    inbox: Arc<Inbox>,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let at_home =
+            |tasks: &Tasks| Arc::ptr_eq(&tasks.inbox, &self.inbox).then(|| tasks.schedule(self.place));
+        if runtime::if_running(|core| at_home(&core.tasks)).flatten().is_none() {
+            self.inbox.post(self.place);
+        }
+    }
+}
+
+struct Place {
+    /// Both are `None` while the task is polled.
+    task: Option<Task>,
+    waker: Option<Waker>,
+    is_ready: bool,
 }
 
 #[derive(Default)]
-struct Roll {
-    wakers: RefCell<Vec<Option<Waker>>>,
-    free_places: RefCell<Vec<usize>>,
-    is_dismissed: Cell<bool>,
+struct Table {
+    places: Vec<Place>,
+    free: Vec<usize>,
+    ready: VecDeque<usize>,
 }
 
-impl Roll {
-    fn len(&self) -> usize {
-        self.wakers.borrow().len() - self.free_places.borrow().len()
-    }
-
-    fn enter(&self, waker: Waker) -> usize {
-        let mut wakers = self.wakers.borrow_mut();
-        let place = self.free_places.borrow_mut().pop().unwrap_or_else(|| {
-            wakers.push(None);
-            wakers.len() - 1
-        });
-        wakers[place] = Some(waker);
-        place
-    }
-
-    fn leave(&self, place: usize) -> Option<Waker> {
-        self.free_places.borrow_mut().push(place);
-        self.wakers.borrow_mut()[place].take()
-    }
-
-    fn dismiss(&self) {
-        self.is_dismissed.set(true);
-        self.wakers.borrow().iter().flatten().for_each(Waker::wake_by_ref);
-    }
+pub(crate) struct Tasks {
+    table: RefCell<Table>,
+    pub inbox: Arc<Inbox>,
 }
 
-/// Ready once its roll is dismissed. It is polled at the top of a task, so its waker never changes.
-struct Dismissal {
-    roll: &'static LocalKey<Roll>,
-    place: Option<usize>,
-}
-
-impl Future for Dismissal {
-    type Output = ();
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<()> {
-        self.roll.with(|roll| {
-            if roll.is_dismissed.get() {
-                return Poll::Ready(());
-            }
-            self.place.get_or_insert_with(|| roll.enter(context.waker().clone()));
-            Poll::Pending
-        })
+impl Tasks {
+    pub fn new() -> io::Result<Self> {
+        let alarm = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let inbox = Inbox { places: ConcurrentQueue::unbounded(), is_asleep: false.into(), alarm };
+        Ok(Self { table: RefCell::default(), inbox: inbox.into() })
     }
-}
 
-impl Drop for Dismissal {
-    fn drop(&mut self) {
-        if let Some(place) = self.place {
-            drop(self.roll.try_with(|roll| roll.leave(place)));
+    /// A place that holds no task yet, and its waker.
+    pub fn reserve(&self) -> (usize, Waker) {
+        let table = &mut *self.table.borrow_mut();
+        if let Some(place) = table.free.pop() {
+            return (place, table.places[place].waker.take().expect("a free place keeps its waker"));
+        }
+        let place = table.places.len();
+        table.places.push(Place { task: None, waker: None, is_ready: false });
+        (place, Arc::new(Bell { place, inbox: self.inbox.clone() }).into())
+    }
+
+    pub fn start(&self, task: Task) {
+        let (place, waker) = self.reserve();
+        self.advance(place, task, waker);
+    }
+
+    pub fn schedule(&self, place: usize) {
+        let table = &mut *self.table.borrow_mut();
+        if !std::mem::replace(&mut table.places[place].is_ready, true) {
+            table.ready.push_back(place);
         }
     }
-}
 
-struct Uninterrupted<F: Future + 'static>(Option<Pin<Box<F>>>);
-
-impl<F: Future> Future for Uninterrupted<F> {
-    type Output = F::Output;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<F::Output> {
-        let output = ready!(self.0.as_mut().expect("no poll after the end").as_mut().poll(context));
-        self.0 = None;
-        Poll::Ready(output)
+    pub fn take_posted(&self) {
+        let posted = &self.inbox.places;
+        if !posted.is_empty() {
+            posted.try_iter().take(posted.len()).for_each(|place| self.schedule(place));
+        }
     }
-}
 
-impl<F: Future> Drop for Uninterrupted<F> {
-    fn drop(&mut self) {
-        // Elsewhere the executor may be gone already.
-        let can_go_on = || IS_CLEARED_AT_THE_END.get() && !std::thread::panicking();
-        let Some(operation) = self.0.take().filter(|_| can_go_on()) else { return };
-        ORPHANS.set(ORPHANS.get() + 1);
-        let finish = async {
-            drop(operation.await);
-            ORPHANS.set(ORPHANS.get() - 1);
-            if let Some(watcher) = ORPHANS_WATCHER.take() {
-                watcher.wake();
-            }
-        };
-        glommio::spawn_local(finish).detach();
+    pub fn has_ready(&self) -> bool {
+        !self.table.borrow().ready.is_empty()
     }
-}
 
-#[test]
-fn the_end_drops_every_task_and_waits_for_what_they_began() {
-    use std::rc::Rc;
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicBool, Ordering};
-    use std::time::Duration;
+    /// The place that was woken longest ago.
+    pub fn next_ready(&self) -> Option<usize> {
+        let table = &mut *self.table.borrow_mut();
+        table.ready.pop_front().inspect(|&place| table.places[place].is_ready = false)
+    }
 
-    let (held, has_landed) = (Rc::new(()), Arc::new(AtomicBool::new(false)));
-    glommio::LocalExecutor::default().run(run_and_clear(async {
-        let (sleeper, writer, has_landed) = (held.clone(), held.clone(), has_landed.clone());
-        spawn(async move {
-            crate::sleep(Duration::MAX).await;
-            drop(sleeper);
-        });
-        let write = move || {
-            std::thread::sleep(Duration::from_millis(50));
-            has_landed.store(true, Ordering::Relaxed);
-        };
-        spawn(async move {
-            uninterrupted(glommio::executor().spawn_blocking(write)).await;
-            unreachable!("the task of {writer:?} went on after the end");
-        });
-    }));
-    assert_eq!((Rc::strong_count(&held), has_landed.load(Ordering::Relaxed)), (1, true));
+    pub fn poll(&self, place: usize) {
+        let mut table = self.table.borrow_mut();
+        let Some(task) = table.places[place].task.take() else { return };
+        let waker = table.places[place].waker.take().expect("a task has its waker");
+        drop(table);
+        self.advance(place, task, waker);
+    }
+
+    fn advance(&self, place: usize, mut task: Task, waker: Waker) {
+        let unfinished = task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending().then_some(task);
+        let table = &mut *self.table.borrow_mut();
+        if unfinished.is_none() {
+            table.free.push(place);
+        }
+        (table.places[place].task, table.places[place].waker) = (unfinished, Some(waker));
+    }
+
+    /// Drops every task where it stands.
+    pub fn clear(&self) {
+        let places = 0..self.table.borrow().places.len();
+        let take = |place: usize| self.table.borrow_mut().places[place].task.take();
+        places.filter_map(take).for_each(drop);
+    }
 }

@@ -3,8 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
@@ -13,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt, StreamExt};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use glommio::net::TcpStream;
+use rmq_clock::TcpStream;
 use rmq_guard::tls::{Secured, Tls};
 
 use crate::memory::{Account, Signal};
@@ -106,8 +105,6 @@ impl Connection {
         let peer = socket.peer_addr()?;
         let (peer, replies) =
             (SocketAddr::new(peer.ip().to_canonical(), peer.port()), Account::new(&site.replies));
-        // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
-        let socket = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
         Ok(Rc::new(Self {
             site: site.clone(),
             peer,
@@ -120,7 +117,7 @@ impl Connection {
             parked: Account::new(&site.parked),
             receiving: Stall::default(),
             sending: Stall::default(),
-            socket: RefCell::new(Some(tls.accept(socket))),
+            socket: RefCell::new(Some(tls.accept(socket.into()))),
             has_heard: Cell::new(false),
             outbox: RefCell::new(Outbox::new(replies.charge(0))),
             replies,
@@ -175,7 +172,8 @@ impl Connection {
         poll_fn(|context| match &mut *self.socket.borrow_mut() {
             Some(socket) => {
                 let _ = ready!(socket.poll_goodbye(context));
-                socket.socket().poll_shutdown(context, Shutdown::Write).map(drop)
+                let _ = socket.socket().shut_down();
+                Poll::Ready(())
             }
             None => Poll::Ready(()),
         })

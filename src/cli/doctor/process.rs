@@ -6,10 +6,8 @@ use super::Finding;
 use crate::listeners::{connections_max, files_reserved, raise_file_limit};
 
 const MIB: u64 = 1 << 20;
-/// glommio starts no executor with less.
-const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
-/// A core registers 512 KiB of buffers with each of its three rings, and the rings may count too.
-const MEMLOCK_BYTES_PER_CORE: u64 = 2 * MIB;
+/// Some kernels count a core's io_uring as locked memory.
+const MEMLOCK_BYTES_PER_CORE: u64 = 64 << 10;
 const CONNECTIONS_WANTED: usize = 10_000;
 
 pub fn io_uring() -> Finding {
@@ -36,7 +34,9 @@ pub fn memlock(core_count: usize) -> Finding {
     let Some(limit) = getrlimit(Resource::Memlock).current else {
         return Finding::ok("memlock", "unlimited");
     };
-    let wanted = (MEMLOCK_BYTES_PER_CORE * core_count as u64).max(8 * MIB);
+    let needed = MEMLOCK_BYTES_PER_CORE * core_count as u64;
+    // The limit is shared by all processes of the user.
+    let wanted = (2 * needed).next_multiple_of(8 * MIB);
     let finding = Finding::ok("memlock", format!("{} KiB may be locked", limit >> 10));
     let remedy = format!(
         "raise it to {} MiB: `ulimit -l {}`, LimitMEMLOCK= in a systemd unit, or `--ulimit memlock={wanted}` in Docker",
@@ -44,7 +44,7 @@ pub fn memlock(core_count: usize) -> Finding {
         wanted >> 10
     );
     match limit {
-        ..MEMLOCK_BYTES_MIN => finding.fail(remedy),
+        _ if limit < needed => finding.fail(remedy),
         _ if limit < wanted => finding.warn(remedy),
         _ => finding,
     }

@@ -58,7 +58,7 @@ fn every_fault_is_named_at_once_with_its_remedy() {
     fs::write(broker.store().join("checkpoint"), "").unwrap();
     let mut command = doctor(&broker);
     let confine = || {
-        setrlimit(Resource::Memlock, Rlimit { current: Some(65_536), maximum: Some(65_536) })?;
+        setrlimit(Resource::Memlock, Rlimit { current: Some(16_384), maximum: Some(16_384) })?;
         setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(1024) })?;
         fail_io_uring_setup(libc::EPERM)
     };
@@ -67,7 +67,7 @@ fn every_fault_is_named_at_once_with_its_remedy() {
     assert!(
         run(&mut command)
             .stdout
-            .contains("FAIL  memlock      64 KiB may be locked\n                   Remedy: ")
+            .contains("FAIL  memlock      16 KiB may be locked\n                   Remedy: ")
     );
     let faults = [
         ("warn config", "nearest: flushDiskType"),

@@ -141,7 +141,7 @@ pub(crate) async fn admit(home: Rc<Core>, socket: host::Socket) {
     match (greeted, host::peer(&socket)) {
         (Ok(Some((log, cipher))), Ok(peer)) => {
             let core = if log == LogId::CATALOG { HOME } else { home.core_of(log.0) };
-            home.post(core, move |core| _ = host::spawn(serve(core.clone(), log, (socket, cipher), peer)));
+            home.post(core, move |core| host::spawn(serve(core.clone(), log, (socket, cipher), peer)));
         }
         (Err(error), Ok(peer)) if error.is_refusal() && home.link_notices.allows() => {
             tracing::warn!("refused {peer} on the replication port: {error}");

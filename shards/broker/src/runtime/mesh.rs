@@ -1,25 +1,23 @@
 //! A bounded, lock-free ring from every core to every other, and a doorbell for each.
-//!
-//! glommio can wake a task on another core too, but takes a process-wide lock to do it.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::task::Poll;
 
-use glommio::io::PollableFd;
+use futures_util::task::AtomicWaker;
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
-use rustix::event::{EventfdFlags, eventfd};
 
 const RING_SLOTS: usize = 128;
 
 /// On a cache line of its own, which other cores write only to wake its owner.
+#[derive(Default)]
 #[repr(align(128))]
 struct Doorbell {
     listening: AtomicBool,
-    event: OwnedFd,
+    waker: AtomicWaker,
 }
 
 impl Doorbell {
@@ -28,8 +26,7 @@ impl Doorbell {
     fn ring(&self) {
         fence(Ordering::SeqCst);
         if self.listening.load(Ordering::Relaxed) && self.listening.swap(false, Ordering::Relaxed) {
-            rustix::io::write(&self.event, &1_u64.to_ne_bytes())
-                .expect("an eventfd that is read after every write");
+            self.waker.wake();
         }
     }
 }
@@ -78,14 +75,8 @@ pub(crate) struct Port<T> {
     inbound: RefCell<Vec<Inbound<T>>>,
 }
 
-pub(crate) fn connect<T>(count: usize) -> io::Result<Vec<Port<T>>> {
-    let doorbell = |_| {
-        Ok(Doorbell {
-            listening: false.into(),
-            event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        })
-    };
-    let doorbells: Arc<[Doorbell]> = (0..count).map(doorbell).collect::<io::Result<_>>()?;
+pub(crate) fn connect<T>(count: usize) -> Vec<Port<T>> {
+    let doorbells: Arc<[Doorbell]> = (0..count).map(|_| Doorbell::default()).collect();
     let port = |index| Port {
         index,
         doorbells: doorbells.clone(),
@@ -105,7 +96,7 @@ pub(crate) fn connect<T>(count: usize) -> io::Result<Vec<Port<T>>> {
             });
         }
     }
-    Ok(ports)
+    ports
 }
 
 impl<T> Port<T> {
@@ -117,11 +108,10 @@ impl<T> Port<T> {
         }
     }
 
-    /// Hands `deliver` all that arrives, for ever. It takes one ringful from each core a turn of the
-    /// reactor, so that busy neighbours cannot starve this core's own I/O.
+    /// Hands `deliver` all that arrives, for ever. It takes one ringful from each core a turn,
+    /// so that busy neighbours cannot starve this core's own I/O.
     pub async fn receive(&self, mut deliver: impl FnMut(T)) -> ! {
         let doorbell = &self.doorbells[self.index];
-        let event = PollableFd::new(doorbell.event.as_raw_fd()).expect("a running executor");
         loop {
             for (from, inbound) in self.inbound.borrow_mut().iter_mut().enumerate() {
                 let count = inbound.ring.slots();
@@ -144,10 +134,14 @@ impl<T> Port<T> {
                 }
             }
             if self.inbound.borrow().iter().any(|inbound| !inbound.ring.is_empty()) {
-                doorbell.ring();
+                doorbell.listening.store(false, Ordering::Relaxed);
+                rmq_clock::yield_now().await;
             }
-            event.readable().await.expect("a poll of an eventfd");
-            rustix::io::read(&doorbell.event, &mut [0; 8]).expect("an eventfd that polled readable");
+            poll_fn(|context| {
+                doorbell.waker.register(context.waker());
+                if doorbell.listening.load(Ordering::Acquire) { Poll::Pending } else { Poll::Ready(()) }
+            })
+            .await;
         }
     }
 }
@@ -161,7 +155,7 @@ fn two_cores_that_flood_each_other_get_everything_in_order() {
     let run = |port: Port<usize>| {
         let finished = finished.clone();
         std::thread::spawn(move || {
-            glommio::LocalExecutor::default().run(async {
+            rmq_clock::run(async {
                 let mut received = Vec::new();
                 (0..COUNT).for_each(|item| port.send(1 - port.index, item));
                 let receive = async {
@@ -181,7 +175,7 @@ fn two_cores_that_flood_each_other_get_everything_in_order() {
             })
         })
     };
-    for thread in connect(2).unwrap().into_iter().map(run).collect::<Vec<_>>() {
+    for thread in connect(2).into_iter().map(run).collect::<Vec<_>>() {
         assert!(thread.join().unwrap().into_iter().eq(0..COUNT));
     }
 }

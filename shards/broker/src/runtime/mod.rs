@@ -1,6 +1,6 @@
 //! Cores, and the way from one to another.
 
 pub(crate) mod executor;
-#[cfg_attr(test, expect(clippy::disallowed_methods, reason = "its test runs on real cores"))]
+#[expect(clippy::disallowed_methods, reason = "its test runs on real cores")]
 pub(crate) mod mesh;
 pub(crate) mod router;

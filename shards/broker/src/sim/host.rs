@@ -4,13 +4,9 @@ use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures_channel::oneshot;
-use futures_lite::FutureExt;
 use rmq_sim::{Host, Network, Party, World};
 pub(crate) use rmq_sim::{SimDisk as Disk, Socket, Stream};
 use rmq_store::{LogId, Options, RootError, StoreError, StoreId};
@@ -46,24 +42,9 @@ fn machine() -> Rc<Machine> {
     MACHINE.with_borrow(Clone::clone).expect("in this crate's unit tests, a broker runs only in `crate::sim`")
 }
 
-pub(crate) struct JoinHandle(oneshot::Receiver<()>);
-
-impl Future for JoinHandle {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<()> {
-        self.0.poll(context).map(drop)
-    }
-}
-
-pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) -> JoinHandle {
-    let (running, ended) = oneshot::channel();
+pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
     let Machine { world, party, .. } = &*machine();
-    world.spawn_in(*party, async move {
-        task.await;
-        drop(running);
-    });
-    JoinHandle(ended)
+    world.spawn_in(*party, task);
 }
 
 pub(crate) async fn sleep(duration: Duration) {
@@ -105,14 +86,14 @@ pub(crate) struct Port<T> {
     inbound: Vec<async_channel::Receiver<T>>,
 }
 
-pub(crate) fn connect<T>(count: usize) -> io::Result<Vec<Port<T>>> {
+pub(crate) fn connect<T>(count: usize) -> Vec<Port<T>> {
     let mut ports = Vec::from_iter((0..count).map(|index| Port { index, outbound: vec![], inbound: vec![] }));
     for (from, to) in (0..count).flat_map(|from| (0..count).map(move |to| (from, to))) {
         let (sender, receiver) = async_channel::unbounded();
         ports[from].outbound.push(sender);
         ports[to].inbound.push(receiver);
     }
-    Ok(ports)
+    ports
 }
 
 impl<T> Port<T> {

@@ -125,7 +125,7 @@ impl Process {
     ) -> Rc<Self> {
         MACHINE.set(Some(machine.clone()));
         run.world.trace(format_args!("START at {}: {settings:?}", run.clock.now_ms()));
-        let ports = host::connect(settings.cores.len()).expect("channels");
+        let ports = host::connect(settings.cores.len());
         let storage = Storage::claim(&settings, id).expect("disks");
         let (shared, failures) = Shared::new(settings, storage, role);
         let cores = Vec::from_iter(ports.into_iter().map(|port| Core::new(shared.clone(), port)));

@@ -91,6 +91,7 @@ impl Run {
             flush: world.pick(&[Flush::Sync, Flush::Sync, Flush::Async { interval }]),
             flush_timeout: if world.one_in(5) { tick * 10 } else { Duration::from_secs(3600) },
             sync_spacing: Duration::ZERO,
+            busy_poll: Duration::ZERO,
             message_bytes_max: 8 << 10,
             // It sizes the caches, the window of timers and the limits on state.
             memory_budget_bytes: world.pick(&[8 << 10, 64 << 10, 4 << 20]),

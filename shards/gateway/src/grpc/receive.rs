@@ -112,7 +112,7 @@ pub(super) async fn receive<B: Backend>(
                 link.renewals.add(&link.flow, &leases, rules.renewal);
             }
             let front = link.front.clone();
-            return Ok(reply.if_lost(move || drop(rmq_clock::spawn(give_back(front, leases)))));
+            return Ok(reply.if_lost(move || rmq_clock::spawn(give_back(front, leases))));
         }
         let watch_bytes = taken.watch_bytes;
         drop((charge, taken));

@@ -4,14 +4,12 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::Shutdown;
-use std::os::fd::{FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
-use glommio::net::TcpStream;
+use rmq_clock::TcpStream;
 use rmq_guard::access::Gate;
 use rmq_guard::tls::{Secured, Tls};
 
@@ -57,8 +55,7 @@ impl<'a> Transport<'a> {
         Self {
             flow,
             gate,
-            // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
-            socket: RefCell::new(tls.accept_http2(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })),
+            socket: RefCell::new(tls.accept_http2(socket.into())),
             has_heard: Cell::new(false),
             inbox: RefCell::default(),
             outbox: RefCell::default(),
@@ -116,8 +113,7 @@ impl<'a> Transport<'a> {
     pub async fn shut_down(&self) {
         let _ = poll_fn(|context| self.poll_send(context)).await;
         let _ = poll_fn(|context| self.socket.borrow_mut().poll_goodbye(context)).await;
-        let _ =
-            poll_fn(|context| self.socket.borrow().socket().poll_shutdown(context, Shutdown::Write)).await;
+        let _ = self.socket.borrow().socket().shut_down();
         let read = || {
             poll_fn(|context| Pin::new(&mut *self.socket.borrow_mut()).poll_read(context, &mut [0; 16 << 10]))
         };

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt};
-use glommio::net::TcpStream;
+use rmq_clock::TcpStream;
 use rmq_guard::tls::{Secured, Tls};
 use rmq_wire::frame::{self, Frame};
 
@@ -42,14 +42,14 @@ async fn connect(address: &str) -> io::Result<TcpStream> {
         Ok(address) => vec![address],
         Err(_) => {
             let name = address.to_owned();
-            glommio::executor().spawn_blocking(move || name.to_socket_addrs().map(Vec::from_iter)).await?
+            rmq_clock::offload(move || name.to_socket_addrs().map(Vec::from_iter)).await?
         }
     };
     let mut failure = io::Error::other("the name has no address");
     for candidate in candidates {
         match TcpStream::connect(candidate).await {
-            Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
-            Err(error) => failure = error.into(),
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error,
         }
     }
     Err(failure)

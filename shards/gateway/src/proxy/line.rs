@@ -151,7 +151,7 @@ impl Lines {
             broken: Latch::default(),
         });
         open.insert(address.into(), line.clone());
-        glommio::spawn_local(line.clone().run(self.on_request.clone())).detach();
+        rmq_clock::spawn(line.clone().run(self.on_request.clone()));
         line
     }
 }

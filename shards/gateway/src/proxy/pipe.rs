@@ -4,14 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
-use glommio::net::TcpStream;
+use rmq_clock::TcpStream;
 use rmq_guard::tls::Secured;
 use rmq_wire::frame::{self, FRAME_BYTES_MAX};
 
@@ -29,7 +28,7 @@ pub(super) type Socket = RefCell<Secured<TcpStream>>;
 /// Says that nothing more will be written.
 pub(super) async fn shut_down(socket: &Socket) -> io::Result<()> {
     poll_fn(|context| socket.borrow_mut().poll_goodbye(context)).await?;
-    Ok(poll_fn(|context| socket.borrow().socket().poll_shutdown(context, Shutdown::Write)).await?)
+    socket.borrow().socket().shut_down()
 }
 
 pub(super) struct Pipe {

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::buffer::Buffer;
 use super::memory::{MemoryDisk, MemoryFile};
-use super::uring::{UringData, UringDisk, UringFile};
+use super::uring::{UringDisk, UringFile};
 use super::{Access, Disk, DiskFile};
 
 #[derive(Clone)]
@@ -23,7 +24,7 @@ pub enum HostFile {
 }
 
 pub enum HostData {
-    Real(UringData),
+    Real(Buffer),
     Memory(Vec<u8>),
 }
 
@@ -103,7 +104,7 @@ impl Disk for HostDisk {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        super::uring::offload(work).await
+        rmq_clock::offload(work).await
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Access, Disk, DiskFile, uring};
+use super::{Access, Disk, DiskFile};
 
 /// Clones share the folder.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl Disk for MemoryDisk {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        uring::offload(work).await
+        rmq_clock::offload(work).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! All that the store asks of the machine, so that the same code runs on io_uring and in a simulation.
 
+mod buffer;
 mod device;
 mod host;
 mod memory;
@@ -18,7 +19,7 @@ pub(crate) use device::IN_FLIGHT_BYTES_BESIDE_APPENDS;
 pub use host::HostDisk;
 pub use memory::MemoryDisk;
 pub use staging::HUGE_PAGE_BYTES_PER_CORE;
-pub use uring::{UringDisk, offload};
+pub use uring::UringDisk;
 
 /// Every read and write starts and ends on a multiple of this. Power loss may tear a write
 /// between any two 512-byte sectors.

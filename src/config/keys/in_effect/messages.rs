@@ -47,6 +47,8 @@ sections! {
         /// The least time between a device's small syncs while several sends wait. [On a throttled
         /// volume](storage.md#sharing-the-disk), try 1000.
         fixed("syncSpacingMicros", Integer(0, 1_000_000), "0").ours(),
+        /// How long a core spins before it sleeps. It trades CPU time for latency: with cores of its own, try 200.
+        fixed("busyPollMicros", Integer(0, 1_000_000), "0").ours(),
         /// Time between syncs under `ASYNC_FLUSH`.
         fixed("flushIntervalCommitLog", POSITIVE, "500"),
         /// The largest body or batch. Clients refuse frames over 16 MiB.

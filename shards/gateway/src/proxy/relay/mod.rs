@@ -10,7 +10,6 @@ use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::io;
 use std::net::TcpStream;
-use std::os::fd::{FromRawFd, IntoRawFd};
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
@@ -64,11 +63,10 @@ pub(super) async fn serve(
     let (alive, all_ended) = async_channel::bounded::<Infallible>(1);
     while let Ok((socket, seat, _)) = accepted.recv().await {
         let (relay, alive) = (relay.clone(), alive.clone());
-        glommio::spawn_local(async move {
+        rmq_clock::spawn(async move {
             relay.converse(socket).await;
             drop((seat, alive));
-        })
-        .detach();
+        });
     }
     relay.stopping.set();
     drop(alive);
@@ -84,9 +82,7 @@ impl Relay {
             return;
         };
         local.set_ip(local.ip().to_canonical());
-        // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` has given up its ownership.
-        let socket = unsafe { glommio::net::TcpStream::from_raw_fd(socket.into_raw_fd()) };
-        let socket = Socket::new(self.commons.perimeter.tls.accept(socket));
+        let socket = Socket::new(self.commons.perimeter.tls.accept(socket.into()));
         let client = Client::new(&self.commons.pools);
         let session = Session {
             relay: self,
