@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::load::{BODY_BYTES_MIN, DrainPlan, Kind, SendPlan, Target};
-use crate::{cluster, compare, grpc, kinds, light, operations, security, store};
+use crate::{cluster, compare, cores, grpc, kinds, light, limit, operations, security, store};
 
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const IN_FLIGHT_BYTES_MAX: usize = 2 << 30;
@@ -31,8 +31,10 @@ pub enum Command {
     Send(SendArgs),
     /// Pull stored messages as fast as the broker serves them
     Drain(DrainArgs),
-    /// Run rmq-shard and Apache RocketMQ in turn on one core, and measure the disk
+    /// Run rmq-shard, Apache RocketMQ and the limit in turn on one core, and measure the disk
     Compare(compare::Options),
+    /// Sweep the number of rmq-shard's cores: rate, memory, rings, idle CPU and spread
+    Cores(cores::Options),
     /// Measure the store: restarts, many queues, backlogs, retention and memory
     Store(store::Options),
     /// Measure transactions, POP and timers beside Apache RocketMQ's
@@ -47,6 +49,8 @@ pub enum Command {
     Operations(operations::Options),
     /// Measure light queues, MQTT beside mosquitto, and batch queues beside Apache RocketMQ's
     Light(light::Options),
+    /// Serve as the limit, which makes sends durable and does nothing else; `compare` starts it by itself
+    Limit(limit::Options),
 }
 
 #[derive(Args)]

@@ -14,15 +14,14 @@ pub fn own_cpu() -> Duration {
 
 /// User and system time of all the process's threads, living or not.
 pub fn process_cpu(pid: u32) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok();
-    let ticks = stat.as_deref().and_then(cpu_ticks).with_context(|| format!("there is no process {pid}"))?;
-    Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
-}
-
-fn cpu_ticks(stat: &str) -> Option<u64> {
-    let (_pid_and_name, rest) = stat.rsplit_once(')')?;
-    let mut times = rest.split_whitespace().skip(11).map(str::parse::<u64>);
-    Some(times.next()?.ok()? + times.next()?.ok()?)
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to its last argument.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(is_read, "there is no process {pid}");
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// A line of the process's status file, such as `RssAnon`, in MiB.
@@ -56,7 +55,21 @@ impl Traffic {
 
 /// Of every kind, sockets included.
 pub fn open_files(pid: u32) -> Result<usize> {
-    Ok(fs::read_dir(format!("/proc/{pid}/fd")).with_context(|| format!("there is no process {pid}"))?.count())
+    Ok(entries(pid, "fd")?.count())
+}
+
+/// The open files that are an io_uring.
+pub fn rings(pid: u32) -> Result<usize> {
+    let files = entries(pid, "fd")?.flatten().filter_map(|entry| fs::read_link(entry.path()).ok());
+    Ok(files.filter(|file| file.as_os_str() == "anon_inode:[io_uring]").count())
+}
+
+pub fn threads(pid: u32) -> Result<usize> {
+    Ok(entries(pid, "task")?.count())
+}
+
+fn entries(pid: u32, folder: &str) -> Result<fs::ReadDir> {
+    fs::read_dir(format!("/proc/{pid}/{folder}")).with_context(|| format!("there is no process {pid}"))
 }
 
 /// From now on this thread gives its core at once to any other that wants it.
@@ -114,9 +127,11 @@ pub fn file_system(path: &Path) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn cpu_time_is_user_plus_system_whatever_the_process_is_called() {
-        let stat = "7 (a) b (c) S 1 7 7 0 -1 4194304 100 0 0 0 250 31 9 9 20 0 1 0";
-        assert_eq!(super::cpu_ticks(stat), Some(281));
+    fn a_process_has_the_cpu_time_of_its_threads_and_a_missing_one_is_an_error() {
+        assert!(own_cpu() <= process_cpu(std::process::id()).unwrap());
+        assert!(process_cpu(1 << 23).is_err());
     }
 }

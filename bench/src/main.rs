@@ -3,12 +3,14 @@
 mod cli;
 mod cluster;
 mod compare;
+mod cores;
 mod grpc;
 mod harness;
 mod interrupt;
 mod kinds;
 mod latency;
 mod light;
+mod limit;
 mod load;
 mod machine;
 mod operations;
@@ -20,13 +22,15 @@ mod store;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
-use cli::{Cli, Command};
+use clap::{CommandFactory, FromArgMatches};
+use cli::{Cli, Command, DrainArgs, SendArgs};
 use load::{Run, Target};
 use report::{Folder, Measurement, Report, figure};
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match run(cli, matches.subcommand_name().unwrap_or_default()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("rmq-bench: {error:#}");
@@ -35,64 +39,40 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(cli: Cli) -> Result<()> {
+fn run(cli: Cli, name: &str) -> Result<()> {
     machine::raise_file_limit()?;
-    let folder = |command| Folder::create(cli.out.as_deref(), command);
+    let measure = |work: &dyn Fn() -> Result<Report>| {
+        interrupt::install()?;
+        let folder = Folder::create(cli.out.as_deref(), name)?;
+        work()?.publish(&folder)
+    };
     match &cli.command {
-        Command::Send(arguments) => {
-            let (target, plan, folder) = (arguments.target.target(), arguments.plan()?, folder("send")?);
-            let pace = plan.rate.map_or("flat out".into(), |rate| format!("at {}/s", figure::count(rate)));
-            let title = format!("{} B sends {pace}", figure::count(plan.body_bytes as u64));
-            let run = load::send(&target, &plan, &title)?;
-            single_report(("send", &title), &target, &plan, run).publish(&folder)
-        }
-        Command::Drain(arguments) => {
-            let (target, plan, folder) = (arguments.target.target(), arguments.plan(), folder("drain")?);
-            let title = format!("Draining, {} a pull", plan.messages_per_pull);
-            let run = load::drain(&target, &plan, &title)?;
-            single_report(("drain", &title), &target, &plan, run).publish(&folder)
-        }
-        Command::Compare(options) => {
-            interrupt::install()?;
-            let folder = folder("compare")?;
-            compare::run(options)?.publish(&folder)
-        }
-        Command::Store(options) => {
-            interrupt::install()?;
-            let folder = folder("store")?;
-            store::run(options)?.publish(&folder)
-        }
-        Command::Kinds(options) => {
-            interrupt::install()?;
-            let folder = folder("kinds")?;
-            kinds::run(options)?.publish(&folder)
-        }
-        Command::Grpc(options) => {
-            interrupt::install()?;
-            let folder = folder("grpc")?;
-            grpc::run(options)?.publish(&folder)
-        }
-        Command::Security(options) => {
-            interrupt::install()?;
-            let folder = folder("security")?;
-            security::run(options)?.publish(&folder)
-        }
-        Command::Operations(options) => {
-            interrupt::install()?;
-            let folder = folder("operations")?;
-            operations::run(options)?.publish(&folder)
-        }
-        Command::Light(options) => {
-            interrupt::install()?;
-            let folder = folder("light")?;
-            light::run(options)?.publish(&folder)
-        }
-        Command::Cluster(options) => {
-            interrupt::install()?;
-            let folder = folder("cluster")?;
-            cluster::run(options)?.publish(&folder)
-        }
+        Command::Send(arguments) => measure(&|| send(arguments)),
+        Command::Drain(arguments) => measure(&|| drain(arguments)),
+        Command::Compare(options) => measure(&|| compare::run(options)),
+        Command::Cores(options) => measure(&|| cores::run(options)),
+        Command::Store(options) => measure(&|| store::run(options)),
+        Command::Kinds(options) => measure(&|| kinds::run(options)),
+        Command::Grpc(options) => measure(&|| grpc::run(options)),
+        Command::Cluster(options) => measure(&|| cluster::run(options)),
+        Command::Security(options) => measure(&|| security::run(options)),
+        Command::Operations(options) => measure(&|| operations::run(options)),
+        Command::Light(options) => measure(&|| light::run(options)),
+        Command::Limit(options) => match limit::run(options)? {},
     }
+}
+
+fn send(arguments: &SendArgs) -> Result<Report> {
+    let (target, plan) = (arguments.target.target(), arguments.plan()?);
+    let pace = plan.rate.map_or("flat out".into(), |rate| format!("at {}/s", figure::count(rate)));
+    let title = format!("{} B sends {pace}", figure::count(plan.body_bytes as u64));
+    Ok(single_report(("send", &title), &target, &plan, load::send(&target, &plan, &title)?))
+}
+
+fn drain(arguments: &DrainArgs) -> Result<Report> {
+    let (target, plan) = (arguments.target.target(), arguments.plan());
+    let title = format!("Draining, {} a pull", plan.messages_per_pull);
+    Ok(single_report(("drain", &title), &target, &plan, load::drain(&target, &plan, &title)?))
 }
 
 fn single_report(

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{BODY_BYTES, RUN_MESSAGES_MAX, announce, sound_rate};
+use super::{BODY_BYTES, RUN_MESSAGES_MAX};
 use crate::harness::group::{Addresses, Group, MEMBERS, Side};
 use crate::harness::process::loopback;
 use crate::harness::relay::Relay;
-use crate::harness::rounds::alternating;
+use crate::harness::rounds::measure_in_turns;
 use crate::harness::terms::Terms;
 use crate::harness::workload::flat_out;
 use crate::load::{Run, SendPlan};
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Findings, Measurement, figure};
+use crate::report::{Findings, figure};
 
 const ROUNDS: usize = 4;
 const RUN_SECONDS: f64 = 2.5;
@@ -29,20 +29,17 @@ const SIDES: [(Duration, (&str, &str)); 2] = [
 ];
 
 pub fn measure(terms: &Terms) -> Result<Findings> {
-    let mut runs: [Vec<Run>; 2] = Default::default();
-    for side in alternating(terms.runs_or(ROUNDS)) {
-        let (delay, (_, title)) = SIDES[side];
-        runs[side].push(announce(title, run(terms, delay)?));
-    }
-    let sides = [0, 1].map(|side| Measurement::new(WORKLOAD, SIDES[side].1, std::mem::take(&mut runs[side])));
+    let labels = SIDES.map(|side| side.1);
+    let measurements =
+        measure_in_turns(WORKLOAD, &labels, terms.runs_or(ROUNDS), |side| run(terms, SIDES[side].0))?;
     Ok(Findings {
         verdicts: vec![Verdict::new(
             ("link-per-second", "1 KiB sends a second with 2 ms on the link, against none"),
-            sides.each_ref().map(sound_rate),
+            [0, 1].map(|side| measurements[side].sound_rate()),
             Goal::AtLeastPercent(80.0),
             figure::number,
         )],
-        measurements: sides.into(),
+        measurements,
         ..Findings::default()
     })
 }

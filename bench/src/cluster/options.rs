@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::harness::terms::{TermsOptions, chosen};
+use crate::harness::terms::{DuelOptions, chosen};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Row {
@@ -18,10 +18,6 @@ pub enum Row {
 }
 
 impl Row {
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
     pub fn has_peer(self) -> bool {
         matches!(self, Self::Sends | Self::Kill | Self::Freeze)
     }
@@ -36,7 +32,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub against_binary: Option<PathBuf>,
     #[command(flatten)]
-    pub terms: TermsOptions,
+    pub terms: DuelOptions,
 }
 
 impl Options {
@@ -49,15 +45,10 @@ impl Options {
                 _ => true,
             });
         }
-        match &self.against_binary {
-            Some(binary) => {
-                ensure!(binary.is_file(), "{binary:?} is missing; name an rmq-shard with --against-binary")
-            }
-            None => ensure!(
-                !rows.contains(&Row::Lone),
-                "`lone` needs an earlier build; name it with --against-binary"
-            ),
-        }
+        ensure!(
+            self.against_binary.is_some() || !rows.contains(&Row::Lone),
+            "`lone` needs an earlier build; name it with --against-binary"
+        );
         Ok(rows)
     }
 }
@@ -89,6 +80,6 @@ mod tests {
     #[test]
     fn a_missing_earlier_build_is_refused_before_any_load() {
         assert!(rows(&["--only", "lone"]).is_err());
-        assert!(rows(&["--against-binary", "/nonexistent"]).is_err());
+        assert!(crate::harness::rig::Ours::earlier("/nonexistent".as_ref()).is_err());
     }
 }

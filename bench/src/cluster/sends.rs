@@ -5,13 +5,14 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{RUN_MESSAGES_MAX, announce, sound_rate};
+use super::RUN_MESSAGES_MAX;
 use crate::harness::group::{Group, Side};
 use crate::harness::peer::Peer;
+use crate::harness::rounds::{announce, repeat};
 use crate::harness::terms::Terms;
 use crate::harness::workload::Workload;
 use crate::interrupt;
-use crate::load::{Run, SendPlan};
+use crate::load::SendPlan;
 use crate::report::verdict::{Goal, Verdict};
 use crate::report::{Findings, Measurement, figure, printable};
 
@@ -25,21 +26,17 @@ pub fn measure(terms: &Terms, peer: Option<&Peer>) -> Result<Findings> {
     let mut findings = Findings::default();
     let theirs =
         peer.map(|peer| theirs(terms, peer, &plan, &mut findings)).transpose().context("the peer")?;
-    let ours =
-        repeat(terms, Side::Ours, || Group::launch(&terms.rig, Side::Ours)?.send(&plan, WORKLOAD.label().1))?;
+    let ours = repeat(WORKLOAD.label(), Side::Ours.label(), terms.runs_or(RUNS), || {
+        Group::launch(&terms.rig, Side::Ours)?.send(&plan, WORKLOAD.label().1)
+    })?;
     findings.verdicts.push(Verdict::new(
         ("sends-per-second", "1 KiB sends a second, against RocketMQ"),
-        [sound_rate(&ours), theirs.as_ref().and_then(sound_rate)],
+        [ours.sound_rate(), theirs.as_ref().and_then(Measurement::sound_rate)],
         Goal::AtLeastTimes(8.0),
         figure::number,
     ));
     findings.measurements.extend(std::iter::once(ours).chain(theirs));
     Ok(findings)
-}
-
-fn repeat(terms: &Terms, side: Side, mut run: impl FnMut() -> Result<Run>) -> Result<Measurement> {
-    let runs = (0..terms.runs_or(RUNS)).map(|_| Ok(announce(side.label().1, run()?)));
-    Ok(Measurement::new(WORKLOAD.label(), side.label(), runs.collect::<Result<_>>()?))
 }
 
 /// The group is stopped afterwards, not suspended: its members would wake up to an election.
@@ -57,7 +54,9 @@ fn theirs(terms: &Terms, peer: &Peer, plan: &SendPlan, findings: &mut Findings) 
 
     group.confine()?;
     group.send(plan, "warm-up")?;
-    repeat(terms, Side::Peer(peer), || group.send(plan, WORKLOAD.label().1))
+    repeat(WORKLOAD.label(), Side::Peer(peer).label(), terms.runs_or(RUNS), || {
+        group.send(plan, WORKLOAD.label().1)
+    })
 }
 
 /// Returns each round's rate. Small bodies keep the stores small. What goes wrong is not held against it.

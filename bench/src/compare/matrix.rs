@@ -1,35 +1,38 @@
-//! Which broker runs which workload.
+//! Which server runs which workload.
 
 use clap::builder::PossibleValuesParser;
 
 use crate::harness::workload::Workload;
 
-/// A broker in one configuration.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A server in one configuration.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Subject {
     OursSync,
     OursAsync,
-    OursTwoShards,
-    OursTwoCores,
+    OursBusyPoll,
+    Limit,
     PeerAsync,
     PeerSync,
+    OursLocal,
+    OursCrossing,
+    OursBesideIdle,
+    OursTwoShards,
+    OursTwoCores,
 }
 
 impl Subject {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 11] = [
         Self::OursSync,
         Self::OursAsync,
-        Self::OursTwoShards,
-        Self::OursTwoCores,
+        Self::OursBusyPoll,
+        Self::Limit,
         Self::PeerAsync,
         Self::PeerSync,
-    ];
-
-    /// The subjects of a heat have the same workloads, and take turns at each. The peer is first, for its warm-up.
-    pub const HEATS: [&[Self]; 3] = [
-        &[Self::PeerAsync, Self::OursSync],
-        &[Self::PeerSync, Self::OursAsync],
-        &[Self::OursTwoShards, Self::OursTwoCores],
+        Self::OursLocal,
+        Self::OursCrossing,
+        Self::OursBesideIdle,
+        Self::OursTwoShards,
+        Self::OursTwoCores,
     ];
 
     /// A name and a title.
@@ -37,10 +40,15 @@ impl Subject {
         match self {
             Self::OursSync => ("ours-sync", "rmq-shard SYNC_FLUSH"),
             Self::OursAsync => ("ours-async", "rmq-shard ASYNC_FLUSH"),
-            Self::OursTwoShards => ("ours-two-shards", "rmq-shard, 2 shards on 1 core"),
-            Self::OursTwoCores => ("ours-two-cores", "rmq-shard, 2 shards on 2 cores"),
+            Self::OursBusyPoll => ("ours-busy-poll", "rmq-shard ASYNC_FLUSH, busy poll"),
+            Self::Limit => ("limit", "The limit, synced"),
             Self::PeerAsync => ("peer-async", "RocketMQ ASYNC_FLUSH"),
             Self::PeerSync => ("peer-sync", "RocketMQ SYNC_FLUSH"),
+            Self::OursLocal => ("ours-local", "rmq-shard, no send crosses"),
+            Self::OursCrossing => ("ours-crossing", "rmq-shard, every send crosses"),
+            Self::OursBesideIdle => ("ours-beside-idle", "rmq-shard, 10,000 idle consumers"),
+            Self::OursTwoShards => ("ours-two-shards", "rmq-shard, 2 shards on 1 core"),
+            Self::OursTwoCores => ("ours-two-cores", "rmq-shard, 2 shards on 2 cores"),
         }
     }
 
@@ -50,34 +58,53 @@ impl Subject {
         )
     }
 
-    pub fn is_named(self, selector: &str) -> bool {
-        self.label().0.starts_with(selector)
+    /// Two settle no target, and run only if they are named in full.
+    pub fn is_chosen(self, selectors: &[String]) -> bool {
+        let name = self.label().0;
+        match self {
+            Self::OursTwoShards | Self::OursTwoCores => selectors.iter().any(|selector| selector == name),
+            _ => selectors.is_empty() || selectors.iter().any(|selector| name.starts_with(selector)),
+        }
     }
 
     pub fn is_peer(self) -> bool {
         matches!(self, Self::PeerAsync | Self::PeerSync)
     }
 
+    pub fn is_ours(self) -> bool {
+        !self.is_peer() && self != Self::Limit
+    }
+
     pub fn flush_disk_type(self) -> &'static str {
-        if matches!(self, Self::OursAsync | Self::PeerAsync) { "ASYNC_FLUSH" } else { "SYNC_FLUSH" }
+        match self {
+            Self::OursAsync | Self::OursBusyPoll | Self::PeerAsync => "ASYNC_FLUSH",
+            _ => "SYNC_FLUSH",
+        }
     }
 
     pub fn workloads(self) -> &'static [Workload] {
         use Workload::*;
         match self {
-            Self::OursSync | Self::PeerAsync => {
-                &[Launch, Send128, Send1k, OneInFlight, Drain, FixedRate, Connections]
+            Self::OursSync => {
+                &[Launch, Send128, Send1k, Drain, Connections, OneInFlight, FixedRate, IdleConsumers]
             }
+            Self::PeerAsync => &[Launch, Send128, Send1k, Drain, Connections, OneInFlight, FixedRate],
+            Self::Limit => &[Send128, Send1k, Connections, OneInFlight, FixedRate],
             Self::OursAsync | Self::PeerSync => &[OneInFlight, FixedRate],
+            Self::OursBusyPoll => &[OneInFlight],
+            Self::OursLocal | Self::OursCrossing => &[Crossing],
+            Self::OursBesideIdle => &[IdleConsumers],
             Self::OursTwoShards | Self::OursTwoCores => &[Send128, Send1k],
         }
     }
 }
 
 #[test]
-fn each_subject_is_in_one_heat_with_those_that_share_its_workloads() {
-    for subject in Subject::ALL {
-        let heats = Vec::from_iter(Subject::HEATS.into_iter().filter(|heat| heat.contains(&subject)));
-        assert!(matches!(heats[..], [heat] if heat[0].workloads() == subject.workloads()), "{subject:?}");
-    }
+fn a_family_name_leaves_out_the_limit_and_the_variants_that_settle_no_target() {
+    let chosen = |selector: &str| {
+        Vec::from_iter(Subject::ALL.into_iter().filter(|subject| subject.is_chosen(&[selector.into()])))
+    };
+    assert_eq!(chosen("peer"), [Subject::PeerAsync, Subject::PeerSync]);
+    assert_eq!(chosen("ours-two-cores"), [Subject::OursTwoCores]);
+    assert!(chosen("ours").iter().all(|&subject| subject.is_ours() && subject < Subject::OursTwoShards));
 }

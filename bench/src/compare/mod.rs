@@ -1,5 +1,6 @@
-//! Runs rmq-shard and Apache RocketMQ in turn on the same core, and measures the disk under them.
+//! Runs rmq-shard, Apache RocketMQ and the limit in turn on the same core, and measures the disk under them.
 
+mod crossing;
 mod matrix;
 mod options;
 mod summary;
@@ -27,6 +28,8 @@ use crate::report::{Measurement, Report, median, printable};
 struct Results {
     disk: Vec<disk::Probe>,
     launches: BTreeMap<&'static str, Vec<Launch>>,
+    /// What each idle consumer added to the resident memory, by run.
+    consumer_kib: Vec<f64>,
     warm_ups: Vec<WarmUp>,
     measurements: Vec<Measurement>,
     failures: Vec<String>,
@@ -36,8 +39,7 @@ impl Results {
     /// The measurement, if it was taken and had no fault.
     fn sound(&self, subject: Subject, workload: Workload) -> Option<&Measurement> {
         let names = (subject.label().0, workload.label().0);
-        let found = self.measurements.iter().find(|measured| (measured.broker, measured.workload) == names);
-        found.filter(|measured| measured.faults().next().is_none())
+        self.measurements.iter().find(|measured| (&*measured.broker, measured.workload) == names)?.sound()
     }
 
     fn launch(&self, subject: Subject, figure: fn(&Launch) -> f64) -> Option<f64> {
@@ -45,11 +47,11 @@ impl Results {
     }
 
     /// The trials take turns, run by run. A trial that fails is noted, and the others go on.
-    fn take(&mut self, trials: &mut [Trial], workload: Workload, runs: usize) -> Result<()> {
+    fn take(&mut self, trials: &mut [&mut Trial], workload: Workload, runs: usize) -> Result<()> {
         let mut outcomes = Vec::from_iter(trials.iter().map(|_| Ok(Takes::default())));
         for side in in_turns(trials.len(), runs) {
             if let Ok(takes) = &mut outcomes[side]
-                && let Err(error) = Trial::alone(trials, side, |trial| trial.take(workload, takes))
+                && let Err(error) = trials[side].take(workload, takes)
             {
                 outcomes[side] = Err(error);
             }
@@ -73,9 +75,11 @@ impl Results {
             self.launches.insert(subject.label().0, takes.launches);
             return or_absent(self.launch(subject, |launch| launch.first_answer_us), figure::time);
         }
+        self.consumer_kib.extend(takes.consumer_kib);
         let measured = Measurement::new(workload.label(), subject.label(), takes.runs);
         let p50 = or_absent(measured.latency.micros_at(0.5), figure::time);
-        let line = format!("{} a second, p50 {p50}", figure::number(measured.per_second));
+        let cpu = or_absent(measured.broker_cpu_us_per_message, figure::time);
+        let line = format!("{} a second, p50 {p50}, CPU {cpu}", figure::number(measured.per_second));
         self.measurements.push(measured);
         line
     }
@@ -85,22 +89,20 @@ impl Results {
 pub fn run(options: &Options) -> Result<Report> {
     let settings = options.resolve()?;
     let rig = &settings.rig;
-    let peer = settings.runs_peer().then(|| Peer::fetch(&rig.peer_cache, "--only ours")).transpose()?;
+    let peer = settings.runs_peer().then(|| Peer::fetch(&rig.peer_cache, "--only ours,limit")).transpose()?;
     let mut results = Results::default();
     if settings.measures_disk {
         eprintln!("{}", Workload::Disk.label().1);
         results.disk = rig.on_broker_core(|| disk::measure(Scratch::create(&rig.data)?.path()))?;
     }
     rig.move_to_load_core()?;
-    for heat in Subject::HEATS {
-        let entered = |subject: &Subject| settings.matrix.iter().find(|(other, _)| other == subject);
-        let entered = Vec::from_iter(heat.iter().filter_map(entered));
-        let trials = entered.iter().map(|&&(subject, _)| Trial::new(subject, &settings, peer.as_ref()));
-        let mut trials = trials.collect::<Result<Vec<_>>>()?;
-        for &workload in entered.first().map_or(&[][..], |(_, workloads)| workloads) {
-            results.take(&mut trials, workload, settings.runs)?;
-        }
-        results.warm_ups.extend(trials.into_iter().filter_map(|trial| trial.warm_up));
+    let mut trials = Subject::ALL.map(|subject| Trial::new(subject, &settings, peer.as_ref()));
+    for (workload, subjects) in &settings.matrix {
+        let mut entered = Vec::from_iter(trials.iter_mut().filter(|trial| subjects.contains(&trial.subject)));
+        // A cold peer goes first, so that its warm-up does not come between the others' runs.
+        entered.sort_by_key(|trial| !trial.is_cold_peer());
+        results.take(&mut entered, *workload, settings.runs)?;
     }
+    results.warm_ups.extend(trials.into_iter().filter_map(|trial| trial.warm_up));
     Ok(summary::report(results, &settings, peer.as_ref()))
 }

@@ -3,37 +3,46 @@
 use serde_json::json;
 
 use super::matrix::Subject;
-use super::options::Settings;
+use super::options::{SEGMENT_BYTES, Settings};
 use super::{Results, verdict};
 use crate::harness::disk::{self, Operation, Probe, Space};
 use crate::harness::peer::{self, Peer};
 use crate::harness::workload::{CONNECTIONS, IN_FLIGHT, QUEUES, TOPIC, Workload};
-use crate::load::record_bytes;
+use crate::load::{Run, record_bytes};
 use crate::report::figure::{self, or_absent};
-use crate::report::verdict::to_json;
 use crate::report::{Report, Table};
 
 pub fn report(mut results: Results, settings: &Settings, peer: Option<&Peer>) -> Report {
-    let order = |name| Subject::OursSync.workloads().iter().position(|workload| workload.label().0 == name);
-    let place = |name| Subject::ALL.iter().position(|subject| subject.label().0 == name);
-    results.measurements.sort_by_key(|measured| (order(measured.workload), place(measured.broker)));
-    let verdicts = verdict::verdicts(&results);
+    let order = |name| settings.matrix.iter().position(|(workload, _)| workload.label().0 == name);
+    let place = |name: &str| Subject::ALL.iter().position(|subject| subject.label().0 == name);
+    results.measurements.sort_by_key(|measured| (order(measured.workload), place(&measured.broker)));
     let details = [
-        ("targets", to_json(&verdicts, "peer")),
+        ("consumer_kib", json!(results.consumer_kib)),
         ("disk", json!(results.disk)),
         ("launches", json!(results.launches)),
         ("warm_ups", json!(results.warm_ups)),
     ];
-    Report {
+    let note = "Each server has one core, but two in the row on crossing cores. Unless a row says otherwise, rmq-shard \
+                syncs before it acknowledges (SYNC_FLUSH), and is set against RocketMQ, which does not (ASYNC_FLUSH).";
+    let report = Report {
         title: format!("rmq-shard against Apache RocketMQ {}", peer::VERSION),
-        caveats: settings.caveat().into_iter().collect(),
-        summary: vec![verdict::table(&verdicts)],
+        caveats: settings.caveat(all_rolled(&results)).into_iter().collect(),
+        verdicts: verdict::verdicts(&results),
+        summary: vec![verdict::peer_table(&results)],
         appendix: vec![launch_table(&results), disk_table(&results.disk), limit_table(&results)],
         setup: setup(&results, settings, peer),
         details: details.into_iter().map(|(key, value)| (key.into(), value)).collect(),
         failures: results.failures,
         measurements: results.measurements,
-    }
+    };
+    report.settle_targets(["rmq-shard", "Against"], note)
+}
+
+/// Whether each of our runs stored more than a segment.
+fn all_rolled(results: &Results) -> bool {
+    let rolled = |run: &Run| run.body_bytes + run.messages * record_bytes(TOPIC, 0) as u64 > SEGMENT_BYTES;
+    let ours = results.measurements.iter().filter(|measured| measured.broker.starts_with("ours"));
+    ours.flat_map(|measured| &measured.runs).all(rolled)
 }
 
 fn launch_table(results: &Results) -> Table {
@@ -82,23 +91,23 @@ fn disk_table(probes: &[Probe]) -> Table {
 }
 
 fn limit_table(results: &Results) -> Table {
-    let ours = |workload| results.sound(Subject::OursSync, workload);
-    let rate = |workload| ours(workload).map(|measured| measured.per_second);
+    let limit = |workload| results.sound(Subject::Limit, workload);
+    let rate = |workload| limit(workload).map(|measured| measured.per_second);
     let row = |measure: &str,
-               ours: Option<f64>,
+               limit: Option<f64>,
                (operation, bytes),
-               limit: Limit,
+               bound: Bound,
                show: fn(f64) -> String| {
         let on = |space| {
             let is_it =
                 |probe: &&Probe| (probe.operation, probe.bytes, probe.space) == (operation, bytes, space);
-            results.disk.iter().find(is_it).and_then(limit)
+            results.disk.iter().find(is_it).and_then(bound)
         };
-        let (ours, fresh, written) = (ours?, on(Space::Fresh)?, on(Space::Written)?);
-        Some(vec![measure.into(), show(ours), show(fresh), show(written), figure::percent(ours / written)])
+        let (limit, fresh, written) = (limit?, on(Space::Fresh)?, on(Space::Written)?);
+        Some(vec![measure.into(), show(limit), show(fresh), show(written), figure::percent(limit / written)])
     };
-    type Limit = fn(&Probe) -> Option<f64>;
-    let grouped: Limit = |probe| Some(probe.per_second * disk::GROUP_MESSAGES as f64);
+    type Bound = fn(&Probe) -> Option<f64>;
+    let grouped: Bound = |probe| Some(probe.per_second * disk::GROUP_MESSAGES as f64);
     let group = |body_bytes| (Operation::SyncedWrite, disk::group_bytes(body_bytes));
     let rows = [
         row(
@@ -124,37 +133,43 @@ fn limit_table(results: &Results) -> Table {
         ),
         row(
             "One send in flight, p50, against a synced 4 KiB",
-            ours(Workload::OneInFlight).and_then(|measured| measured.latency.micros_at(0.5)),
+            limit(Workload::OneInFlight).and_then(|measured| measured.latency.micros_at(0.5)),
             (Operation::SyncedWrite, disk::BLOCK_BYTES),
             |probe| probe.latency.micros_at(0.5),
             figure::time,
         ),
     ];
     Table {
-        title: "rmq-shard against the disk".into(),
-        note:
-            "SYNC_FLUSH, one shard. The last column is rmq-shard's figure over the disk's on written space."
-                .into(),
-        columns: vec!["Measure", "rmq-shard", "Disk, fresh", "Disk, written", "Of the disk's"],
+        title: "The limit against the disk".into(),
+        note: "The last column is the limit's figure over the disk's on written space.".into(),
+        columns: vec!["Measure", "The limit", "Disk, fresh", "Disk, written", "Of the disk's"],
         text_columns: 1,
         rows: rows.into_iter().flatten().collect(),
     }
 }
 
 fn setup(results: &Results, settings: &Settings, peer: Option<&Peer>) -> Vec<(String, String)> {
-    let Settings { rig, runs, run_seconds, .. } = settings;
+    let (Settings { rig, runs, .. }, run_seconds) = (settings, settings.run_seconds());
     let (broker_core, load_core) = (rig.broker_core, rig.load_core);
     let mut rows = rig.describe();
     let mut add = |item: &str, value: String| rows.push((item.into(), value));
     add(
         "Cores",
-        format!("broker on {broker_core}, load on {load_core}; a broker on 2 cores shares the load's"),
+        format!(
+            "broker on {broker_core}, load on {load_core}; a broker's second core is {}",
+            rig.second_core()
+        ),
     );
     add(
         "Load",
         format!("{QUEUES} queues, {CONNECTIONS} connections with {IN_FLIGHT} in flight, over loopback"),
     );
-    add("Runs", format!("{runs} of {run_seconds} s; rates are medians, latencies are merged"));
+    add(
+        "Runs",
+        format!(
+            "{runs} of {run_seconds} s, or of a segment for slow loads; rates are medians, latencies are merged"
+        ),
+    );
     add("rmq-shard", format!("{}; a fresh store for each run", rig.ours.describe()));
     peer.into_iter().flat_map(Peer::describe).for_each(|(item, value)| add(&item, value));
     for warm_up in &results.warm_ups {

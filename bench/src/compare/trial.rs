@@ -1,9 +1,11 @@
-//! Puts one broker through its workloads.
+//! Puts one server through its workloads.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use rustix::process::Signal;
 
+use super::crossing;
 use super::matrix::Subject;
 use super::options::Settings;
 use crate::harness::broker::{Broker, Launch, Program, Recipe};
@@ -11,6 +13,7 @@ use crate::harness::names::NameServer;
 use crate::harness::peer::Peer;
 use crate::harness::workload::{Workload, drain_plan};
 use crate::load::{self, Run, SendPlan, Target};
+use crate::machine;
 use crate::report::figure;
 
 /// One round of the warm-up: each workload with its seconds. Small messages keep the store small.
@@ -25,6 +28,10 @@ const WARM_UP_ROUND: [(Workload, f64); 5] = [
 const WARM_UP_BYTES_PER_SECOND: f64 = 40e6;
 /// Unmeasured load before each of the peer's runs, while it catches up with what fell due as it was suspended.
 const WAKE_UP_SECONDS: f64 = 1.5;
+const BUSY_POLL: &str = "busyPollMicros=200";
+const IDLE_CONSUMERS: usize = 10_000;
+/// Before the broker's memory is read, and before the sends begin.
+const IDLE_SETTLE: Duration = Duration::from_secs(1);
 
 #[derive(serde::Serialize)]
 pub struct WarmUp {
@@ -39,97 +46,121 @@ pub struct WarmUp {
 pub struct Takes {
     pub launches: Vec<Launch>,
     pub runs: Vec<Run>,
+    pub consumer_kib: Vec<f64>,
 }
 
-/// Ours starts afresh for every run. The peer is warmed up once, and kept.
+/// Ours and the limit start afresh for every run. The peer is warmed up once, and suspended between its runs.
 pub struct Trial<'a> {
     pub subject: Subject,
     settings: &'a Settings,
-    broker: Option<Broker>,
-    peer: Option<(&'a Peer, NameServer)>,
+    peer: Option<&'a Peer>,
+    kept: Option<(Broker, NameServer)>,
     pub warm_up: Option<WarmUp>,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(subject: Subject, settings: &'a Settings, peer: Option<&'a Peer>) -> Result<Self> {
-        let peer = match peer.filter(|_| subject.is_peer()) {
-            Some(peer) => Some((peer, peer.start_name_server(&settings.rig)?)),
-            None => None,
-        };
-        Ok(Self { subject, settings, broker: None, peer, warm_up: None })
+    pub fn new(subject: Subject, settings: &'a Settings, peer: Option<&'a Peer>) -> Self {
+        Self { subject, settings, peer: peer.filter(|_| subject.is_peer()), kept: None, warm_up: None }
     }
 
-    /// Gives one of `trials` the machine: a peer beside it is suspended, with nothing left to write back.
-    pub fn alone(trials: &mut [Self], side: usize, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let (before, rest) = trials.split_at_mut(side);
-        let (trial, after) = rest.split_first_mut().expect("a side among the trials");
-        match before.iter().chain(&*after).find_map(|other| other.broker.as_ref()) {
-            Some(peer) => peer.server.paused(|| {
-                peer.home.settle();
-                work(trial)
-            }),
-            None => work(trial),
-        }
+    pub fn is_cold_peer(&self) -> bool {
+        self.peer.is_some() && self.warm_up.is_none()
     }
 
     /// Adds one run or launch.
     pub fn take(&mut self, workload: Workload, takes: &mut Takes) -> Result<()> {
-        let taken = match workload {
-            Workload::Launch => {
-                self.relaunch().and_then(Broker::measure_launch).map(|launch| takes.launches.push(launch))
-            }
-            _ => self.run(workload, takes.runs.len()).map(|run| takes.runs.push(run)),
-        };
-        match self.broker.take_if(|_| taken.is_err() || !self.subject.is_peer()) {
-            Some(mut broker) => broker.explain(taken),
-            None => taken,
-        }
-    }
-
-    fn run(&mut self, workload: Workload, index: usize) -> Result<Run> {
-        let target = self.prepare(workload)?;
-        let Settings { run_seconds, drain_messages, .. } = *self.settings;
-        let (label, sends) = (workload.label().1, workload.sends(run_seconds));
-        if workload != Workload::Drain {
-            return load::send(&target, &sends, label);
-        }
-        if index == 0 || !self.subject.is_peer() {
-            let fill = SendPlan { seconds: None, count: Some(drain_messages), ..sends };
-            if let Some(fault) = load::send(&target, &fill, "filling")?.faults().first() {
-                bail!("while filling the topic, {fault}");
-            }
-        }
-        load::drain(&target, &drain_plan(drain_messages, run_seconds), label)
-    }
-
-    fn prepare(&mut self, workload: Workload) -> Result<Target> {
-        let target = match &self.broker {
-            Some(broker) if self.subject.is_peer() => broker.target.clone(),
-            _ => self.relaunch()?.target.clone(),
-        };
-        if self.subject.is_peer() && self.warm_up.is_none() {
-            self.warm_up = Some(self.warm(&target)?);
-        }
-        if self.subject.is_peer() {
-            warm_step(&target, workload, WAKE_UP_SECONDS, "waking")?;
-        }
-        Ok(target)
-    }
-
-    fn relaunch(&mut self) -> Result<&Broker> {
-        (self.broker, self.warm_up) = (None, None);
         let rig = &self.settings.rig;
-        let program = match &self.peer {
-            Some((peer, names)) => Program::Peer(peer, names),
-            None => Program::Ours(rig.ours.clone()),
+        let Some(peer) = self.peer else {
+            return Broker::on_fresh(rig, &self.recipe(None)?, |broker| {
+                self.measure(broker, workload, takes)
+            });
+        };
+        let (mut broker, names) = match self.kept.take().filter(|_| workload != Workload::Launch) {
+            Some(kept) => kept,
+            None => {
+                let names = peer.start_name_server(rig)?;
+                self.warm_up = None;
+                (Broker::launch(rig, &self.recipe(Some(Program::Peer(peer, &names)))?)?, names)
+            }
+        };
+        broker.server.signal(Signal::CONT)?;
+        let taken =
+            self.wake(&broker.target, workload).and_then(|()| self.measure(&mut broker, workload, takes));
+        broker.explain(taken)?;
+        // It leaves the core to the others, with nothing left to write back.
+        broker.server.signal(Signal::STOP)?;
+        broker.home.settle();
+        self.kept = Some((broker, names));
+        Ok(())
+    }
+
+    fn recipe<'r>(&self, peer: Option<Program<'r>>) -> Result<Recipe<'r>> {
+        let rig = &self.settings.rig;
+        let program = match (peer, self.subject) {
+            (Some(peer), _) => peer,
+            (None, Subject::Limit) => Program::Limit,
+            (None, Subject::OursBusyPoll) => Program::Ours(rig.ours.with_fixed(&[BUSY_POLL.into()])?),
+            (None, _) => Program::Ours(rig.ours.clone()),
         };
         let cores = match self.subject {
             Subject::OursTwoShards => vec![rig.broker_core; 2],
-            Subject::OursTwoCores => vec![rig.broker_core, rig.load_core],
+            Subject::OursTwoCores | Subject::OursLocal | Subject::OursCrossing => {
+                vec![rig.broker_core, rig.second_core()]
+            }
             _ => vec![rig.broker_core],
         };
-        let recipe = Recipe { program, cores, flush_disk_type: self.subject.flush_disk_type() };
-        Ok(self.broker.insert(Broker::launch(rig, &recipe)?))
+        Ok(Recipe { program, cores, flush_disk_type: self.subject.flush_disk_type() })
+    }
+
+    fn measure(&self, broker: &mut Broker, workload: Workload, takes: &mut Takes) -> Result<()> {
+        let (target, label) = (&broker.target.clone(), workload.label().1);
+        let sends = self.settings.sends(self.subject, workload);
+        let run = match workload {
+            Workload::Launch => return broker.measure_launch().map(|launch| takes.launches.push(launch)),
+            Workload::Drain => {
+                let messages = self.settings.drain_messages;
+                if takes.runs.is_empty() || !self.subject.is_peer() {
+                    let fill = SendPlan { seconds: None, count: Some(messages), ..sends };
+                    load::send(target, &fill, "filling")?.sound().context("while filling the topic")?;
+                }
+                load::drain(target, &drain_plan(messages, self.settings.run_seconds()), label)?
+            }
+            Workload::Crossing => {
+                let crosses = self.subject == Subject::OursCrossing;
+                let lanes = crossing::lanes(target, broker.http()?, sends.connections, crosses)?;
+                load::send_on(target, &sends, label, lanes)?.read_back(target)?
+            }
+            Workload::IdleConsumers => {
+                let resident_kib = || {
+                    std::thread::sleep(IDLE_SETTLE);
+                    anyhow::Ok(machine::process_mib(broker.server.pid(), "VmRSS")? * 1024.0)
+                };
+                let before_kib = resident_kib()?;
+                if self.subject == Subject::OursBesideIdle {
+                    let idle = Target { topic: "Idle".into(), ..target.clone() };
+                    load::beside_idle_consumers(&idle, IDLE_CONSUMERS, || {
+                        takes.consumer_kib.push((resident_kib()? - before_kib) / IDLE_CONSUMERS as f64);
+                        load::send(target, &sends, label)
+                    })?
+                } else {
+                    load::send(target, &sends, label)?
+                }
+            }
+            _ => load::send(target, &sends, label)?,
+        };
+        takes.runs.push(run);
+        Ok(())
+    }
+
+    /// Readies the peer for a run.
+    fn wake(&mut self, target: &Target, workload: Workload) -> Result<()> {
+        if workload == Workload::Launch {
+            return Ok(());
+        }
+        if self.warm_up.is_none() {
+            self.warm_up = Some(self.warm(target)?);
+        }
+        warm_step(target, workload, WAKE_UP_SECONDS, "waking").map(drop)
     }
 
     fn warm(&self, target: &Target) -> Result<WarmUp> {

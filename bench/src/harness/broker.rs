@@ -1,4 +1,4 @@
-//! A running broker on a store of its own, ours or the peer.
+//! A running broker on a store of its own, ours, the peer or the limit.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::names::NameServer;
 use super::peer::Peer;
-use super::process::{OUTPUT, Scratch, Server, free_port, grpc_port, loopback};
+use super::process::{OUTPUT, Scratch, Server, free_port, grpc_port, http_port, loopback};
 use super::rig::{Ours, Rig};
 use super::workload::{QUEUES, TOPIC};
 use crate::load::Target;
@@ -34,13 +34,22 @@ pub struct Recipe<'a> {
 pub enum Program<'a> {
     Ours(Ours),
     Peer(&'a Peer, &'a NameServer),
+    Limit,
 }
 
 impl<'a> Recipe<'a> {
     /// With `SYNC_FLUSH`, on one core. `fixed` are the settings that define a row.
     pub fn ours(rig: &Rig, fixed: &[String]) -> Result<Self> {
-        let program = Program::Ours(rig.ours.with_fixed(fixed)?);
-        Ok(Self { program, cores: vec![rig.broker_core], flush_disk_type: "SYNC_FLUSH" })
+        Ok(Self::of(rig, &rig.ours.with_fixed(fixed)?))
+    }
+
+    /// The same for another build, or other settings.
+    pub fn of(rig: &Rig, ours: &Ours) -> Self {
+        Self {
+            program: Program::Ours(ours.clone()),
+            cores: vec![rig.broker_core],
+            flush_disk_type: "SYNC_FLUSH",
+        }
     }
 
     /// With its default, `ASYNC_FLUSH`, on one core.
@@ -56,6 +65,11 @@ impl<'a> Recipe<'a> {
         let command = match &self.program {
             Program::Peer(peer, names) => peer.broker_command(home, port, self.flush_disk_type, names)?,
             Program::Ours(ours) => our_command(ours, home, port, self.flush_disk_type, &self.cores),
+            Program::Limit => {
+                let mut command = Command::new(std::env::current_exe()?);
+                command.args(["limit", "--port", &port.to_string(), "--file"]).arg(home.join("log"));
+                command
+            }
         };
         Server::spawn(command, &self.cores, home.join(OUTPUT))
     }
@@ -88,6 +102,13 @@ impl Broker {
         Self::launch_with(rig, recipe, Security::default())
     }
 
+    /// Does `work` on a broker of its own.
+    pub fn on_fresh<T>(rig: &Rig, recipe: &Recipe, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut broker = Self::launch(rig, recipe)?;
+        let outcome = work(&mut broker);
+        broker.explain(outcome)
+    }
+
     /// For a recipe whose broker needs `security` of its clients.
     pub fn launch_with(rig: &Rig, recipe: &Recipe, security: Security) -> Result<Self> {
         let (home, port) = (Scratch::create(&rig.data)?, free_port()?);
@@ -102,6 +123,13 @@ impl Broker {
 
     pub fn grpc_address(&self) -> SocketAddr {
         loopback(grpc_port(self.target.address.port()))
+    }
+
+    /// Of ours, once it listens.
+    pub fn http(&mut self) -> Result<SocketAddr> {
+        let address = loopback(http_port(self.target.address.port()));
+        self.server.await_listener(address)?;
+        Ok(address)
     }
 
     /// Kills the broker if it still runs, and starts it on the same store and port. Returns the time
@@ -160,12 +188,11 @@ pub(super) fn our_command(ours: &Ours, folder: &Path, port: u16, flush: &str, co
         format!("listenPort={port}"),
         format!("namesrvListenPort={}", port + 2),
         format!("grpcServerPort={}", grpc_port(port)),
+        format!("metricsPromExporterPort={}", http_port(port)),
         format!("flushDiskType={flush}"),
     ];
     let mut command = Command::new(&ours.binary);
     command.args(["--cores", &cores.join(",")]).current_dir(folder);
-    // A row that wants the HTTP port names one.
-    command.args(["--set", "metricsPromExporterPort=0"]);
     // These come last, so that no override can move the store or falsify a label.
     command.args(ours.settings.iter().chain(&own).flat_map(|setting| ["--set", setting]));
     command

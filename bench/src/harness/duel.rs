@@ -9,6 +9,7 @@ use serde_json::json;
 use super::broker::{Broker, Recipe};
 use super::names::NameServer;
 use super::peer::Peer;
+use super::rounds::repeat;
 use super::terms::Terms;
 use crate::load::Run;
 use crate::report::figure::{self, ABSENT};
@@ -111,9 +112,8 @@ impl<'a, Load: Contest> Duels<'a, Load> {
             }),
             None => self.ours(load),
         }?;
-        let is_sound = |measured: &&Measurement| measured.faults().next().is_none();
         Ok(Findings {
-            verdicts: load.verdicts([Some(&ours), theirs.as_ref()].map(|side| side.filter(is_sound))),
+            verdicts: load.verdicts([Some(&ours), theirs.as_ref()].map(|side| side?.sound())),
             measurements: std::iter::once(ours).chain(theirs).collect(),
             setup: warm_up.iter().flat_map(WarmUp::describe).collect(),
             details: json!({ "warm_up": warm_up }),
@@ -134,27 +134,24 @@ impl<'a, Load: Contest> Duels<'a, Load> {
     }
 
     /// `run` takes a run's seconds.
-    fn repeat(
+    fn measure_side(
         &self,
         load: Load,
         broker: (&'static str, &str),
         mut run: impl FnMut(f64) -> Result<Run>,
     ) -> Result<Measurement> {
         let (runs, seconds) = load.runs();
-        let runs = (0..self.terms.runs_or(runs)).map(|_| run(seconds * self.terms.scale));
-        let measured = Measurement::new(load.label(), broker, runs.collect::<Result<_>>()?);
-        eprintln!("  {}: {} a second", broker.1, figure::number(measured.per_second));
-        Ok(measured)
+        repeat(load.label(), broker, self.terms.runs_or(runs), || run(seconds * self.terms.scale))
     }
 
     /// Every run has a fresh store.
     fn ours(&self, load: Load) -> Result<Measurement> {
         let (rig, mut per_second) = (&self.terms.rig, OUR_FIRST_GUESS);
         let recipe = Recipe { cores: vec![rig.broker_core; load.shards()], ..Recipe::ours(rig, &[])? };
-        self.repeat(load, OURS, |seconds| {
-            let mut broker = Broker::launch(rig, &recipe)?;
-            let run = load.run(&broker, seconds, per_second, load.label().1);
-            let run = broker.explain(run)?;
+        self.measure_side(load, OURS, |seconds| {
+            let run = Broker::on_fresh(rig, &recipe, |broker| {
+                load.run(broker, seconds, per_second, load.label().1)
+            })?;
             let [early, again] = [run.early, run.redelivered].map(Option::unwrap_or_default);
             ensure!(early == 0, "rmq-shard fired {early} timers early");
             ensure!(again == 0, "rmq-shard gave {again} messages to POP a second time");
@@ -177,7 +174,7 @@ impl<'a, Load: Contest> Duels<'a, Load> {
         if load != warm.last_load {
             warm.run(load, 2.0 * self.terms.scale, "warm-up")?;
         }
-        let measured = self.repeat(load, PEER, |seconds| warm.run(load, seconds, load.label().1))?;
+        let measured = self.measure_side(load, PEER, |seconds| warm.run(load, seconds, load.label().1))?;
         self.warm = Some(warm);
         Ok((measured, warm_up))
     }

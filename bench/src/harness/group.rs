@@ -51,7 +51,7 @@ impl Addresses {
         while ports.len() < 2 * MEMBERS {
             let port = free_port()?;
             // None is bound yet, so their neighbours must be kept apart here.
-            if ports.iter().all(|taken| taken.abs_diff(port) > 4) {
+            if ports.iter().all(|taken| taken.abs_diff(port) > 5) {
                 ports.push(port);
             }
         }

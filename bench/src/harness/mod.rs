@@ -4,6 +4,7 @@ pub mod broker;
 pub mod disk;
 pub mod duel;
 pub mod group;
+pub mod http;
 pub mod mosquitto;
 pub mod names;
 pub mod peer;

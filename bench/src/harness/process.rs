@@ -25,6 +25,11 @@ pub fn cpu_set(cores: &[usize]) -> CpuSet {
     set
 }
 
+/// Moves this thread, and those that it starts from now on.
+pub fn pin_thread(core: usize) -> Result<()> {
+    Ok(sched_setaffinity(None, &cpu_set(&[core]))?)
+}
+
 pub fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
@@ -32,7 +37,7 @@ pub fn loopback(port: u16) -> SocketAddr {
 /// A port that is free along with its neighbours, which serve as the broker's other ports.
 /// It lies below the ephemeral range, where polling it could connect a socket to itself.
 pub fn free_port() -> Result<u16> {
-    let is_free = |port: &u16| (port - 2..=port + 2).all(|port| TcpListener::bind(loopback(port)).is_ok());
+    let is_free = |port: &u16| (port - 2..=port + 3).all(|port| TcpListener::bind(loopback(port)).is_ok());
     (0..100).map(|_| fastrand::u16(12_000..32_000)).find(is_free).context("found no free port on loopback")
 }
 
@@ -42,6 +47,10 @@ pub fn grpc_port(listen_port: u16) -> u16 {
 
 pub fn ha_port(listen_port: u16) -> u16 {
     listen_port + 1
+}
+
+pub fn http_port(listen_port: u16) -> u16 {
+    listen_port + 3
 }
 
 /// The file also binds the server to loopback.

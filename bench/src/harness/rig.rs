@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::process::cpu_set;
+use super::process::pin_thread;
 use crate::machine;
 
 #[derive(clap::Args)]
@@ -30,6 +30,8 @@ pub struct RigOptions {
 pub struct Rig {
     pub broker_core: usize,
     pub load_core: usize,
+    /// The other cores that this process may use.
+    pub spare_cores: Vec<usize>,
     pub data: PathBuf,
     pub peer_cache: PathBuf,
     pub ours: Ours,
@@ -43,6 +45,12 @@ pub struct Ours {
 }
 
 impl Ours {
+    /// An earlier build, from `--against-binary`. It gets none of `--set`, whose keys it may not know.
+    pub fn earlier(binary: &Path) -> Result<Self> {
+        ensure!(binary.is_file(), "{binary:?} is missing; name an rmq-shard with --against-binary");
+        Ok(Self { binary: std::path::absolute(binary)?, settings: Vec::new() })
+    }
+
     /// Adds settings that `--set` may not override.
     pub fn with_fixed(&self, fixed: &[String]) -> Result<Self> {
         let key = |setting: &String| setting.split('=').next().unwrap_or_default().trim().to_lowercase();
@@ -67,19 +75,21 @@ impl RigOptions {
             binary.is_file() || !runs_ours,
             "{binary:?} is missing; run `cargo build --release`, or name it with --broker-binary"
         );
-        let (broker_core, load_core) = self.cores()?;
+        let allowed = sched_getaffinity(None)?;
+        let mut cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)));
+        let (broker_core, load_core) = self.choose(&cores)?;
+        cores.retain(|&core| core != broker_core && core != load_core);
         Ok(Rig {
             broker_core,
             load_core,
+            spare_cores: cores,
             data: std::path::absolute(self.data.as_deref().unwrap_or(target))?,
             peer_cache: target.join("bench-peer"),
             ours: Ours { binary: std::path::absolute(binary)?, settings: self.set.clone() },
         })
     }
 
-    fn cores(&self) -> Result<(usize, usize)> {
-        let allowed = sched_getaffinity(None)?;
-        let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    fn choose(&self, cores: &[usize]) -> Result<(usize, usize)> {
         let broker = self.broker_core.or(cores.iter().copied().rfind(|&core| Some(core) != self.load_core));
         let load = self.load_core.or(cores.iter().copied().find(|&core| Some(core) != broker));
         (broker.zip(load))
@@ -89,14 +99,18 @@ impl RigOptions {
 }
 
 impl Rig {
-    /// Moves this thread, and those that it starts from now on.
+    /// For a broker of two cores. On a machine of two, it is the load's.
+    pub fn second_core(&self) -> usize {
+        self.spare_cores.last().copied().unwrap_or(self.load_core)
+    }
+
     pub fn move_to_load_core(&self) -> Result<()> {
-        Ok(sched_setaffinity(None, &cpu_set(&[self.load_core]))?)
+        pin_thread(self.load_core)
     }
 
     /// Comes back to the load's core afterwards.
     pub fn on_broker_core<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        sched_setaffinity(None, &cpu_set(&[self.broker_core]))?;
+        pin_thread(self.broker_core)?;
         let outcome = work();
         self.move_to_load_core()?;
         outcome

@@ -1,5 +1,10 @@
 //! How repeated measurements are arranged, so that no side is favoured.
 
+use anyhow::{Context, Result};
+
+use crate::load::Run;
+use crate::report::{Measurement, figure};
+
 /// Every side in each round, as 0 1, 1 0, 0 1, so that none gains from a drift or from going first.
 pub fn in_turns(sides: usize, rounds: usize) -> impl Iterator<Item = usize> {
     (0..rounds).flat_map(move |round| {
@@ -7,8 +12,34 @@ pub fn in_turns(sides: usize, rounds: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-pub fn alternating(rounds: usize) -> impl Iterator<Item = usize> {
-    in_turns(2, rounds)
+/// A measurement for each of the `sides`, which take turns at `run`. Each label is a name and a title.
+pub fn measure_in_turns(
+    workload: (&'static str, &str),
+    sides: &[(&str, &str)],
+    rounds: usize,
+    mut run: impl FnMut(usize) -> Result<Run>,
+) -> Result<Vec<Measurement>> {
+    let mut runs = Vec::from_iter(sides.iter().map(|_| Vec::new()));
+    for side in in_turns(sides.len(), rounds) {
+        let title = sides[side].1;
+        runs[side].push(announce(title, run(side).with_context(|| title.to_owned())?));
+    }
+    Ok(sides.iter().zip(runs).map(|(&side, runs)| Measurement::new(workload, side, runs)).collect())
+}
+
+/// The same for a side that cannot take turns.
+pub fn repeat(
+    workload: (&'static str, &str),
+    side: (&str, &str),
+    runs: usize,
+    mut run: impl FnMut() -> Result<Run>,
+) -> Result<Measurement> {
+    Ok(measure_in_turns(workload, &[side], runs, |_| run())?.remove(0))
+}
+
+pub fn announce(title: &str, run: Run) -> Run {
+    eprintln!("  {title}: {} a second", figure::number(run.per_second()));
+    run
 }
 
 /// The sizes of the log at which it is killed: evenly spaced over `span_bytes` around `stored_bytes`, and
@@ -24,7 +55,7 @@ mod tests {
 
     #[test]
     fn the_sides_take_turns_at_going_first() {
-        assert_eq!(alternating(3).collect::<Vec<_>>(), [0, 1, 1, 0, 0, 1]);
+        assert_eq!(in_turns(2, 3).collect::<Vec<_>>(), [0, 1, 1, 0, 0, 1]);
         assert_eq!(in_turns(3, 2).collect::<Vec<_>>(), [0, 1, 2, 2, 1, 0]);
     }
 

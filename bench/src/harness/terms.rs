@@ -1,4 +1,4 @@
-//! The terms of a command's duels: how long, how often, and against whom.
+//! The terms of a command's rows: how long, how often, and against whom.
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -22,6 +22,13 @@ pub struct TermsOptions {
     /// Runs of each row, or kills in one that restarts [default: the row's own]
     #[arg(long, value_parser = between(1, 100))]
     runs: Option<usize>,
+    #[command(flatten)]
+    rig: RigOptions,
+}
+
+/// For a command that runs the peer.
+#[derive(clap::Args)]
+pub struct DuelOptions {
     /// Load on each fresh peer before it is measured
     #[arg(long, value_name = "SECONDS", default_value_t = WARM_UP_SECONDS, value_parser = seconds)]
     warm_up: f64,
@@ -29,7 +36,7 @@ pub struct TermsOptions {
     #[arg(long, value_delimiter = ',', value_name = "PARTS")]
     without: Vec<Part>,
     #[command(flatten)]
-    rig: RigOptions,
+    terms: TermsOptions,
 }
 
 /// The options, checked and with every default filled in.
@@ -42,6 +49,13 @@ pub struct Terms {
 }
 
 impl TermsOptions {
+    pub fn resolve(&self) -> Result<Terms> {
+        let (scale, runs, rig) = (self.scale, self.runs, self.rig.resolve(true)?);
+        Ok(Terms { scale, runs, warm_up_seconds: WARM_UP_SECONDS, runs_peer: false, rig })
+    }
+}
+
+impl DuelOptions {
     pub fn allows_peer(&self) -> bool {
         !self.without.contains(&Part::Peer)
     }
@@ -49,10 +63,8 @@ impl TermsOptions {
     pub fn resolve(&self, needs_peer: bool) -> Result<Terms> {
         Ok(Terms {
             runs_peer: needs_peer && self.allows_peer(),
-            scale: self.scale,
-            runs: self.runs,
             warm_up_seconds: self.warm_up,
-            rig: self.rig.resolve(true)?,
+            ..self.terms.resolve()?
         })
     }
 }
@@ -67,28 +79,32 @@ impl Terms {
         self.runs.unwrap_or(default)
     }
 
-    /// A report that has only the setup.
-    pub fn begin_report(&self, title: &str, peer: Option<&Peer>) -> Report {
+    pub fn fetch_peer(&self) -> Result<Option<Peer>> {
+        self.runs_peer.then(|| Peer::fetch(&self.rig.peer_cache, "--without peer")).transpose()
+    }
+
+    /// Moves to the load's core, and gives a report that has only the setup.
+    pub fn begin(&self, title: &str, peer: Option<&Peer>) -> Result<Report> {
         let rig = &self.rig;
+        rig.move_to_load_core()?;
         let mut report = Report { title: title.into(), setup: rig.describe(), ..Report::default() };
-        report.caveats.extend(self.caveat());
+        report.caveats.extend(not_comparable(&[
+            (self.runs_peer && self.warm_up_seconds < WARM_UP_SECONDS, "the peer is not fully warmed up"),
+            (self.scale < 1.0, "the sizes are scaled down"),
+            (self.runs.is_some(), "--runs sets the number of rounds"),
+        ]));
         report.setup.extend([
             ("Cores".into(), format!("broker on {}, load on {}", rig.broker_core, rig.load_core)),
             ("rmq-shard".into(), format!("{}; SYNC_FLUSH", rig.ours.describe())),
         ]);
         report.setup.extend(peer.into_iter().flat_map(Peer::describe));
         report.details.insert("scale".into(), self.scale.into());
-        report
+        Ok(report)
     }
+}
 
-    /// Set if the run departs from the documented method.
-    fn caveat(&self) -> Option<String> {
-        let departures = [
-            (self.runs_peer && self.warm_up_seconds < WARM_UP_SECONDS, "the peer is not fully warmed up"),
-            (self.scale < 1.0, "the sizes are scaled down"),
-            (self.runs.is_some(), "--runs sets the number of rounds"),
-        ];
-        let reasons: Vec<&str> = departures.iter().filter(|reason| reason.0).map(|reason| reason.1).collect();
-        (!reasons.is_empty()).then(|| format!("Not comparable: {}.", reasons.join("; ")))
-    }
+/// A caveat that names the ways in which a run departs from the documented method, if there are any.
+pub fn not_comparable(departures: &[(bool, &str)]) -> Option<String> {
+    let reasons = Vec::from_iter(departures.iter().filter(|reason| reason.0).map(|reason| reason.1));
+    (!reasons.is_empty()).then(|| format!("Not comparable: {}.", reasons.join("; ")))
 }

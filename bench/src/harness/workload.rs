@@ -18,10 +18,12 @@ pub enum Workload {
     Send128,
     #[value(name = "send-1k")]
     Send1k,
-    OneInFlight,
     Drain,
-    FixedRate,
     Connections,
+    OneInFlight,
+    FixedRate,
+    Crossing,
+    IdleConsumers,
 }
 
 impl Workload {
@@ -36,28 +38,30 @@ impl Workload {
             Self::Drain => ("drain", "Draining 1 KiB, 32 a pull"),
             Self::FixedRate => ("fixed-rate", "1 KiB at 10,000/s"),
             Self::Connections => ("connections", "128 B, 1,000 connections"),
+            Self::Crossing => ("crossing", "128 B, on 2 cores"),
+            Self::IdleConsumers => ("idle-consumers", "128 B, beside consumers"),
         }
     }
 
     /// For a drain, the sends that come before it.
     pub fn sends(self, seconds: f64) -> SendPlan {
-        let body_bytes = if matches!(self, Self::Send128 | Self::Connections) { 128 } else { 1024 };
+        let body_bytes = match self {
+            Self::Send128 | Self::Connections | Self::Crossing | Self::IdleConsumers => 128,
+            _ => 1024,
+        };
         let (connections, in_flight) = match self {
             Self::OneInFlight => (1, 1),
             Self::Connections => (1000, 1),
             _ => (CONNECTIONS, IN_FLIGHT),
         };
         SendPlan {
-            body_bytes,
             connections,
             in_flight,
-            batch: 1,
             seconds: Some(seconds),
-            count: Some((RUN_BYTES_MAX / record_bytes(TOPIC, body_bytes)) as u64),
             rate: (self == Self::FixedRate).then_some(10_000),
             end_to_end: self == Self::FixedRate,
             read_back: true,
-            kind: Kind::Plain,
+            ..flat_out(body_bytes, (RUN_BYTES_MAX / record_bytes(TOPIC, body_bytes)) as u64)
         }
     }
 }

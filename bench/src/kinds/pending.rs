@@ -27,7 +27,7 @@ const PERIOD_MS: u64 = 1 << 20;
 const LOOK_AHEAD_MS: u64 = 60_000;
 /// No near timer is due for this long, in which its store must be filled and all the kills be over.
 const GRACE_MS: u64 = 150_000;
-/// A broker that uses no CPU for this long has finished what its start set off.
+/// A broker that uses next to no CPU for this long has finished what its start set off.
 const QUIET: Duration = Duration::from_millis(100);
 const QUIET_WAIT_MAX: Duration = Duration::from_secs(5);
 const OVERDUE_DELAY: Duration = Duration::from_millis(500);
@@ -138,7 +138,7 @@ impl Victim {
             std::thread::sleep(QUIET);
             interrupt::check()?;
             let spent = machine::process_cpu(pid)?;
-            if spent == before || started.elapsed() > QUIET_WAIT_MAX {
+            if spent - before < QUIET / 20 || started.elapsed() > QUIET_WAIT_MAX {
                 self.outcome.peak_mib = self.outcome.peak_mib.max(machine::process_mib(pid, "VmHWM")?);
                 return Ok(spent);
             }

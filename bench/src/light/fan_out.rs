@@ -50,9 +50,10 @@ fn bytes(value: f64) -> String {
 pub fn measure(terms: &Terms) -> Result<Findings> {
     let (mut measurements, mut footprints) = (Vec::new(), Vec::new());
     for (width, label) in SIDES {
-        let mut broker = Broker::launch(&terms.rig, &Recipe::ours(&terms.rig, &[])?)?;
-        let outcome = dispatch(terms, &broker, width, label.1);
-        let (run, footprint) = broker.explain(outcome).context(label.1)?;
+        let recipe = Recipe::ours(&terms.rig, &[])?;
+        let (run, footprint) =
+            Broker::on_fresh(&terms.rig, &recipe, |broker| dispatch(terms, broker, width, label.1))
+                .context(label.1)?;
         measurements.push(Measurement::new(label, ("ours", "rmq-shard"), vec![run]));
         footprints.push(footprint);
     }

@@ -54,9 +54,8 @@ impl Outcome {
 pub fn measure(terms: &Terms) -> Result<Findings> {
     let recipe = Recipe::ours(&terms.rig, &[format!("memoryBudget={BUDGET_MIB}MiB")])?;
     let empty = restart_empty(terms, &recipe).context("the empty store")?;
-    let mut broker = Broker::launch(&terms.rig, &recipe)?;
-    let outcome = fill_and_restart(terms, &recipe, &mut broker);
-    let (run, full) = broker.explain(outcome)?;
+    let (run, full) =
+        Broker::on_fresh(&terms.rig, &recipe, |broker| fill_and_restart(terms, &recipe, broker))?;
     let allowed_us = empty.median_us().map(|time| ALLOWED_TIMES * time + ALLOWED_EXTRA_US);
     Ok(Findings {
         verdicts: vec![

@@ -11,14 +11,14 @@ use crate::harness::broker::{Broker, Recipe};
 use crate::harness::mosquitto::Mosquitto;
 use crate::harness::process::{free_port, loopback};
 use crate::harness::rig::Rig;
-use crate::harness::rounds::in_turns;
+use crate::harness::rounds::measure_in_turns;
 use crate::harness::terms::Terms;
 use crate::harness::workload::TOPIC;
 use crate::load::admin::Admin;
 use crate::load::mqtt::{self, Crowd, PairsPlan, Site};
 use crate::machine;
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Findings, Measurement, Table, figure};
+use crate::report::{Findings, Table, figure};
 
 const SIDES: [(&str, &str); 2] = [("ours-sync", "rmq-shard SYNC_FLUSH"), ("mosquitto", "mosquitto")];
 const ROUNDS: usize = 3;
@@ -37,11 +37,11 @@ fn on_fresh<T>(rig: &Rig, mosquitto: Option<&Mosquitto>, work: impl FnOnce(&Site
     let address = loopback(free_port()?);
     let settings =
         ["enableMqtt=true", &format!("mqttPort={}", address.port()), "mqttTlsPort=0", "mqttWsPort=0"];
-    let mut broker = Broker::launch(rig, &Recipe::ours(rig, &settings.map(String::from))?)?;
-    Admin::of(&broker.target)?.ensure_topics(&broker.target)?;
-    broker.server.await_listener(address)?;
-    let outcome = work(&Site { address, first_level: TOPIC, pid: broker.server.pid() });
-    broker.explain(outcome)
+    Broker::on_fresh(rig, &Recipe::ours(rig, &settings.map(String::from))?, |broker| {
+        Admin::of(&broker.target)?.ensure_topics(&broker.target)?;
+        broker.server.await_listener(address)?;
+        work(&Site { address, first_level: TOPIC, pid: broker.server.pid() })
+    })
 }
 
 /// In the order of [`SIDES`].
@@ -51,17 +51,11 @@ fn servers(mosquitto: Option<&Mosquitto>) -> Vec<Option<&Mosquitto>> {
 
 pub fn measure_rate(terms: &Terms, mosquitto: Option<&Mosquitto>) -> Result<Findings> {
     let (servers, plan) = (servers(mosquitto), PairsPlan { seconds: PLAN.seconds * terms.scale, ..PLAN });
-    let mut runs = Vec::from_iter(servers.iter().map(|_| Vec::new()));
-    for side in in_turns(servers.len(), terms.runs_or(ROUNDS)) {
-        let title = SIDES[side].1;
-        let run =
-            on_fresh(&terms.rig, servers[side], |site| mqtt::pairs(site, &plan, title)).context(title)?;
-        eprintln!("  {title}: {} a second", figure::number(run.per_second()));
-        runs[side].push(run);
-    }
-    let measure = |(runs, side)| Measurement::new(("mqtt", "MQTT QoS 1, 64 pairs"), side, runs);
-    let measurements = Vec::from_iter(runs.into_iter().zip(SIDES).map(measure));
-    let rates = [0, 1].map(|side| measurements.get(side).map(|measured| measured.per_second));
+    let workload = ("mqtt", "MQTT QoS 1, 64 pairs");
+    let measurements = measure_in_turns(workload, &SIDES[..servers.len()], terms.runs_or(ROUNDS), |side| {
+        on_fresh(&terms.rig, servers[side], |site| mqtt::pairs(site, &plan, SIDES[side].1))
+    })?;
+    let rates = [0, 1].map(|side| measurements.get(side)?.sound_rate());
     let label = ("mqtt-per-second", "MQTT QoS 1 messages a second end to end, against mosquitto");
     Ok(Findings {
         verdicts: vec![Verdict::new(label, rates, Goal::AtLeastTimes(2.0), figure::number)],
@@ -101,12 +95,8 @@ impl Idle {
     fn row(&self) -> Vec<String> {
         let sizes = [self.before_mib, self.subscribed_mib, self.served_mib].map(figure::mebibytes);
         let first = [self.server.into(), figure::count(self.connections as u64)];
-        first.into_iter().chain(sizes).chain([kibibytes(self.kib_each())]).collect()
+        first.into_iter().chain(sizes).chain([figure::kibibytes(self.kib_each())]).collect()
     }
-}
-
-fn kibibytes(value: f64) -> String {
-    format!("{} KiB", figure::number(value))
 }
 
 pub fn measure_idle(terms: &Terms, mosquitto: Option<&Mosquitto>) -> Result<Findings> {
@@ -118,7 +108,7 @@ pub fn measure_idle(terms: &Terms, mosquitto: Option<&Mosquitto>) -> Result<Find
     let label = ("idle-kib", "Memory of each of 10,000 idle MQTT connections, against the limit");
     let figures = [Some(idle[0].kib_each()), Some(IDLE_KIB_MAX)];
     Ok(Findings {
-        verdicts: vec![Verdict::new(label, figures, Goal::AtMostTimes(1.0), kibibytes)],
+        verdicts: vec![Verdict::new(label, figures, Goal::AtMostTimes(1.0), figure::kibibytes)],
         table: Some(Table {
             title: "Idle MQTT connections".into(),
             note: "Resident memory, which leaves out the kernel's sockets. The last column takes the larger growth."

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::body::Bodies;
 use super::net::connect;
 use super::reply::{OFFSET, Record, Reply, frame_bytes};
-use super::request::{GROUP, PULL, Pull, SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_request};
+use super::request::{GROUP, PULL, Pull, SEND, SEND_OPAQUE_MIN, Send, SendEncoder, write_with_body};
 use super::shield::{Keys, Security, Shield};
 use super::{Kind, Target};
 use crate::interrupt;
@@ -49,6 +49,10 @@ impl Admin {
     pub fn open(address: SocketAddr, security: &Security) -> Result<Self> {
         let (stream, shield) = connect(address, security)?;
         Ok(Self { stream, shield, frame: Vec::new() })
+    }
+
+    pub(super) fn into_link(self) -> (TcpStream, Shield) {
+        (self.stream, self.shield)
     }
 
     /// Succeeds on any reply, whatever its code.
@@ -165,8 +169,7 @@ impl Admin {
 
     /// Whether the first queue begins with a whole batch in one record.
     pub fn has_packed_batch(&mut self, target: &Target) -> Result<bool> {
-        let pull =
-            Pull { topic: &target.topic, queue: 0, opaque: 0, offset: 0, messages_max: 1000, hold_ms: 0 };
+        let pull = Pull::first(&target.topic, 1000);
         Ok(Record::take(&mut self.pull(&pull)?.body).is_some_and(|record| record.is_packed))
     }
 
@@ -223,17 +226,12 @@ impl Admin {
         body: std::fmt::Arguments,
     ) -> Result<Reply<'_>> {
         self.frame.clear();
-        write_request(&mut self.frame, code, 0, fields);
-        self.frame.write_fmt(body)?;
-        let length = self.frame.len() as u32 - 4;
-        self.frame[..4].copy_from_slice(&length.to_be_bytes());
+        write_with_body(&mut self.frame, code, 0, fields, body);
         self.exchange(code)
     }
 
     fn call(&mut self, code: i32, fields: std::fmt::Arguments) -> Result<Reply<'_>> {
-        self.frame.clear();
-        write_request(&mut self.frame, code, 0, fields);
-        self.exchange(code)
+        self.call_with(code, fields, format_args!(""))
     }
 
     /// Sends the request in `frame`, and reads the reply over it.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Target;
 use super::net::{Clock, Connection, Poller, Ready};
 use super::reply::{NEXT_BEGIN_OFFSET, Record, Reply};
-use super::request::Pull;
+use super::request::{GROUP, Pull};
 use crate::latency::Latency;
 use crate::progress::Progress;
 
@@ -17,7 +17,7 @@ pub const RETRY_IMMEDIATELY: i32 = 20;
 pub const OFFSET_MOVED: i32 = 21;
 const INPUT_BYTES: usize = 256 << 10;
 /// The Java push consumer's long poll.
-const FOLLOW_HOLD_MS: u32 = 15_000;
+pub const FOLLOW_HOLD_MS: u32 = 15_000;
 /// Apache RocketMQ indexes a message after it acknowledges it, so even a stored range may need a wait.
 const RANGE_HOLD_MS: u32 = 3_000;
 
@@ -178,6 +178,7 @@ impl Consumer {
         cursor.pulled_ns = now_ns;
         let (topic, id) = self.target.locate(queue);
         let pull = Pull {
+            group: GROUP,
             topic: &self.topic_names[topic],
             queue: id,
             opaque: queue as i32,

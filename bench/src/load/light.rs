@@ -85,7 +85,7 @@ impl LightQueues {
 
 /// A light queue's first offset may be above 0, so this goes wherever the broker sends it.
 fn read(admin: &mut Admin, name: &str, mut visit: impl FnMut(&Record)) -> Result<()> {
-    let mut pull = Pull { topic: name, queue: 0, opaque: 0, offset: 0, messages_max: 32, hold_ms: 0 };
+    let mut pull = Pull::first(name, 32);
     loop {
         interrupt::check()?;
         let reply = admin.pull(&pull)?;

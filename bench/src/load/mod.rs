@@ -9,6 +9,7 @@ mod consumer;
 mod drain;
 mod follower;
 pub mod grpc;
+mod idle;
 mod kind;
 mod ledger;
 mod light;
@@ -31,12 +32,14 @@ use std::net::SocketAddr;
 
 pub use body::BODY_BYTES_MIN;
 pub use drain::{DrainPlan, drain, drain_until};
+pub use idle::beside_idle_consumers;
 pub use kind::{Due, Kind};
 pub use light::{Fan, LightQueues};
 pub use pop::{PopPlan, pop};
+pub use producer::Lane;
 pub use request::{MESSAGE_MARK, batched_bytes, record_bytes};
 pub use run::Run;
-pub use send::{End, SendPlan, Sent, send, send_until};
+pub use send::{End, SendPlan, Sent, send, send_on, send_until};
 
 /// Where the load goes.
 #[derive(Clone, Debug, serde::Serialize)]

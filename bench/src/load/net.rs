@@ -129,7 +129,7 @@ impl Connection {
         Self::watch(connect(target.address, &target.security)?, poller, token, input_bytes)
     }
 
-    fn watch(
+    pub fn watch(
         (stream, shield): (TcpStream, Shield),
         poller: &Poller,
         token: usize,

@@ -5,9 +5,10 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 
+use super::admin::Admin;
 use super::body::Bodies;
 use super::ledger::Ledger;
-use super::net::{Clock, Connection, Poller};
+use super::net::{Clock, Connection, Poller, connect};
 use super::reply::{QUEUE_ID, QUEUE_OFFSET, Reply};
 use super::request::{SEND_OPAQUE_MIN, Send, SendEncoder};
 use super::run::Refusals;
@@ -30,8 +31,29 @@ struct InFlight {
     start_ns: u64,
 }
 
+/// A connection that is opened ahead of a run, so that the caller can see which core took it.
+pub struct Lane {
+    admin: Admin,
+    queues: Vec<usize>,
+}
+
+impl Lane {
+    /// Returns once the broker has answered on it.
+    pub fn open(target: &Target) -> Result<Self> {
+        let mut admin = Admin::of(target)?;
+        admin.ping()?;
+        Ok(Self { admin, queues: Vec::new() })
+    }
+
+    pub fn only_to(self, queues: Vec<usize>) -> Self {
+        Self { queues, ..self }
+    }
+}
+
 /// A connection's sends in flight.
 struct Window {
+    /// If there are none, it sends to all.
+    queues: Vec<usize>,
     slots: Vec<Option<InFlight>>,
     free: Vec<usize>,
 }
@@ -111,21 +133,33 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// Connection `n` gets the token `n`.
+    /// Connection `n` gets the token `n`. The first ones are the `lanes`.
     pub fn connect(
         target: &Target,
         plan: &SendPlan,
         bodies: Bodies,
         accounts: Accounts,
+        lanes: Vec<Lane>,
         poller: &Poller,
     ) -> Result<Self> {
         assert!(plan.in_flight <= 1 << SLOT_BITS);
         let input_bytes = (plan.in_flight * 512).clamp(4096, 1 << 20);
-        let open = |token| Connection::to(target, poller, token, input_bytes);
-        let window = |_| Window { slots: vec![None; plan.in_flight], free: (0..plan.in_flight).collect() };
+        let (mut lanes, mut connections, mut windows) = (lanes.into_iter(), Vec::new(), Vec::new());
+        for token in 0..plan.connections {
+            let (link, queues) = match lanes.next() {
+                Some(Lane { admin, queues }) => (admin.into_link(), queues),
+                None => (connect(target.address, &target.security)?, Vec::new()),
+            };
+            connections.push(Connection::watch(link, poller, token, input_bytes)?);
+            windows.push(Window {
+                queues,
+                slots: vec![None; plan.in_flight],
+                free: (0..plan.in_flight).collect(),
+            });
+        }
         Ok(Self {
-            connections: (0..plan.connections).map(open).collect::<Result<_>>()?,
-            windows: (0..plan.connections).map(window).collect(),
+            connections,
+            windows,
             target: target.clone(),
             topic_names: target.topic_names(),
             encoder: SendEncoder::new(target, bodies, plan.batch, plan.kind),
@@ -159,7 +193,10 @@ impl Producer {
         let window = &mut self.windows[connection];
         let Some(slot) = window.free.pop() else { return false };
         let opaque = SEND_OPAQUE_MIN + ((self.requests % COUNTER_LIMIT) << SLOT_BITS) as i32 + slot as i32;
-        let queue = self.requests as usize % self.target.all_queues();
+        let queue = match window.queues.len() {
+            0 => self.requests as usize % self.target.all_queues(),
+            count => window.queues[self.requests as usize % count],
+        };
         let (topic, id) = self.target.locate(queue);
         window.slots[slot] = Some(InFlight { opaque, topic, queue, sequence: self.sent, start_ns });
         let born_ms = self.born_base_ms + start_ns / 1_000_000;

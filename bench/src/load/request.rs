@@ -1,5 +1,6 @@
 //! Requests as the Java client 5.5.0 writes them: the same fields, in the same order.
 
+use std::fmt::Arguments;
 use std::io::Write;
 
 use anyhow::{Context, Result};
@@ -26,11 +27,19 @@ const BATCH_KEY_BIT: u64 = 1 << 47;
 pub const MESSAGE_MARK: &[u8] = b"KEYS\x01order-";
 
 /// Appends a request frame that has no body. `fields` writes the inside of `extFields`.
-pub fn write_request(out: &mut Vec<u8>, code: i32, opaque: i32, fields: std::fmt::Arguments) {
+pub fn write_request(out: &mut Vec<u8>, code: i32, opaque: i32, fields: Arguments) {
     write_flagged(out, code, 0, opaque, fields);
 }
 
-fn write_flagged(out: &mut Vec<u8>, code: i32, flag: u8, opaque: i32, fields: std::fmt::Arguments) {
+pub fn write_with_body(out: &mut Vec<u8>, code: i32, opaque: i32, fields: Arguments, body: Arguments) {
+    let start = out.len();
+    write_request(out, code, opaque, fields);
+    out.write_fmt(body).expect("a Vec takes any write");
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+fn write_flagged(out: &mut Vec<u8>, code: i32, flag: u8, opaque: i32, fields: Arguments) {
     let start = out.len();
     out.extend_from_slice(&[0; 8]);
     write!(
@@ -44,6 +53,7 @@ fn write_flagged(out: &mut Vec<u8>, code: i32, flag: u8, opaque: i32, fields: st
 }
 
 pub struct Pull<'a> {
+    pub group: &'a str,
     pub topic: &'a str,
     pub queue: usize,
     pub opaque: i32,
@@ -52,12 +62,17 @@ pub struct Pull<'a> {
     pub hold_ms: u32,
 }
 
-impl Pull<'_> {
+impl<'a> Pull<'a> {
+    /// From the start of the first queue, without waiting.
+    pub fn first(topic: &'a str, messages_max: u64) -> Self {
+        Self { group: GROUP, topic, queue: 0, opaque: 0, offset: 0, messages_max, hold_ms: 0 }
+    }
+
     /// The subscription rides along, so no heartbeat is needed.
     pub fn write(&self, out: &mut Vec<u8>) {
-        let Self { topic, queue, opaque, offset, messages_max, hold_ms } = self;
+        let Self { group, topic, queue, opaque, offset, messages_max, hold_ms } = self;
         let fields = format_args!(
-            r#""queueId":"{queue}","maxMsgBytes":"262144","maxMsgNums":"{messages_max}","sysFlag":"6","suspendTimeoutMillis":"{hold_ms}","commitOffset":"0","subscription":"*","bname":"broker-a","topic":"{topic}","queueOffset":"{offset}","expressionType":"TAG","subVersion":"0","consumerGroup":"{GROUP}""#
+            r#""queueId":"{queue}","maxMsgBytes":"262144","maxMsgNums":"{messages_max}","sysFlag":"6","suspendTimeoutMillis":"{hold_ms}","commitOffset":"0","subscription":"*","bname":"broker-a","topic":"{topic}","queueOffset":"{offset}","expressionType":"TAG","subVersion":"0","consumerGroup":"{group}""#
         );
         write_request(out, PULL, *opaque, fields);
     }

@@ -54,6 +54,28 @@ impl Run {
         self.messages as f64 / self.seconds
     }
 
+    /// Adds up two threads' runs of flat-out sends, made at the same time. Of CPU times it keeps the larger.
+    pub fn beside(mut self, other: Self) -> Self {
+        for (code, Refusals { messages, first }) in other.refusals {
+            self.refusals.entry(code).or_insert(Refusals { messages: 0, first }).messages += messages;
+        }
+        let read_back = self.read_back.zip(other.read_back).map(|(one, other)| ReadBack {
+            intact: one.intact + other.intact,
+            altered: one.altered + other.altered,
+            missing: one.missing + other.missing,
+        });
+        Self {
+            messages: self.messages + other.messages,
+            body_bytes: self.body_bytes + other.body_bytes,
+            seconds: self.seconds.max(other.seconds),
+            latency: Latency::merged([&self.latency, &other.latency]),
+            read_back,
+            load_cpu_seconds: self.load_cpu_seconds.max(other.load_cpu_seconds),
+            broker_cpu_seconds: self.broker_cpu_seconds.zip(other.broker_cpu_seconds).map(|(a, b)| a.max(b)),
+            ..self
+        }
+    }
+
     /// Turns the first fault into an error.
     pub fn sound(self) -> Result<Self> {
         match self.faults().first() {
@@ -104,4 +126,18 @@ impl Meter {
         let broker_cpu_seconds = self.broker.map(spent).transpose()?.map(|cpu| cpu.as_secs_f64());
         Ok(Run { seconds, load_cpu_seconds, broker_cpu_seconds, ..Run::default() })
     }
+}
+
+#[test]
+fn runs_beside_each_other_add_their_messages_and_keep_every_fault() {
+    let run = |seconds, missing| Run {
+        messages: 100,
+        seconds,
+        refusals: [(2, Refusals { messages: missing, first: "busy".into() })].into(),
+        read_back: Some(ReadBack { intact: 100 - missing, altered: 0, missing }),
+        ..Run::default()
+    };
+    let both = run(1.0, 1).beside(run(2.0, 2));
+    assert_eq!(both.per_second(), 100.0);
+    assert_eq!(both.faults(), ["3 acknowledged messages are missing", "3 sends failed: busy"]);
 }

@@ -10,7 +10,7 @@ use super::consumer::read_ranges;
 use super::follower::Follower;
 use super::ledger::Ledger;
 use super::net::{Clock, PATIENCE, Poller, Ready};
-use super::producer::{Accounts, Producer};
+use super::producer::{Accounts, Lane, Producer};
 use super::run::{Meter, Run};
 use super::schedule::Schedule;
 use super::waiting::Waiting;
@@ -92,12 +92,18 @@ pub fn send(target: &Target, plan: &SendPlan, label: &str) -> Result<Run> {
 
 pub fn send_until(target: &Target, plan: &SendPlan, label: &str, end: End) -> Result<Sent> {
     let waits = matches!(plan.kind, Kind::Transaction | Kind::Timer(_));
-    send_counting(target, plan, label, end, plan.read_back && waits)
+    send_counting(target, plan, label, end, plan.read_back && waits, Vec::new())
+}
+
+/// For plain messages, on connections that are already open.
+pub fn send_on(target: &Target, plan: &SendPlan, label: &str, lanes: Vec<Lane>) -> Result<Sent> {
+    send_counting(target, plan, label, End::AsPlanned, false, lanes)
 }
 
 /// Stores messages for a consumer, who gets the means to check them.
 pub(super) fn fill(target: &Target, plan: &SendPlan) -> Result<Waiting> {
-    let Sent { run, accounts, .. } = send_counting(target, plan, "filling", End::AsPlanned, true)?;
+    let Sent { run, accounts, .. } =
+        send_counting(target, plan, "filling", End::AsPlanned, true, Vec::new())?;
     run.sound()?;
     let Accounts::Waiting(waiting) = accounts else { unreachable!("a census was asked for") };
     Ok(waiting)
@@ -109,6 +115,7 @@ fn send_counting(
     label: &str,
     mut end: End,
     takes_census: bool,
+    lanes: Vec<Lane>,
 ) -> Result<Sent> {
     let bodies = Bodies { seed: fastrand::u64(..), size: plan.body_bytes };
     let mut admin = Admin::of(target)?;
@@ -121,7 +128,7 @@ fn send_counting(
         (false, true) => Accounts::Offsets(Ledger::new(target)),
         (false, false) => Accounts::None,
     };
-    let producer = Producer::connect(target, plan, bodies, accounts, &poller)?;
+    let producer = Producer::connect(target, plan, bodies, accounts, lanes, &poller)?;
 
     let meter = Meter::start(target.pid)?;
     let mut sender = Sender::new(plan, poller, producer, follower);

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::watcher::{self, CONSOLE_POLL, Looks, SCRAPE};
+use super::watcher::{CONSOLE_POLL, Looks};
+use crate::harness::broker::{Broker, Recipe};
+use crate::harness::http::{self, METRICS};
 use crate::harness::rounds::in_turns;
 use crate::harness::terms::Terms;
 use crate::harness::workload::{Workload, flat_out};
@@ -40,7 +42,7 @@ fn group_name(number: usize) -> String {
 /// Each of the console's has the calls that it makes when it opens.
 const PAGES: [(&str, &[&str]); 14] = [
     ("Nobody looking", &[]),
-    ("A scrape", &[SCRAPE]),
+    ("A scrape", &[METRICS]),
     ("Overview", &CONSOLE_POLL),
     ("Topics", &["/api/v1/topics?sort=rate"]),
     ("A topic", &["/api/v1/topics/TOPIC"]),
@@ -56,7 +58,7 @@ const PAGES: [(&str, &[&str]); 14] = [
 ];
 
 fn pages(http: SocketAddr, topic: &str) -> Result<Vec<Page>> {
-    let message = watcher::json(http, &format!("/api/v1/topics/{topic}/queues/0/0"))?;
+    let message = http::json(http, &format!("/api/v1/topics/{topic}/queues/0/0"))?;
     let (id, group) = (message["id"].as_str().context("a message without an id")?, group_name(0));
     let page = |(title, paths): (_, &[&str])| {
         let fill = |path: &&str| path.replace("ID", id).replace("TOPIC", topic).replace("GROUP", &group);
@@ -67,7 +69,8 @@ fn pages(http: SocketAddr, topic: &str) -> Result<Vec<Page>> {
 }
 
 pub fn measure(terms: &Terms) -> Result<Findings> {
-    let (mut broker, http) = super::launch(&terms.rig)?;
+    let mut broker = Broker::launch(&terms.rig, &Recipe::ours(&terms.rig, &[])?)?;
+    let http = broker.http()?;
     let group_count = (TOPICS * terms.scale) as usize / TOPICS_PER_GROUP;
     let topics = Some(group_count * TOPICS_PER_GROUP);
     let crowd = Target { topic: "Crowd".into(), topics, queues: QUEUES, ..broker.target.clone() };

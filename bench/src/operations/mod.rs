@@ -4,16 +4,13 @@ mod crowd;
 mod sends;
 mod watcher;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::harness::broker::{Broker, Recipe};
-use crate::harness::process::{free_port, loopback};
-use crate::harness::rig::Rig;
-use crate::harness::terms::{TermsOptions, chosen};
-use crate::report::{Report, verdict};
+use crate::harness::rig::Ours;
+use crate::harness::terms::{DuelOptions, chosen};
+use crate::report::Report;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Row {
@@ -30,32 +27,17 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     against_binary: Option<PathBuf>,
     #[command(flatten)]
-    terms: TermsOptions,
+    terms: DuelOptions,
 }
 
 pub fn run(options: &Options) -> Result<Report> {
-    let (terms, earlier) = (options.terms.resolve(false)?, options.against_binary.as_deref());
-    ensure!(earlier.is_none_or(|path| path.is_file()), "--against-binary names no file");
-    terms.rig.move_to_load_core()?;
-    let (mut report, mut verdicts) = (terms.begin_report("Operations", None), Vec::new());
-    for row in chosen(&options.only) {
-        verdicts.extend(match row {
-            Row::Sends => report.add_row("sends", || sends::measure(&terms, earlier))?,
-            Row::Crowd => report.add_row("crowd", || crowd::measure(&terms))?,
-        });
-    }
-    if !verdicts.is_empty() {
-        let note =
-            "The broker has one CPU for all its threads, so what a page costs is taken from the sends.";
-        report.summary.insert(0, verdict::table(&verdicts, ["Watched", "Against"], note));
-    }
-    report.details.insert("targets".into(), verdict::to_json(&verdicts, "against"));
-    Ok(report)
-}
-
-/// With the address of its HTTP port.
-fn launch(rig: &Rig) -> Result<(Broker, SocketAddr)> {
-    let port = free_port()?;
-    let recipe = Recipe::ours(rig, &[format!("metricsPromExporterPort={port}")])?;
-    Ok((Broker::launch(rig, &recipe)?, loopback(port)))
+    let terms = options.terms.resolve(false)?;
+    let earlier = options.against_binary.as_deref().map(Ours::earlier).transpose()?;
+    let mut report = terms.begin("Operations", None)?;
+    report.add_rows(chosen(&options.only), |row| match row {
+        Row::Sends => sends::measure(&terms, earlier.as_ref()),
+        Row::Crowd => crowd::measure(&terms),
+    })?;
+    let note = "The broker has one CPU for all its threads, so what a page costs is taken from the sends.";
+    Ok(report.settle_targets(["Watched", "Against"], note))
 }

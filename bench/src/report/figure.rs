@@ -33,6 +33,10 @@ pub fn time(micros: f64) -> String {
     }
 }
 
+pub fn kibibytes(value: f64) -> String {
+    format!("{} KiB", number(value))
+}
+
 pub fn mebibytes(value: f64) -> String {
     format!("{} MiB", number(value))
 }

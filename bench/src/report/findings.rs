@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
-use super::verdict::Verdict;
+use super::verdict::{self, Verdict};
 use super::{Measurement, Report, Table, printable};
 use crate::interrupt;
 
@@ -19,12 +20,20 @@ pub struct Findings {
 }
 
 impl Report {
-    /// Measures a row, and returns its verdicts. One that fails is noted here, and settles no target.
-    pub fn add_row(
+    /// Measures each row, under the name that `--only` knows it by.
+    pub fn add_rows<Row: ValueEnum>(
         &mut self,
-        name: &str,
-        measure: impl FnOnce() -> Result<Findings>,
-    ) -> Result<Vec<Verdict>> {
+        rows: Vec<Row>,
+        mut measure: impl FnMut(Row) -> Result<Findings>,
+    ) -> Result<()> {
+        rows.into_iter().try_for_each(|row| {
+            let name = row.to_possible_value().expect("no row is hidden");
+            self.add_row(name.get_name(), || measure(row))
+        })
+    }
+
+    /// A row that fails is noted here and settles no target. Only an interruption is an error.
+    pub fn add_row(&mut self, name: &str, measure: impl FnOnce() -> Result<Findings>) -> Result<()> {
         eprintln!("{name}");
         let started = Instant::now();
         let outcome = measure();
@@ -36,13 +45,20 @@ impl Report {
                 self.measurements.extend(findings.measurements);
                 self.setup.extend(findings.setup);
                 self.details.insert(name.into(), findings.details);
-                Ok(findings.verdicts)
+                self.verdicts.extend(findings.verdicts);
             }
             Err(error) => {
                 eprintln!("  FAILED: {}", printable(&format!("{error:#}")));
                 self.failures.push(format!("{name}: {error:#}"));
-                Ok(Vec::new())
             }
         }
+        Ok(())
+    }
+
+    /// Puts the table of targets first. `sides` head the columns of our figure and of what it is set against.
+    pub fn settle_targets(mut self, sides: [&'static str; 2], note: &str) -> Self {
+        self.summary.insert(0, verdict::table(&self.verdicts, sides, note));
+        self.details.insert("targets".into(), verdict::to_json(&self.verdicts));
+        self
     }
 }

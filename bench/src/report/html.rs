@@ -48,28 +48,16 @@ fn section(table: &Table) -> String {
     html + "</tr>\n</table></div>\n"
 }
 
-/// A broker keeps its colour in every plot.
 fn figures(plots: &[Plot]) -> String {
-    let mut brokers: Vec<&str> = plots.iter().flat_map(|plot| &plot.curves).map(|curve| curve.0).collect();
-    brokers.sort_unstable();
-    brokers.dedup();
-    let colour = |name: &str| brokers.iter().rev().position(|&broker| broker == name).unwrap_or(0);
-    let mut html = "<div class=\"plots\">\n".to_owned();
-    for plot in plots {
-        html += &format!("<figure class=\"card\"><figcaption>{}</figcaption>\n", escape(&plot.title));
-        html += &plot.to_svg(colour);
-        html += "<ul>";
-        let key = |&(name, _): &(&str, _)| format!("<li class=\"c{}\">{}</li>", colour(name), escape(name));
-        html.extend(plot.curves.iter().map(key));
-        html += "</ul></figure>\n";
-    }
-    html + "</div>\n"
+    let figures = plots.iter().map(|plot| format!("<figure class=\"card\">{}</figure>\n", plot.to_svg()));
+    format!("<div class=\"plots\">\n{}</div>\n", String::from_iter(figures))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::latency::Latency;
+    use crate::report::plot::Curve;
 
     #[test]
     fn no_text_becomes_markup_and_nothing_is_loaded_from_outside() {
@@ -83,9 +71,14 @@ mod tests {
             text_columns: 1,
             rows: vec![vec![text.into()]],
         };
-        let plot = Plot { title: text.into(), curves: vec![(text, &latency)] };
+        let plot = Plot {
+            name: text.into(),
+            title: text.into(),
+            curves: vec![Curve { broker: text, colour: 99, latency: &latency }],
+        };
         let page = page(text, &[text.into()], &[table(text), table("Latency")], &[plot]);
         assert!(page.contains("<svg") && page.contains("&lt;x-bad a=&quot;b&quot;&gt;&amp;"));
+        let page = page.replace(r#"xmlns="http://www.w3.org/2000/svg""#, "");
         for banned in ["<x-bad", "NaN", "http", "src=", "href=", "url(", "@import"] {
             assert!(!page.contains(banned), "{banned}");
         }

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::Table;
 use super::figure::{self, ABSENT, or_absent};
-use super::{Plot, Table};
+use super::plot::{Curve, Plot};
 use crate::latency::Latency;
 use crate::load::Run;
 
@@ -11,7 +12,7 @@ use crate::load::Run;
 pub struct Measurement {
     /// Names for programs and files.
     pub workload: &'static str,
-    pub broker: &'static str,
+    pub broker: String,
     /// Names for people.
     pub workload_title: String,
     pub broker_title: String,
@@ -36,14 +37,14 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 
 impl Measurement {
     /// `workload` and `broker` are each a name and a title.
-    pub fn new(workload: (&'static str, &str), broker: (&'static str, &str), runs: Vec<Run>) -> Self {
+    pub fn new(workload: (&'static str, &str), broker: (&str, &str), runs: Vec<Run>) -> Self {
         let middle = |figure: fn(&Run) -> Option<f64>| median(runs.iter().filter_map(figure));
         let merged = |part: fn(&Run) -> Option<&Latency>| {
             runs.iter().find_map(part).map(|_| Latency::merged(runs.iter().filter_map(part)))
         };
         Self {
             workload: workload.0,
-            broker: broker.0,
+            broker: broker.0.into(),
             workload_title: workload.1.into(),
             broker_title: broker.1.into(),
             per_second: middle(|run| Some(run.per_second())).unwrap_or(0.0),
@@ -64,16 +65,35 @@ impl Measurement {
         faults.map(|fault| format!("{}, {}: {fault}", self.workload_title, self.broker_title))
     }
 
-    /// Each distribution, with a file name and the title of the plot that it belongs in.
-    pub fn distributions(&self) -> impl Iterator<Item = (String, String, &Latency)> {
-        let (name, title) = (format!("{}.{}", self.workload, self.broker), &self.workload_title);
-        let end_to_end = (self.end_to_end.as_ref())
-            .map(|latency| (format!("{name}.end-to-end.hgrm"), format!("{title}, end to end"), latency));
-        let timer_error = (self.timer_error.as_ref())
-            .map(|error| (format!("{name}.error.hgrm"), format!("{title}, error"), error));
-        std::iter::once((format!("{name}.hgrm"), title.clone(), &self.latency))
-            .chain(end_to_end)
-            .chain(timer_error)
+    /// A measurement with a fault settles no target.
+    pub fn sound(&self) -> Option<&Self> {
+        self.faults().next().is_none().then_some(self)
+    }
+
+    pub fn sound_rate(&self) -> Option<f64> {
+        Some(self.sound()?.per_second)
+    }
+
+    /// The rate as a share of `other`'s in the same round: the mean, and its standard error.
+    pub fn paired_with(&self, other: &Self) -> (f64, Option<f64>) {
+        let shares =
+            self.runs.iter().zip(&other.runs).map(|(run, other)| run.per_second() / other.per_second());
+        let count = shares.len() as f64;
+        let mean = shares.clone().sum::<f64>() / count;
+        let variance = shares.map(|share| (share - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        (mean, (count > 1.0).then(|| (variance / count).sqrt()))
+    }
+
+    /// Each distribution, with what its files' names end in, and the title of the plot that it belongs in.
+    pub fn distributions(&self) -> impl Iterator<Item = (&'static str, String, &Latency)> {
+        let all = [
+            ("", "", Some(&self.latency)),
+            (".end-to-end", ", end to end", self.end_to_end.as_ref()),
+            (".error", ", error", self.timer_error.as_ref()),
+        ];
+        all.into_iter().filter_map(|(ending, words, latency)| {
+            Some((ending, format!("{}{words}", self.workload_title), latency?))
+        })
     }
 
     fn throughput_row(&self) -> Vec<String> {
@@ -126,15 +146,23 @@ pub fn throughput_table(measurements: &[Measurement]) -> Table {
     }
 }
 
-/// One plot for each kind of distribution, with a curve for each broker.
+/// One plot for each kind of distribution, with a curve for each broker. A broker keeps its colour in all.
 pub fn plots(measurements: &[Measurement]) -> Vec<Plot<'_>> {
-    let mut plots: Vec<Plot> = Vec::new();
+    let (mut plots, mut brokers) = (Vec::<Plot>::new(), Vec::new());
     for measurement in measurements {
-        for (_, title, latency) in measurement.distributions().filter(|(.., latency)| latency.count() > 0) {
-            let curve = (measurement.broker_title.as_str(), latency);
+        let broker = measurement.broker_title.as_str();
+        let colour = brokers.iter().position(|&other| other == broker).unwrap_or_else(|| {
+            brokers.push(broker);
+            brokers.len() - 1
+        });
+        for (ending, title, latency) in
+            measurement.distributions().filter(|(.., latency)| latency.count() > 0)
+        {
+            let (name, curve) =
+                (format!("{}{ending}", measurement.workload), Curve { broker, colour, latency });
             match plots.iter_mut().find(|plot| plot.title == title) {
                 Some(plot) => plot.curves.push(curve),
-                None => plots.push(Plot { title, curves: vec![curve] }),
+                None => plots.push(Plot { name, title, curves: vec![curve] }),
             }
         }
     }
@@ -144,7 +172,7 @@ pub fn plots(measurements: &[Measurement]) -> Vec<Plot<'_>> {
 pub fn latency_table(measurements: &[Measurement]) -> Table {
     let mut rows = Vec::new();
     for plot in plots(measurements) {
-        for (broker, latency) in plot.curves {
+        for Curve { broker, latency, .. } in plot.curves {
             let times = [0.5, 0.99, 0.999, 1.0].map(|at| or_absent(latency.micros_at(at), figure::time));
             rows.push([plot.title.clone(), broker.into()].into_iter().chain(times).collect());
         }

@@ -1,4 +1,4 @@
-//! One set of results, written for the terminal and as JSON, Markdown, HTML and `.hgrm` files.
+//! One set of results, written for the terminal and as JSON, Markdown, HTML, SVG and `.hgrm` files.
 
 pub mod figure;
 mod findings;
@@ -17,9 +17,10 @@ pub use findings::Findings;
 pub use measurement::{Measurement, median};
 use plot::Plot;
 pub use table::{Table, printable};
+use verdict::Verdict;
 
 /// Raised when a key of `results.json` changes its meaning or goes away.
-const JSON_FORMAT: u32 = 1;
+const JSON_FORMAT: u32 = 2;
 
 #[derive(Default)]
 pub struct Report {
@@ -28,6 +29,8 @@ pub struct Report {
     pub caveats: Vec<String>,
     /// Measurements that could not be finished.
     pub failures: Vec<String>,
+    /// Those of the rows so far, until `settle_targets` shows them.
+    pub verdicts: Vec<Verdict>,
     /// Shown before and after the measurements.
     pub summary: Vec<Table>,
     pub appendix: Vec<Table>,
@@ -91,8 +94,14 @@ impl Report {
         folder.write("results.json", &json)?;
         folder.write("results.md", &markdown.join("\n"))?;
         folder.write("report.html", &html::page(&self.title, &warnings, &tables, &plots))?;
-        for (name, _, latency) in self.measurements.iter().flat_map(Measurement::distributions) {
-            folder.write(&name, &latency.to_hgrm())?;
+        plots.iter().try_for_each(|plot| folder.write(&format!("{}.svg", plot.name), &plot.to_svg()))?;
+        for measured in &self.measurements {
+            for (ending, _, latency) in measured.distributions() {
+                folder.write(
+                    &format!("{}.{}{ending}.hgrm", measured.workload, measured.broker),
+                    &latency.to_hgrm(),
+                )?;
+            }
         }
 
         let mut terminal = std::io::stdout().lock();

@@ -32,7 +32,6 @@ impl Goal {
             Self::AtLeastTimes(times) => format!("{times}x or more"),
             Self::AtLeastPercent(percent) => format!("{percent}% or more"),
             Self::AtMostTimes(times) => format!("{times}x or less"),
-            Self::AtMostOneIn(1.0) => "1x or less".into(),
             Self::AtMostOneIn(parts) => format!("1/{parts} or less"),
         }
     }
@@ -90,8 +89,7 @@ impl Verdict {
     }
 }
 
-/// `sides` head the columns of our figure and of the base.
-pub fn table(verdicts: &[Verdict], sides: [&'static str; 2], note: &str) -> Table {
+pub(super) fn table(verdicts: &[Verdict], sides: [&'static str; 2], note: &str) -> Table {
     let measured = verdicts.iter().filter(|verdict| verdict.ours.or(verdict.base).is_some());
     Table {
         title: "Targets".into(),
@@ -102,8 +100,8 @@ pub fn table(verdicts: &[Verdict], sides: [&'static str; 2], note: &str) -> Tabl
     }
 }
 
-pub fn to_json(verdicts: &[Verdict], base_key: &str) -> Value {
-    let object = |Verdict { name, measure, ours, base, goal, met, .. }: &Verdict| json!({ "name": name, "measure": measure, "ours": ours, base_key: base, "goal": goal, "met": met });
+pub(super) fn to_json(verdicts: &[Verdict]) -> Value {
+    let object = |Verdict { name, measure, ours, base, goal, met, .. }: &Verdict| json!({ "name": name, "measure": measure, "ours": ours, "against": base, "goal": goal, "met": met });
     verdicts.iter().map(object).collect()
 }
 
@@ -121,7 +119,7 @@ mod tests {
         assert_eq!(outcome(999.9, 100.0, Goal::AtLeastTimes(10.0)), "9.99x; 10x or more; missed");
         assert_eq!(outcome(2.0, 30.0, Goal::AtMostOneIn(15.0)), "1/15.0; 1/15 or less; met");
         assert_eq!(outcome(2.001, 30.0, Goal::AtMostOneIn(15.0)), "1/14.9; 1/15 or less; missed");
-        assert_eq!(outcome(76.01, 76.0, Goal::AtMostOneIn(1.0)), "1.01x; 1x or less; missed");
+        assert_eq!(outcome(76.01, 76.0, Goal::AtMostOneIn(2.0)), "1.01x; 1/2 or less; missed");
         assert_eq!(outcome(70.0, 100.0, Goal::AtLeastPercent(70.0)), "70.0%; 70% or more; met");
         assert_eq!(outcome(69.99, 100.0, Goal::AtLeastPercent(70.0)), "69.9%; 70% or more; missed");
         assert_eq!(outcome(30.0, 10.0, Goal::AtMostTimes(3.0)), "3.00x; 3x or less; met");

@@ -7,13 +7,12 @@ use side::{Kit, Side};
 
 use crate::harness::broker::Broker;
 use crate::harness::duel::{Contest, Duels};
-use crate::harness::peer::Peer;
-use crate::harness::rounds::in_turns;
-use crate::harness::terms::{Terms, TermsOptions, chosen};
+use crate::harness::rounds::measure_in_turns;
+use crate::harness::terms::{DuelOptions, Terms, chosen};
 use crate::harness::workload::Workload;
 use crate::load::{self, Run};
 use crate::report::figure::{self, or_absent};
-use crate::report::verdict::{self, Goal, Verdict};
+use crate::report::verdict::{Goal, Verdict};
 use crate::report::{Findings, Measurement, Report, Table, median};
 
 /// Many short runs in turn even out a machine's drift better than a few long ones.
@@ -29,7 +28,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_name = "SIDES")]
     only: Vec<Side>,
     #[command(flatten)]
-    terms: TermsOptions,
+    terms: DuelOptions,
 }
 
 /// The one load, as the peer gets it.
@@ -65,9 +64,8 @@ impl Contest for Sends {
 pub fn run(options: &Options) -> Result<Report> {
     let sides = chosen(&options.only);
     let terms = options.terms.resolve(sides.contains(&Side::All))?;
-    let peer = terms.runs_peer.then(|| Peer::fetch(&terms.rig.peer_cache, "--without peer")).transpose()?;
-    terms.rig.move_to_load_core()?;
-    let mut report = terms.begin_report("Security", peer.as_ref());
+    let peer = terms.fetch_peer()?;
+    let mut report = terms.begin("Security", peer.as_ref())?;
 
     // A side that cannot start should not cost the peer's warm-up first.
     let kit = Kit::new(&terms.rig)?;
@@ -77,37 +75,33 @@ pub fn run(options: &Options) -> Result<Report> {
     }
     report.add_row("ours", || measure(&terms, &kit, &sides))?;
 
-    let measured = &report.measurements;
-    let (verdicts, caveats) = (verdicts(measured), caveats(measured));
+    report.verdicts = verdicts(&report.measurements);
+    report.summary.push(costs(&report.measurements));
+    report.caveats.extend(caveats(&report.measurements));
     let note = "Each broker has one core. rmq-shard syncs before it acknowledges (SYNC_FLUSH). RocketMQ does not \
                 (ASYNC_FLUSH), and has no TLS, access control or audit.";
-    report.summary = vec![verdict::table(&verdicts, ["rmq-shard", "Against"], note), costs(measured)];
-    report.caveats.extend(caveats);
-    report.details.insert("targets".into(), verdict::to_json(&verdicts, "against"));
-    Ok(report)
+    Ok(report.settle_targets(["rmq-shard", "Against"], note))
 }
 
 /// Every run has a fresh store.
 fn measure(terms: &Terms, kit: &Kit, sides: &[Side]) -> Result<Findings> {
-    let mut runs = Vec::from_iter(sides.iter().map(|_| Vec::new()));
-    for index in in_turns(sides.len(), terms.runs_or(ROUNDS)) {
-        let (side, title) = (sides[index], sides[index].label().1);
-        let mut broker = kit.launch(side).context(title)?;
-        let run = Sends.run(&broker, RUN_SECONDS * terms.scale, 0.0, title);
-        let run = broker.explain(run).context(title)?;
-        if runs[index].is_empty() {
-            kit.check_trail(side, &broker).context(title)?;
+    let (labels, mut checked) = (Vec::from_iter(sides.iter().map(|side| side.label())), Vec::new());
+    let measurements = measure_in_turns(Sends.label(), &labels, terms.runs_or(ROUNDS), |index| {
+        let (side, mut broker) = (sides[index], kit.launch(sides[index])?);
+        let run = Sends.run(&broker, RUN_SECONDS * terms.scale, 0.0, side.label().1);
+        let run = broker.explain(run)?;
+        if !checked.contains(&side) {
+            kit.check_trail(side, &broker)?;
+            checked.push(side);
         }
-        eprintln!("  {title}: {} a second", figure::number(run.per_second()));
-        runs[index].push(run);
-    }
-    let measurement = |(side, runs): (&Side, _)| Measurement::new(Sends.label(), side.label(), runs);
-    Ok(Findings { measurements: sides.iter().zip(runs).map(measurement).collect(), ..Findings::default() })
+        Ok(run)
+    })?;
+    Ok(Findings { measurements, ..Findings::default() })
 }
 
 /// Unless one of its runs had a fault.
 fn find<'a>(measurements: &'a [Measurement], name: &str) -> Option<&'a Measurement> {
-    measurements.iter().find(|measured| measured.broker == name && measured.faults().next().is_none())
+    measurements.iter().find(|measured| measured.broker == name)?.sound()
 }
 
 fn verdicts(measurements: &[Measurement]) -> Vec<Verdict> {
@@ -135,20 +129,11 @@ fn verdicts(measurements: &[Measurement]) -> Vec<Verdict> {
     ]
 }
 
-/// A side's rate as a share of the plain one in the same round: the mean, and its standard error.
-pub fn paired(side: &Measurement, plain: &Measurement) -> (f64, Option<f64>) {
-    let shares = side.runs.iter().zip(&plain.runs).map(|(run, plain)| run.per_second() / plain.per_second());
-    let count = shares.len() as f64;
-    let mean = shares.clone().sum::<f64>() / count;
-    let variance = shares.map(|share| (share - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    (mean, (count > 1.0).then(|| (variance / count).sqrt()))
-}
-
 fn costs(measurements: &[Measurement]) -> Table {
     let plain = find(measurements, Side::Plain.label().0);
     let row = |side: Side| {
         let (measured, plain) = (find(measurements, side.label().0)?, plain?);
-        let (share, error) = paired(measured, plain);
+        let (share, error) = measured.paired_with(plain);
         let load_us =
             median(measured.runs.iter().map(|run| run.load_cpu_seconds * 1e6 / run.messages as f64));
         Some(vec![
@@ -178,7 +163,7 @@ fn caveats(measurements: &[Measurement]) -> Vec<String> {
     }));
     if let [Some(audit), Some(plain)] =
         [Side::Audit, Side::Plain].map(|side| find(measurements, side.label().0))
-        && let (share, Some(error)) = paired(audit, plain)
+        && let (share, Some(error)) = audit.paired_with(plain)
         && ((1.0 - share) * 100.0 - AUDIT_COST_PERCENT_MAX).abs() < 200.0 * error
     {
         caveats

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::Settings;
 use super::{BUDGET_MIB, budget_setting, filling};
 use crate::harness::broker::{Broker, Recipe};
 use crate::harness::disk::ReadProbe;
+use crate::harness::terms::Terms;
 use crate::harness::workload::CONNECTIONS;
 use crate::load::admin::Admin;
 use crate::load::{self, DrainPlan, Run, Target};
@@ -30,16 +30,15 @@ struct Rates {
 }
 
 /// Stores bodies of 1 KiB that add up to ten times the budget, and returns their number.
-pub fn fill(settings: &Settings, target: &Target) -> Result<u64> {
-    let count = ((10 * BUDGET_MIB * 1024) as f64 * settings.scale) as u64;
+pub fn fill(terms: &Terms, target: &Target) -> Result<u64> {
+    let count = ((10 * BUDGET_MIB * 1024) as f64 * terms.scale) as u64;
     Ok(load::send(target, &filling(count), "filling the backlog")?.sound()?.messages)
 }
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
-    let recipe = settings.recipe(&[budget_setting()])?;
-    let mut broker = Broker::launch(&settings.rig, &recipe)?;
-    let drains = fill_and_drain(settings, &recipe, &mut broker);
-    let (runs, rates): (Vec<Run>, Vec<Rates>) = broker.explain(drains)?.into_iter().unzip();
+pub fn measure(terms: &Terms) -> Result<Findings> {
+    let recipe = Recipe::ours(&terms.rig, &[budget_setting()])?;
+    let drains = Broker::on_fresh(&terms.rig, &recipe, |broker| fill_and_drain(terms, &recipe, broker))?;
+    let (runs, rates): (Vec<Run>, Vec<Rates>) = drains.into_iter().unzip();
     let ours = median(rates.iter().map(|rates| rates.messages));
     let disk = median(rates.iter().map(|rates| (rates.disk_before + rates.disk_after) / 2.0));
     let label = ("backlog-mb", "Draining ten times the budget, against the disk's reads");
@@ -70,10 +69,10 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
     })
 }
 
-fn fill_and_drain(settings: &Settings, recipe: &Recipe, broker: &mut Broker) -> Result<Vec<(Run, Rates)>> {
-    let stored = fill(settings, &broker.target)?;
-    let mut probe = ReadProbe::create(&settings.rig)?;
-    let mut disk_rate = || settings.rig.on_broker_core(|| Ok(probe.read()?.megabytes_per_second()));
+fn fill_and_drain(terms: &Terms, recipe: &Recipe, broker: &mut Broker) -> Result<Vec<(Run, Rates)>> {
+    let stored = fill(terms, &broker.target)?;
+    let mut probe = ReadProbe::create(&terms.rig)?;
+    let mut disk_rate = || terms.rig.on_broker_core(|| Ok(probe.read()?.megabytes_per_second()));
     let round = |_| {
         // A new process has nothing cached.
         broker.restart(recipe, Admin::ping)?;
@@ -86,5 +85,5 @@ fn fill_and_drain(settings: &Settings, recipe: &Recipe, broker: &mut Broker) -> 
         let [bodies, messages, broker_reads] = bytes.map(|bytes| bytes as f64 / run.seconds / 1e6);
         Ok((run, Rates { bodies, messages, broker_reads, disk_before, disk_after: disk_rate()? }))
     };
-    (0..settings.runs_or(ROUNDS)).map(round).collect()
+    (0..terms.runs_or(ROUNDS)).map(round).collect()
 }

@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::expiry::{self, Expiry, LOOK_PERIOD, OldData};
-use super::options::{Part, Settings};
-use super::{backlog, budget_setting};
-use crate::harness::broker::Broker;
+use super::{Part, backlog, budget_setting};
+use crate::harness::broker::{Broker, Recipe};
+use crate::harness::terms::Terms;
 use crate::harness::workload::flat_out;
 use crate::load::admin::Admin;
 use crate::load::{self, DrainPlan, End, Run, SendPlan, Target};
@@ -51,12 +51,11 @@ struct Stage<'a> {
     window_seconds: f64,
 }
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
+pub(super) fn measure(terms: &Terms, without: &[Part]) -> Result<Findings> {
     let fixed: Vec<String> =
         expiry::SETTINGS.map(String::from).into_iter().chain([budget_setting()]).collect();
-    let mut broker = Broker::launch(&settings.rig, &settings.recipe(&fixed)?)?;
-    let windows = alternate(settings, &broker);
-    let [quiet, busy] = broker.explain(windows)?;
+    let recipe = Recipe::ours(&terms.rig, &fixed)?;
+    let [quiet, busy] = Broker::on_fresh(&terms.rig, &recipe, |broker| alternate(terms, without, broker))?;
     let rounds = quiet.iter().zip(&busy).enumerate();
     let rows = rounds
         .flat_map(|(round, (quiet, busy))| [quiet.row(round, "quiet"), busy.row(round, "busy")])
@@ -90,21 +89,20 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
 }
 
 /// The quiet windows and the busy ones.
-fn alternate(settings: &Settings, broker: &Broker) -> Result<[Vec<Window>; 2]> {
-    let rounds = settings.runs_or(ROUNDS);
-    let portion_bytes = OLD_BYTES * (settings.scale / ROUNDS as f64).min(1.0 / rounds as f64);
-    let old = settings
-        .includes(Part::Retention)
+fn alternate(terms: &Terms, without: &[Part], broker: &Broker) -> Result<[Vec<Window>; 2]> {
+    let rounds = terms.runs_or(ROUNDS);
+    let portion_bytes = OLD_BYTES * (terms.scale / ROUNDS as f64).min(1.0 / rounds as f64);
+    let old = (!without.contains(&Part::Retention))
         .then(|| OldData::store(broker, rounds, portion_bytes))
         .transpose()?;
     // Also without a drain, as retention leaves the newest segments alone.
-    backlog::fill(settings, &broker.target)?;
+    backlog::fill(terms, &broker.target)?;
     let stage = Stage {
         broker,
         live: Target { topic: "Live".into(), ..broker.target.clone() },
         old,
-        drains: settings.includes(Part::Drain),
-        window_seconds: WINDOW_SECONDS * settings.scale,
+        drains: !without.contains(&Part::Drain),
+        window_seconds: WINDOW_SECONDS * terms.scale,
     };
     Admin::connect(stage.live.address)?.ensure_topics(&stage.live)?;
     // The first sends after the filling meet its last checkpoint.

@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::Settings;
 use super::{BUDGET_MIB, budget_setting, filling, messages_in};
-use crate::harness::broker::Broker;
+use crate::harness::broker::{Broker, Recipe};
+use crate::harness::terms::Terms;
 use crate::load::{self, End, Run, SendPlan};
 use crate::machine;
 use crate::report::verdict::{Goal, Verdict};
@@ -39,10 +39,9 @@ impl Usage {
     }
 }
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
-    let mut broker = Broker::launch(&settings.rig, &settings.recipe(&[budget_setting()])?)?;
-    let outcome = write_and_read(settings, &broker);
-    let (run, usages) = broker.explain(outcome)?;
+pub fn measure(terms: &Terms) -> Result<Findings> {
+    let recipe = Recipe::ours(&terms.rig, &[budget_setting()])?;
+    let (run, usages) = Broker::on_fresh(&terms.rig, &recipe, |broker| write_and_read(terms, broker))?;
     let label = ("peak-mib", "Peak memory with 5 GB written and read, against the budget");
     let figures = [Some(usages[1].peak_mib), Some(BUDGET_MIB as f64)];
     Ok(Findings {
@@ -65,10 +64,9 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
     })
 }
 
-fn write_and_read(settings: &Settings, broker: &Broker) -> Result<(Run, [Usage; 2])> {
+fn write_and_read(terms: &Terms, broker: &Broker) -> Result<(Run, [Usage; 2])> {
     let target = &broker.target;
-    let plan =
-        SendPlan { read_back: true, ..filling(messages_in(STORED_BYTES * settings.scale, target, 1024)) };
+    let plan = SendPlan { read_back: true, ..filling(messages_in(STORED_BYTES * terms.scale, target, 1024)) };
     let sent = load::send_until(target, &plan, "writing", End::AsPlanned)?;
     let written = Usage::of(broker, "Writing")?;
     let run = sent.read_back(target)?.sound()?;

@@ -4,54 +4,71 @@ mod backlog;
 mod expiry;
 mod interference;
 mod memory;
-mod options;
 mod pacing;
 mod queues;
 mod restart;
 
-use anyhow::Result;
-pub use options::Options;
-use options::{Row, Settings};
-use serde_json::json;
+use anyhow::{Result, ensure};
 
+use crate::harness::terms::{TermsOptions, chosen, not_comparable};
 use crate::harness::workload::flat_out;
 use crate::load::{self, SendPlan, Target};
-use crate::report::verdict;
-use crate::report::{Findings, Report};
+use crate::report::Report;
 
 const BUDGET_MIB: u64 = 256;
 
-/// A row that fails is noted in the report and settles no target, and the others still run.
-pub fn run(options: &Options) -> Result<Report> {
-    let settings = options.resolve()?;
-    let rig = &settings.rig;
-    rig.move_to_load_core()?;
-    let mut report = Report { title: "rmq-shard's store".into(), setup: rig.describe(), ..Report::default() };
-    report.caveats.extend(settings.caveat());
-    report.setup.extend([
-        ("Cores".into(), format!("broker on {}, load on {}", rig.broker_core, rig.load_core)),
-        ("rmq-shard".into(), format!("{}; SYNC_FLUSH", rig.ours.describe())),
-    ]);
-    let mut verdicts = Vec::new();
-    for &row in &settings.rows {
-        verdicts.extend(report.add_row(&row.name(), || measure(row, &settings))?);
-    }
-    let note = "The broker has one core, and rmq-shard syncs before it acknowledges.";
-    report.summary.insert(0, verdict::table(&verdicts, ["Measured", "Against"], note));
-    report.details.insert("targets".into(), verdict::to_json(&verdicts, "against"));
-    report.details.insert("scale".into(), json!(settings.scale));
-    Ok(report)
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Row {
+    Restart,
+    Queues,
+    Backlog,
+    Interference,
+    Memory,
+    Pacing,
 }
 
-fn measure(row: Row, settings: &Settings) -> Result<Findings> {
-    match row {
-        Row::Restart => restart::measure(settings),
-        Row::Queues => queues::measure(settings),
-        Row::Backlog => backlog::measure(settings),
-        Row::Interference => interference::measure(settings),
-        Row::Memory => memory::measure(settings),
-        Row::Pacing => pacing::measure(settings),
-    }
+/// A part of a row that can be left out.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Peer,
+    Drain,
+    Retention,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these rows [default: all, but `pacing` only with an --against option]
+    #[arg(long, value_delimiter = ',', value_name = "ROWS")]
+    only: Vec<Row>,
+    /// Leave out the peer in `restart`, or the drain or retention in `interference`
+    #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+    without: Vec<Part>,
+    #[command(flatten)]
+    terms: TermsOptions,
+    #[command(flatten)]
+    pacing: pacing::PacingOptions,
+}
+
+pub fn run(options: &Options) -> Result<Report> {
+    let (has_rival, without) = (options.pacing.has_rival(), &options.without[..]);
+    let mut rows = chosen(&options.only);
+    rows.retain(|&row| row != Row::Pacing || has_rival || !options.only.is_empty());
+    ensure!(!has_rival || rows.contains(&Row::Pacing), "only `pacing` has a side B; add it to --only");
+    let terms = options.terms.resolve()?;
+    let rival = options.pacing.rival(&terms.rig.ours)?;
+
+    let mut report = terms.begin("rmq-shard's store", None)?;
+    report.caveats.extend(not_comparable(&[(!without.is_empty(), "--without leaves parts out")]));
+    report.add_rows(rows, |row| match row {
+        Row::Restart => restart::measure(&terms, without),
+        Row::Queues => queues::measure(&terms),
+        Row::Backlog => backlog::measure(&terms),
+        Row::Interference => interference::measure(&terms, without),
+        Row::Memory => memory::measure(&terms),
+        Row::Pacing => pacing::measure(&terms, &options.pacing, &rival),
+    })?;
+    let note = "The broker has one core, and rmq-shard syncs before it acknowledges.";
+    Ok(report.settle_targets(["Measured", "Against"], note))
 }
 
 fn budget_setting() -> String {

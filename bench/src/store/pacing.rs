@@ -1,11 +1,14 @@
 //! Two builds of rmq-shard, or two sets of settings, in turn under the same sends.
 
-use anyhow::Result;
+use std::path::PathBuf;
 
-use super::options::Settings;
-use crate::harness::broker::{Broker, Program, Recipe};
+use anyhow::{Result, ensure};
+
+use crate::cli::between;
+use crate::harness::broker::{Broker, Recipe};
 use crate::harness::rig::Ours;
-use crate::harness::rounds::alternating;
+use crate::harness::rounds::measure_in_turns;
+use crate::harness::terms::Terms;
 use crate::harness::workload::Workload;
 use crate::load::{self, Run, SendPlan};
 use crate::report::figure::{self, or_absent};
@@ -19,20 +22,49 @@ const LABELS: [[(&str, &str); 2]; 2] = [
     [("a-two-shards", "A, 2 shards"), ("b-two-shards", "B, 2 shards")],
 ];
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
-    let sides = [&settings.rig.ours, &settings.against];
+#[derive(clap::Args)]
+pub struct PacingOptions {
+    /// For `pacing`: side B's rmq-shard [default: side A's]
+    #[arg(long, value_name = "FILE")]
+    against_binary: Option<PathBuf>,
+    /// For `pacing`: a setting that side B has on top of --set; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    against_set: Vec<String>,
+    /// For `pacing`: the workloads, which must be sends
+    #[arg(long, value_delimiter = ',', default_value = "fixed-rate,one-in-flight,send-1k")]
+    workloads: Vec<Workload>,
+    /// For `pacing`: the numbers of shards on the broker's core
+    #[arg(long, value_delimiter = ',', default_value = "1,2", value_parser = between(1, 2))]
+    shards: Vec<usize>,
+}
+
+impl PacingOptions {
+    pub fn has_rival(&self) -> bool {
+        self.against_binary.is_some() || !self.against_set.is_empty()
+    }
+
+    /// Checks the options, and gives side B.
+    pub fn rival(&self, ours: &Ours) -> Result<Ours> {
+        use Workload::*;
+        ensure!(
+            self.workloads
+                .iter()
+                .all(|it| matches!(it, Send128 | Send1k | Connections | OneInFlight | FixedRate)),
+            "--workloads takes send-128, send-1k, connections, one-in-flight and fixed-rate"
+        );
+        let build = Ours::earlier(self.against_binary.as_ref().unwrap_or(&ours.binary))?;
+        Ok(Ours { settings: [&ours.settings[..], &self.against_set].concat(), ..build })
+    }
+}
+
+pub fn measure(terms: &Terms, options: &PacingOptions, rival: &Ours) -> Result<Findings> {
+    let sides = [&terms.rig.ours, rival];
     let (mut measurements, mut rows) = (Vec::new(), Vec::new());
-    for &workload in &settings.workloads {
-        for &shards in &settings.shards {
-            let mut runs: [Vec<Run>; 2] = Default::default();
-            for side in alternating(settings.runs_or(ROUNDS)) {
-                runs[side].push(run(settings, sides[side], shards, workload)?);
-            }
-            let labels = LABELS[shards - 1];
-            let pair = [0, 1].map(|side| {
-                Measurement::new(workload.label(), labels[side], std::mem::take(&mut runs[side]))
-            });
-            rows.push(ratios(shards, &pair));
+    for &workload in &options.workloads {
+        for &shards in &options.shards {
+            let run = |side: usize| run(terms, sides[side], shards, workload);
+            let pair = measure_in_turns(workload.label(), &LABELS[shards - 1], terms.runs_or(ROUNDS), run)?;
+            rows.push(ratios(shards, &pair[0], &pair[1]));
             measurements.extend(pair);
         }
     }
@@ -53,16 +85,15 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
     })
 }
 
-fn run(settings: &Settings, ours: &Ours, shards: usize, workload: Workload) -> Result<Run> {
-    let cores = vec![settings.rig.broker_core; shards];
-    let recipe = Recipe { program: Program::Ours(ours.clone()), cores, ..settings.recipe(&[])? };
-    let mut broker = Broker::launch(&settings.rig, &recipe)?;
-    let plan = SendPlan { end_to_end: false, ..workload.sends(RUN_SECONDS * settings.scale) };
-    let run = load::send(&broker.target, &plan, workload.label().1).and_then(Run::sound);
-    broker.explain(run)
+fn run(terms: &Terms, ours: &Ours, shards: usize, workload: Workload) -> Result<Run> {
+    let recipe = Recipe { cores: vec![terms.rig.broker_core; shards], ..Recipe::of(&terms.rig, ours) };
+    let plan = SendPlan { end_to_end: false, ..workload.sends(RUN_SECONDS * terms.scale) };
+    Broker::on_fresh(&terms.rig, &recipe, |broker| {
+        load::send(&broker.target, &plan, workload.label().1)?.sound()
+    })
 }
 
-fn ratios(shards: usize, [a, b]: &[Measurement; 2]) -> Vec<String> {
+fn ratios(shards: usize, a: &Measurement, b: &Measurement) -> Vec<String> {
     let times = |ratio| or_absent(ratio, |ratio| format!("{}x", figure::number(ratio)));
     let at = |quantile| {
         times(b.latency.micros_at(quantile).zip(a.latency.micros_at(quantile)).map(|(b, a)| b / a))

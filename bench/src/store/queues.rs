@@ -5,17 +5,16 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::messages_in;
-use super::options::Settings;
 use crate::harness::broker::{Broker, Launch, Recipe};
-use crate::harness::rounds::alternating;
-use crate::harness::workload::flat_out;
-use crate::harness::workload::{QUEUES, Workload};
+use crate::harness::rounds::measure_in_turns;
+use crate::harness::terms::Terms;
+use crate::harness::workload::{QUEUES, Workload, flat_out};
 use crate::load::admin::Admin;
 use crate::load::{self, Run, SendPlan};
 use crate::machine;
 use crate::report::figure::{self, ABSENT};
 use crate::report::verdict::{Goal, Verdict};
-use crate::report::{Findings, Measurement, Table};
+use crate::report::{Findings, Table};
 
 const MANY: usize = 100_000;
 const SIDES: [(usize, (&str, &str)); 2] =
@@ -48,24 +47,22 @@ struct Idle {
     resident_bytes_per_queue: f64,
 }
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
-    let (recipe, rounds) = (settings.recipe(&[])?, settings.runs_or(ROUNDS));
+pub fn measure(terms: &Terms) -> Result<Findings> {
+    let (recipe, rounds) = (Recipe::ours(&terms.rig, &[])?, terms.runs_or(ROUNDS));
     ensure!(rounds <= ROUNDS_MAX, "over {ROUNDS_MAX} rounds would take too much of the disk; lower --runs");
-    let mut brokers = [prepare(settings, &recipe, SIDES[0].0)?, prepare(settings, &recipe, SIDES[1].0)?];
+    let mut brokers = [prepare(terms, &recipe, SIDES[0].0)?, prepare(terms, &recipe, SIDES[1].0)?];
     let young = Idle::measure("A message each", &mut brokers, &recipe)?;
     // The stores are kept throughout, so further rounds are shorter ones.
-    let run_bytes = RUN_BYTES * (settings.scale * rounds as f64).min(ROUNDS as f64) / rounds as f64;
+    let run_bytes = RUN_BYTES * (terms.scale * rounds as f64).min(ROUNDS as f64) / rounds as f64;
     let mut findings = Findings::default();
     for (workload, body_bytes, label) in LOADS {
         let passes = messages_in(run_bytes, &brokers[0].target, body_bytes) as f64 / MANY as f64;
         let plan = flat_out(body_bytes, (passes.round() as u64).max(1) * MANY as u64);
-        let mut runs: [Vec<Run>; 2] = Default::default();
-        for side in alternating(rounds) {
+        let sides = measure_in_turns(workload.label(), &SIDES.map(|side| side.1), rounds, |side| {
             let run = load::send(&brokers[side].target, &plan, SIDES[side].1.1).and_then(Run::sound);
-            runs[side].push(brokers[side].explain(run)?);
-        }
-        let [few, many] = [0, 1]
-            .map(|side| Measurement::new(workload.label(), SIDES[side].1, std::mem::take(&mut runs[side])));
+            brokers[side].explain(run)
+        })?;
+        let (few, many) = (&sides[0], &sides[1]);
         let load_share = few.load_cpu_share.max(many.load_cpu_share);
         ensure!(
             load_share <= LOAD_CPU_MAX,
@@ -74,7 +71,7 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
         );
         let rates = [Some(many.per_second), Some(few.per_second)];
         findings.verdicts.push(Verdict::new(label, rates, Goal::AtLeastPercent(70.0), figure::number));
-        findings.measurements.extend([few, many]);
+        findings.measurements.extend(sides);
     }
     let idle = [young, Idle::measure("All the runs", &mut brokers, &recipe)?];
     findings.table = Some(table(&idle));
@@ -83,8 +80,8 @@ pub fn measure(settings: &Settings) -> Result<Findings> {
 }
 
 /// Makes topics of 16 queues, and checks that each queue takes a message and gives it back.
-fn prepare(settings: &Settings, recipe: &Recipe, queues: usize) -> Result<Broker> {
-    let mut broker = Broker::launch(&settings.rig, recipe)?;
+fn prepare(terms: &Terms, recipe: &Recipe, queues: usize) -> Result<Broker> {
+    let mut broker = Broker::launch(&terms.rig, recipe)?;
     broker.target.topics = Some(queues / QUEUES);
     let plan = SendPlan { read_back: true, ..flat_out(128, MANY as u64) };
     let first = load::send(&broker.target, &plan, "a message for each queue").and_then(Run::sound);

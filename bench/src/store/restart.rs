@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use super::messages_in;
-use super::options::{Part, Settings};
+use super::{Part, messages_in};
 use crate::harness::broker::{Broker, Recipe};
 use crate::harness::peer::Peer;
-use crate::harness::rounds::{alternating, kill_points};
+use crate::harness::rounds::{in_turns, kill_points};
+use crate::harness::terms::Terms;
 use crate::harness::workload::flat_out;
 use crate::load::admin::Admin;
 use crate::load::{self, End, Run, SendPlan};
@@ -58,13 +58,13 @@ struct Victim<'a> {
 
 impl<'a> Victim<'a> {
     fn fill(
-        settings: &Settings,
+        terms: &Terms,
         title: &'static str,
         recipe: Recipe<'a>,
         bytes: f64,
         kills: usize,
     ) -> Result<Self> {
-        let (broker, bytes) = (Broker::launch(&settings.rig, &recipe)?, bytes * settings.scale);
+        let (broker, bytes) = (Broker::launch(&terms.rig, &recipe)?, bytes * terms.scale);
         let restarts = Restarts { broker: title, stored_bytes: Vec::new(), first_send_us: Vec::new() };
         let mut victim = Self { recipe, broker, points: Vec::new(), restarts };
         victim.fill_to(bytes / 4.0)?;
@@ -110,28 +110,29 @@ impl<'a> Victim<'a> {
     }
 }
 
-fn ours(settings: &Settings) -> Result<[Restarts; 2]> {
-    let kills = settings.runs_or(KILLS);
-    let fill = |bytes| Victim::fill(settings, "rmq-shard SYNC_FLUSH", settings.recipe(&[])?, bytes, kills);
+fn ours(terms: &Terms) -> Result<[Restarts; 2]> {
+    let kills = terms.runs_or(KILLS);
+    let fill =
+        |bytes| Victim::fill(terms, "rmq-shard SYNC_FLUSH", Recipe::ours(&terms.rig, &[])?, bytes, kills);
     let mut victims = [fill(LARGE_BYTES)?, fill(SMALL_BYTES)?];
-    alternating(kills).try_for_each(|side| victims[side].kill_and_restart())?;
+    in_turns(2, kills).try_for_each(|side| victims[side].kill_and_restart())?;
     Ok(victims.map(|victim| victim.restarts))
 }
 
-fn theirs(settings: &Settings, peer: &Peer) -> Result<Restarts> {
-    let names = peer.start_name_server(&settings.rig)?;
-    let recipe = Recipe::peer(&settings.rig, peer, &names);
-    let kills = settings.runs_or(KILLS).min(PEER_KILLS);
-    let mut victim = Victim::fill(settings, "RocketMQ ASYNC_FLUSH", recipe, LARGE_BYTES, kills)?;
+fn theirs(terms: &Terms, peer: &Peer) -> Result<Restarts> {
+    let names = peer.start_name_server(&terms.rig)?;
+    let recipe = Recipe::peer(&terms.rig, peer, &names);
+    let kills = terms.runs_or(KILLS).min(PEER_KILLS);
+    let mut victim = Victim::fill(terms, "RocketMQ ASYNC_FLUSH", recipe, LARGE_BYTES, kills)?;
     (0..kills).try_for_each(|_| victim.kill_and_restart())?;
     Ok(victim.restarts)
 }
 
-pub fn measure(settings: &Settings) -> Result<Findings> {
-    let fetch = || Peer::fetch(&settings.rig.peer_cache, "--without peer");
-    let peer = settings.includes(Part::Peer).then(fetch).transpose()?;
-    let [large, small] = ours(settings)?;
-    let theirs = peer.as_ref().map(|peer| theirs(settings, peer)).transpose().context("the peer")?;
+pub(super) fn measure(terms: &Terms, without: &[Part]) -> Result<Findings> {
+    let fetch = || Peer::fetch(&terms.rig.peer_cache, "--without peer");
+    let peer = (!without.contains(&Part::Peer)).then(fetch).transpose()?;
+    let [large, small] = ours(terms)?;
+    let theirs = peer.as_ref().map(|peer| theirs(terms, peer)).transpose().context("the peer")?;
     let verdict = |label, base, goal| Verdict::new(label, [large.median_us(), base], goal, figure::time);
     let all: Vec<&Restarts> = [&small, &large].into_iter().chain(&theirs).collect();
     Ok(Findings {
