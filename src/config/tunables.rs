@@ -77,6 +77,6 @@ pub fn resolve(settings: &mut Settings, memory_bytes: u64) -> Tunables {
 
 #[test]
 fn the_manual_lists_them() {
-    let manual = include_str!("../../docs/operations.md");
+    let manual = include_str!("../../docs/configuration.md");
     KEYS.iter().for_each(|key| assert!(manual.contains(&format!("`{key}`")), "{key}"));
 }

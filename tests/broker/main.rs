@@ -15,6 +15,7 @@ mod full_disk;
 mod import;
 mod lifecycle;
 mod light;
+mod manual;
 mod many_topics;
 mod metrics;
 mod numbered;

@@ -1,4 +1,4 @@
-//! Reads a stopped Apache RocketMQ store into a new store of ours. `docs/import.md` says what is carried.
+//! Reads a stopped Apache RocketMQ store into a new store of ours. `docs/migrating.md` says what is carried.
 //!
 //! [`Plan::survey`] reads the whole source and decides everything, before a byte is written. [`Plan::carry_out`] reads
 //! it again to copy it, and then holds the new store's files against what the survey saw. The source is only ever

@@ -1,5 +1,5 @@
 //! What the simulations run on: an executor with virtual time, disks that crash, fail and fill up, and a network
-//! that splits. Only tests depend on it. See `docs/simulation.md`.
+//! that splits. Only tests depend on it. See `docs/testing.md`.
 
 mod disk;
 mod executor;

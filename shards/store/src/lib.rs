@@ -1,7 +1,7 @@
 //! One shard's storage: a CommitLog, the ConsumeQueues derived from it, and snapshots, over a [`Disk`].
 //!
 //! The log is the only truth. State is the last snapshot plus the records after it.
-//! `docs/storage.md` describes the files.
+//! `docs/store-internals.md` describes the files.
 
 mod backlog;
 mod batch;

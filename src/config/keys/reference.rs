@@ -12,7 +12,7 @@ Every key of `broker.conf`. [Configuration](configuration.md) explains the file 
 [controller](controller.md), [container](container.md) and [proxy](proxy.md) list their own keys.
 
 Times are in milliseconds unless the name says otherwise. † marks a key that upstream lacks. A secret is never printed or logged.
-Some keys can be [changed at run time](operations.md#changing-settings-at-run-time); the others need a restart.
+Some keys can be [changed at run time](configuration.md#changing-settings-at-run-time); the others need a restart.
 ";
 
 pub fn page() -> String {

@@ -1,5 +1,5 @@
 //! Static topics. A logical queue is a row of physical queues, on any brokers, of which the last takes its sends.
-//! The broker that has the last serves all of it, and asks the others for what they hold. `docs/static-topics.md` has
+//! The broker that has the last serves all of it, and asks the others for what they hold. `docs/topics.md` has
 //! the rules.
 
 mod lane;

@@ -1,6 +1,6 @@
 //! A deterministic simulation of a whole broker: its cores, shards and catalog, on disks that crash, fail and fill
 //! up, under a wall clock that steps. Clients use [`crate::Core`], and a model that knows only what they saw judges
-//! each answer. One seed decides everything. See `docs/simulation.md`.
+//! each answer. One seed decides everything. See `docs/testing.md`.
 
 mod audit;
 mod claim;

@@ -1,5 +1,5 @@
 //! A deterministic simulation: the real store on a disk that crashes, fails, fills up and decays, watched
-//! by a model of what it has promised. One seed decides everything. See `docs/simulation.md`.
+//! by a model of what it has promised. One seed decides everything. See `docs/testing.md`.
 
 mod audit;
 mod cleaner;

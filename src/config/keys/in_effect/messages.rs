@@ -72,7 +72,7 @@ sections! {
         derived("logFlushInterval", ANY).ours().by_default("`cleanResourceInterval`"),
         /// How long a message may stay on the disk, unserved, past its topic's `reserve.time`.
         fixed("messageEraseDelay", Integer(0, i64::MAX), "300000").ours(),
-        /// With `false`, [compacted topics](compaction.md) keep every message.
+        /// With `false`, [compacted topics](topics.md#compacted-topics) keep every message.
         fixed("enableCompaction", Bool, "true"),
         /// Time between passes of compaction: 10 ms or more.
         fixed("compactionScheduleInternal", ANY, "900000"),
@@ -139,7 +139,7 @@ sections! {
         /// Close a silent connection; 0 means never.
         fixed("serverChannelMaxIdleTimeSeconds", Integer(0, JAVA_INT_MAX), "120"),
         /// Drop a client from its groups after this long without a heartbeat. A [conflict in a
-        /// group](compatibility.md#conflicts-in-a-consumer-group) is logged once it has lasted as long.
+        /// group](operations.md#conflicts-in-a-consumer-group) is logged once it has lasted as long.
         fixed("channelExpiredTimeout", POSITIVE, "120000"),
         /// How a consumer that lets the broker [assign its queues](pop.md#turning-it-on) reads them, unless
         /// its group has a mode for the topic.

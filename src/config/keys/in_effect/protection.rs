@@ -72,8 +72,8 @@ sections! {
         fixed("migrateAuthFromV1Enabled", Bool, "false"),
     }
 
-    /// See [the audit trail](audit.md) and [alerts](alerts.md). An alert fires when its limit is reached
-    /// within a window, and a limit of 0 turns it off.
+    /// See [the audit trail](audit.md) and [alerts](metrics.md#alerts). An alert fires when its limit is
+    /// reached within a window, and a limit of 0 turns it off.
     "Audit, alerts and HTTP" {
         /// Keep an audit trail.
         fixed("auditEnable", Bool, "false").ours(),

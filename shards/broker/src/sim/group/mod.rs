@@ -1,5 +1,5 @@
 //! A simulation of a broker group: several machines, a network and a controller in one world.
-//! Its clients and its model are those of a lone broker. See `docs/simulation.md`.
+//! Its clients and its model are those of a lone broker. See `docs/testing.md`.
 
 mod clients;
 mod controller;

@@ -1,5 +1,5 @@
 //! A simulation of a static topic on three brokers, whose queues move while clients use them, and while brokers and
-//! the tool that moves them die. See `docs/simulation.md`.
+//! the tool that moves them die. See `docs/testing.md`.
 
 mod clients;
 mod cluster;
