@@ -100,18 +100,14 @@ impl Core {
             let record = Message {
                 queue_id: queue.queue as i32,
                 flag: whole.flag,
-                queue_offset: 0,
-                position: 0,
                 sys_flag: send.sys_flag | if multi_tag { sys_flag::MULTI_TAG } else { 0 },
                 born_at_ms: send.born_at_ms,
                 born_host: send.born_host,
-                stored_at_ms: 0,
                 store_host: self.settings().store_host,
-                reconsume_times: 0,
-                prepared_position: 0,
                 body,
                 topic: send.topic,
                 properties: &properties,
+                ..Message::default()
             };
             self.check_send_size(drafts.push_batch(&record, &terms))?;
         }

@@ -37,18 +37,15 @@ pub(super) async fn reply(session: Session<'_>, request: &Request) -> Outcome {
     core.hand_over_reply(Message {
         queue_id: header.queue_id,
         flag: header.flag,
-        queue_offset: 0,
-        position: 0,
         sys_flag: header.sys_flag,
         born_at_ms: header.born_at_ms,
         born_host: connection.peer,
-        stored_at_ms: 0,
         store_host: core.settings().store_host,
         reconsume_times: header.reconsume_times,
-        prepared_position: 0,
         body: &request.body,
         topic: &header.topic,
         properties: &header.properties,
+        ..Message::default()
     })
     .await?;
     drop(copy);

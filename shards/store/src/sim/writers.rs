@@ -203,19 +203,13 @@ impl Process {
         let host = SocketAddr::from(([127, 0, 0, 1], 1));
         let message = Message {
             queue_id: queue.queue as i32,
-            flag: 0,
-            queue_offset: 0,
-            position: 0,
-            sys_flag: 0,
-            born_at_ms: 0,
             born_host: host,
-            stored_at_ms: 0,
             store_host: host,
-            reconsume_times: 0,
             prepared_position: if is_held { mark_of(number) } else { 0 },
             body,
             topic: "topic",
             properties: &properties,
+            ..Message::default()
         };
         let prepared_position = if is_held { !message.prepared_position } else { 0 };
         drafts.push(&Message { prepared_position, ..message }, &Terms::of(&properties));

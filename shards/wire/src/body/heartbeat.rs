@@ -50,12 +50,6 @@ pub struct SubscriptionData {
     pub class_filter_mode: bool,
 }
 
-impl SubscriptionData {
-    pub fn is_tag_expression(&self) -> bool {
-        matches!(self.expression_type.as_str(), "" | "TAG")
-    }
-}
-
 java_enum! {
     ConsumeType {
         /// Pull and lite-pull consumers.

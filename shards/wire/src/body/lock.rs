@@ -10,7 +10,7 @@ pub struct MessageQueue {
     pub queue_id: i32,
 }
 
-/// The body of LOCK_BATCH_MQ (41).
+/// The body of LOCK_BATCH_MQ (41) and UNLOCK_BATCH_MQ (42).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LockBatchRequestBody {
@@ -19,9 +19,6 @@ pub struct LockBatchRequestBody {
     pub only_this_broker: bool,
     pub mq_set: Vec<MessageQueue>,
 }
-
-/// The body of UNLOCK_BATCH_MQ (42).
-pub type UnlockBatchRequestBody = LockBatchRequestBody;
 
 /// The reply to LOCK_BATCH_MQ (41): the queues that were granted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ pub use heartbeat::{
     CheckClientRequestBody, ConsumeFromWhere, ConsumeType, ConsumerData, ConsumerIdList, HeartbeatData,
     MessageModel, ProducerData, SubscriptionData,
 };
-pub use lock::{LockBatchRequestBody, LockBatchResponseBody, MessageQueue, UnlockBatchRequestBody};
+pub use lock::{LockBatchRequestBody, LockBatchResponseBody, MessageQueue};
 pub use mapping::{MappingDetail, MappingInfo, MappingItem};
 pub use pop::{
     BatchAck, BatchAckMessageRequestBody, MessageQueueAssignment, MessageRequestMode,

@@ -37,7 +37,7 @@ fn a_go_heartbeat_is_read_despite_its_quirks() {
     let consumer = &heartbeat.consumer_data_set[0];
     assert_eq!(consumer.message_model, MessageModel::Broadcasting);
     assert_eq!(consumer.consume_from_where, ConsumeFromWhere::LastOffset);
-    assert!(consumer.subscription_data_set[0].is_tag_expression());
+    assert_eq!(consumer.subscription_data_set[0].expression_type, "");
     assert_eq!(consumer.subscription_data_set[0].sub_version, 1_700_000_000_000_000_000);
     assert_eq!(heartbeat.consumer_data_set[1].subscription_data_set, []);
 }

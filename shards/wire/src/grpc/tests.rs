@@ -46,19 +46,16 @@ fn a_delivered_record_shows_its_properties_as_fields() {
         .replace(';', "\u{2}");
     let message = Message {
         queue_id: 1,
-        flag: 0,
         queue_offset: 2,
         position: 3,
-        sys_flag: 0,
         born_at_ms: i64::MAX,
         born_host: host,
         stored_at_ms: 2000,
         store_host: host,
-        reconsume_times: 0,
-        prepared_position: 0,
         body: &[7; 300],
         topic: "t",
         properties: &properties,
+        ..Message::default()
     };
     let (topic, mut out) = (&Resource { name: "t".into(), ..Resource::default() }, Vec::new());
     Delivered { topic, message, sha1: [0; 20], receipt_handle: "h", invisible_ms: None }

@@ -80,20 +80,16 @@ fn a_hollow_copy_is_filled_within_its_own_length() {
     let (host, wire) =
         ("10.0.0.1:80".parse().unwrap(), |text: &str| text.replace('=', "\u{1}").replace(';', "\u{2}"));
     let original = Message {
-        queue_id: 0,
-        flag: 0,
         queue_offset: 1,
         position: 2,
         sys_flag: 0x301,
-        born_at_ms: 0,
         born_host: host,
         stored_at_ms: 3,
         store_host: host,
-        reconsume_times: 0,
-        prepared_position: 0,
         body: b"secret",
         topic: "t",
         properties: &wire("TAGS=a;KEYS=secret;TRACE_ON=false;n=1"),
+        ..Message::default()
     };
     let Hollow { body, properties } = &Hollow::new(&original, &wire("TAGS=a;KEYS=secret;TRACE_ON=true;n=2"));
     let copy = Message { sys_flag: sys_flag::HOLLOW, queue_offset: 9, body, properties, ..original };

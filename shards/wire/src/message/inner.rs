@@ -88,8 +88,6 @@ fn a_batch_unpacks_into_messages_with_their_own_offsets_and_positions() {
         BatchItem { flag, body: b"body", properties: properties.as_bytes() }.encode(&mut body);
     }
     let batch = Message {
-        queue_id: 0,
-        flag: 0,
         queue_offset: 10,
         position: 500,
         sys_flag: sys_flag::INNER_BATCH_MASK,
@@ -97,11 +95,10 @@ fn a_batch_unpacks_into_messages_with_their_own_offsets_and_positions() {
         born_host: host,
         stored_at_ms: 2,
         store_host: host,
-        reconsume_times: 0,
-        prepared_position: 0,
         body: &body,
         topic: "t",
         properties: "INNER_NUM\u{1}3\u{2}UNIQ_KEY\u{1}whole\u{2}CLUSTER\u{1}c\u{2}",
+        ..Message::default()
     };
     let (mut records, properties) = (batch.unpack_one(11).unwrap(), "b\u{1}2\u{2}CLUSTER\u{1}c\u{2}");
     let second =

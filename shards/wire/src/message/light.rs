@@ -37,19 +37,13 @@ fn a_reader_finds_its_offset_beside_its_name_however_full_the_properties_are() {
         let (mut record, host) = (Vec::new(), "10.0.0.1:80".parse().unwrap());
         let message = Message {
             queue_id: 3,
-            flag: 0,
             queue_offset: 17,
-            position: 0,
-            sys_flag: 0,
-            born_at_ms: 0,
             born_host: host,
-            stored_at_ms: 0,
             store_host: host,
-            reconsume_times: 0,
-            prepared_position: 0,
             body: b"body",
             topic: "parent",
             properties,
+            ..Message::default()
         };
         message.encode(&mut record);
         let record = label(&record, name, is_leased);

@@ -69,6 +69,28 @@ pub struct Message<'a> {
     pub properties: &'a str,
 }
 
+impl Default for Message<'_> {
+    fn default() -> Self {
+        let nowhere = SocketAddr::from(([0; 4], 0));
+        Self {
+            queue_id: 0,
+            flag: 0,
+            queue_offset: 0,
+            position: 0,
+            sys_flag: 0,
+            born_at_ms: 0,
+            born_host: nowhere,
+            stored_at_ms: 0,
+            store_host: nowhere,
+            reconsume_times: 0,
+            prepared_position: 0,
+            body: &[],
+            topic: "",
+            properties: "",
+        }
+    }
+}
+
 impl<'a> Message<'a> {
     /// Appends the record. The caller has checked the lengths of the topic and the properties.
     #[inline]

@@ -52,20 +52,14 @@ mod tests {
         let (mut out, host) = (Vec::new(), "10.0.0.1:80".parse().unwrap());
         for (queue_offset, properties) in (0..).zip(properties) {
             let message = Message {
-                queue_id: 0,
-                flag: 0,
                 queue_offset,
-                position: 0,
-                sys_flag: 0,
-                born_at_ms: 0,
                 born_host: host,
-                stored_at_ms: 0,
                 store_host: host,
                 reconsume_times: 1,
-                prepared_position: 0,
                 body: b"body",
                 topic: "t",
                 properties,
+                ..Message::default()
             };
             message.encode(&mut out);
         }

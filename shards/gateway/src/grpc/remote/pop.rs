@@ -271,19 +271,14 @@ fn a_java_brokers_reply_gives_leases_in_the_topics_where_the_messages_are() {
     ] {
         let message = Message {
             queue_id: 1,
-            flag: 0,
             queue_offset,
             position: 1000 + queue_offset,
-            sys_flag: 0,
-            born_at_ms: 0,
             born_host: host,
-            stored_at_ms: 0,
             store_host: host,
-            reconsume_times: 0,
-            prepared_position: 0,
             body: b"body",
             topic,
             properties,
+            ..Message::default()
         };
         message.encode(&mut body);
     }

@@ -27,20 +27,13 @@ impl Sent {
 fn message<'a>(sys_flag: i32, body: &'a [u8], properties: &'a str) -> Message<'a> {
     let host = SocketAddr::from(([127, 0, 0, 1], 1));
     Message {
-        queue_id: 0,
-        flag: 0,
-        queue_offset: 0,
-        position: 0,
         sys_flag,
-        born_at_ms: 0,
         born_host: host,
-        stored_at_ms: 0,
         store_host: host,
-        reconsume_times: 0,
-        prepared_position: 0,
         body,
         topic: "topic",
         properties,
+        ..Message::default()
     }
 }
 
