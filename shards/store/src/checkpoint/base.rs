@@ -27,7 +27,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         (saved.snapshots, saved.bases) = (Kind::Snapshot.positions(names), Kind::Base.positions(names));
         let base = saved.bases.last().copied();
         let load = |kind: Kind, position, sections: Vec<Bytes>| {
-            self.note_snapshot(&sections);
+            self.note_snapshot(sections.iter().map(Bytes::len).sum());
             let loaded = self.load(position, &sections);
             loaded.map(Some).map_err(|what| self.folder.damaged(&kind.name(position), 0, what))
         };

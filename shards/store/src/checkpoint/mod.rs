@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use base::Saved;
-use bytes::Bytes;
 use event_listener::Event;
+use snapshot::Capture;
 pub(crate) use snapshot::Resume;
 
 use crate::compaction::gaps::Gaps;
@@ -41,7 +41,7 @@ pub(crate) struct Checkpoint {
     /// The part of the segment that was used.
     pub segment: Range<Position>,
     pub contents: Contents,
-    snapshot: Option<(Position, Vec<Bytes>)>,
+    snapshot: Option<(Position, Capture)>,
 }
 
 /// The state that the records appended so far add up to.
@@ -139,9 +139,8 @@ impl<D: Disk, M: Machine> Derived<D, M> {
     }
 
     /// The same schedule goes on after a restart, and on a follower. That can follow its master's retention only as far as it has snapshots too.
-    fn note_snapshot(&self, sections: &[Bytes]) {
-        self.snapshot_debt
-            .set(sections.iter().map(|bytes| bytes.len() as u64).sum::<u64>() * LOG_BYTES_PER_SNAPSHOT_BYTE);
+    fn note_snapshot(&self, bytes: usize) {
+        self.snapshot_debt.set(bytes as u64 * LOG_BYTES_PER_SNAPSHOT_BYTE);
     }
 
     /// Call between the last record of `segment` and the first of the next, which `next` describes.
@@ -158,9 +157,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         self.snapshot_debt.update(|debt| debt.saturating_sub(next.segment - segment.start));
         self.woken_since_snapshot.update(|count| if is_due { 0 } else { count + contents.woken_count });
         let snapshot = is_due.then(|| {
-            let sections = self.capture(next);
-            self.note_snapshot(&sections);
-            (next.segment, sections)
+            let capture = self.capture(next);
+            self.note_snapshot(capture.byte_count());
+            (next.segment, capture)
         });
         self.pending.borrow_mut().push_back(Rc::new(Checkpoint { segment, contents, snapshot }));
         self.pending_bell.ring();
@@ -170,6 +169,11 @@ impl<D: Disk, M: Machine> Derived<D, M> {
     pub async fn save_checkpoint(&self) -> Result<(), StoreError> {
         let checkpoint = self.pending.borrow().front().cloned().expect("a pending checkpoint");
         let Checkpoint { segment, contents, snapshot } = &*checkpoint;
+        // Before the seal, which puts many light queues to rest.
+        let snapshot = match snapshot {
+            Some((position, capture)) => Some((*position, self.finish(capture).await)),
+            None => None,
+        };
         if self.sealed.indexed_end.get() < segment.end {
             self.release_unused(segment).await?;
             // Readers turn to the index before the entries leave memory.
@@ -187,8 +191,8 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         }
         if let Some((position, sections)) = snapshot {
             let snapshots = &mut self.saved.lock().await.snapshots;
-            self.folder.write_sections(Kind::Snapshot, *position, sections).await?;
-            snapshots.push(*position);
+            self.folder.write_sections(Kind::Snapshot, position, &sections).await?;
+            snapshots.push(position);
             let outdated: Vec<_> =
                 snapshots.drain(..snapshots.len().saturating_sub(SNAPSHOTS_KEPT)).collect();
             for position in outdated {

@@ -1,20 +1,37 @@
 //! A snapshot: the derived state at the start of a segment, in nine sections. Earlier releases wrote the first four, six or seven.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use bytes::Bytes;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Derived;
 use crate::compaction::gaps::Gaps;
-use crate::light::Light;
+use crate::light::{Image, Light};
 use crate::queue::Queue;
 use crate::queue::directory::{Directory, Span};
 use crate::queue::sealed::SegmentInfo;
 use crate::replication::history::History;
 use crate::retention::removal::Floor;
+use crate::wait::Slices;
 use crate::{Disk, Epoch, Machine, Position, QueueKey};
 
 const MALFORMED: &str = "a malformed snapshot";
+const LIGHT_SECTION: usize = 7;
+
+/// The state at one moment. Its idle light queues may be millions, so [`Derived::finish`] copies them later.
+pub(crate) struct Capture {
+    sections: Vec<Bytes>,
+    light: Rc<RefCell<Image>>,
+}
+
+impl Capture {
+    pub fn byte_count(&self) -> usize {
+        self.sections.iter().map(Bytes::len).sum::<usize>() + self.light.borrow().byte_count
+    }
+}
 
 /// What a replay needs to go on from the start of a segment.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +74,7 @@ struct QueueHeader {
 }
 
 impl<D: Disk, M: Machine> Derived<D, M> {
-    pub(crate) fn capture(&self, Resume { chain, epoch, .. }: Resume) -> Vec<Bytes> {
+    pub(crate) fn capture(&self, Resume { chain, epoch, .. }: Resume) -> Capture {
         let log = LogSection {
             chain: chain.into(),
             epoch_counter: epoch.counter.into(),
@@ -106,10 +123,23 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         });
         let epochs = self.history.borrow().encode();
         let gaps = self.gaps.borrow().encode();
-        let light = self.queues.borrow().encode_light();
-        [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs, light, gaps]
-            .map(Bytes::from)
-            .into()
+        let sections =
+            [log.as_bytes().to_vec(), segments, queues, records, floors, history, epochs, Vec::new(), gaps];
+        Capture {
+            sections: sections.map(Bytes::from).into(),
+            light: self.queues.borrow_mut().begin_light_image(),
+        }
+    }
+
+    /// Gives the snapshot's sections. It may be repeated.
+    pub(crate) async fn finish(&self, Capture { sections, light }: &Capture) -> Vec<Bytes> {
+        let (mut sections, mut slices) = (sections.clone(), Slices::default());
+        let fill = || self.queues.borrow().light.idle.fill_image(&mut light.borrow_mut());
+        while let Some(row_count) = fill() {
+            slices.spend(row_count, &self.folder.disk).await;
+        }
+        sections[LIGHT_SECTION] = light.borrow_mut().whole();
+        sections
     }
 
     pub(crate) fn load(&self, segment: Position, sections: &[Bytes]) -> Result<Resume, String> {

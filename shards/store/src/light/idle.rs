@@ -1,6 +1,10 @@
 //! The light queues that nobody is using, in rows of 40 bytes. A snapshot saves them bucket by bucket.
 
-use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use bytes::Bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -63,6 +67,33 @@ struct Bucket {
 pub(crate) struct Table {
     buckets: Vec<Bucket>,
     row_count: usize,
+    /// Those that are not finished.
+    images: Vec<Weak<RefCell<Image>>>,
+}
+
+/// The table as it was at one moment, in a snapshot's layout. It is filled a bucket at a time while the table is in use:
+/// a row that is about to change goes in ahead of its bucket.
+pub(crate) struct Image {
+    /// Once it is whole.
+    pub byte_count: usize,
+    bytes: Vec<u8>,
+    whole: Option<Bytes>,
+    next_bucket: usize,
+    /// The keys that have changed, in the buckets still to come.
+    changed: FxHashSet<u64>,
+}
+
+impl Image {
+    fn push(&mut self, key: u64, idle: Idle) {
+        self.bytes.extend_from_slice(Row { key: key.into(), idle }.as_bytes());
+    }
+
+    /// Call once [`Table::fill_image`] has nothing more to add.
+    pub fn whole(&mut self) -> Bytes {
+        let whole = self.whole.get_or_insert_with(|| std::mem::take(&mut self.bytes).into());
+        assert_eq!(whole.len(), self.byte_count, "an image has each row once");
+        whole.clone()
+    }
 }
 
 fn bucket_of(key: u64) -> usize {
@@ -96,6 +127,7 @@ impl Table {
             queues.shrink_to(2 * queues.len());
         }
         self.row_count -= 1;
+        self.note_change(key.to_bits(), Some(idle));
         Some(idle.queue())
     }
 
@@ -103,6 +135,21 @@ impl Table {
     pub fn put(&mut self, key: QueueKey, queue: &Queue) {
         self.all_buckets()[bucket_of(key.to_bits())].queues.insert(key.to_bits(), Idle::of(queue));
         self.row_count += 1;
+        self.note_change(key.to_bits(), None);
+    }
+
+    fn note_change(&mut self, key: u64, before: Option<Idle>) {
+        self.images.retain(|image| {
+            let Some(image) = image.upgrade() else { return false };
+            let image = &mut *image.borrow_mut();
+            if bucket_of(key) >= image.next_bucket
+                && image.changed.insert(key)
+                && let Some(before) = before
+            {
+                image.push(key, before);
+            }
+            image.next_bucket < BUCKET_COUNT
+        });
     }
 
     /// Where the queue starts if it is new.
@@ -116,6 +163,7 @@ impl Table {
         }
     }
 
+    /// For a repair, which makes no image meanwhile.
     pub fn skip_offsets(&mut self, count: u64) {
         for bucket in self.all_buckets() {
             bucket.first_offset += count;
@@ -123,20 +171,37 @@ impl Table {
         }
     }
 
-    /// Each bucket's first offset, the rows, and then rows for those that are `awake`. Nothing if there is nothing to say.
-    pub fn encode(&self, awake: &[(QueueKey, &Queue)], bytes: &mut Vec<u8>) {
-        if self.buckets.is_empty() && awake.is_empty() {
-            return;
+    /// After `head` come each bucket's first offset and then the rows, with one for each queue that is `awake`.
+    /// Nothing comes if there is nothing to say.
+    pub fn begin_image(&mut self, head: Vec<u8>, awake: &[(QueueKey, &Queue)]) -> Rc<RefCell<Image>> {
+        let (byte_count, changed) = (head.len(), FxHashSet::default());
+        let mut image = Image { byte_count, bytes: head, whole: None, next_bucket: BUCKET_COUNT, changed };
+        if !self.buckets.is_empty() || !awake.is_empty() {
+            image.byte_count +=
+                BUCKET_COUNT * size_of::<u64>() + (self.row_count + awake.len()) * size_of::<Row>();
+            image.bytes.reserve_exact(image.byte_count - byte_count);
+            image
+                .bytes
+                .extend(self.all_buckets().iter().flat_map(|bucket| bucket.first_offset.to_le_bytes()));
+            awake.iter().for_each(|(key, queue)| image.push(key.to_bits(), Idle::of(queue)));
+            image.next_bucket = 0;
         }
-        bytes.reserve_exact(
-            BUCKET_COUNT * size_of::<u64>() + (self.row_count + awake.len()) * size_of::<Row>(),
-        );
-        for index in 0..BUCKET_COUNT {
-            bytes.extend(self.buckets.get(index).map_or(0, |bucket| bucket.first_offset).to_le_bytes());
+        let image = Rc::new(RefCell::new(image));
+        self.images.retain(|earlier| earlier.strong_count() > 0);
+        self.images.push(Rc::downgrade(&image));
+        image
+    }
+
+    /// Adds the next bucket, and says how many rows that has. `None` once the image is whole.
+    pub fn fill_image(&self, image: &mut Image) -> Option<usize> {
+        let bucket = self.buckets.get(image.next_bucket)?;
+        for (&key, &idle) in &bucket.queues {
+            if !image.changed.contains(&key) {
+                image.push(key, idle);
+            }
         }
-        let idle = self.buckets.iter().flat_map(|bucket| &bucket.queues).map(|(&key, &idle)| (key, idle));
-        idle.chain(awake.iter().map(|(key, queue)| (key.to_bits(), Idle::of(queue))))
-            .for_each(|(key, idle)| bytes.extend_from_slice(Row { key: key.into(), idle }.as_bytes()));
+        image.next_bucket += 1;
+        Some(bucket.queues.len())
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
@@ -153,12 +218,12 @@ impl Table {
             }));
         let is_new =
             |row: &Row| buckets[bucket_of(row.key.get())].queues.insert(row.key.get(), row.idle).is_none();
-        rows.iter().all(is_new).then_some(Self { buckets, row_count: rows.len() })
+        rows.iter().all(is_new).then_some(Self { buckets, row_count: rows.len(), images: Vec::new() })
     }
 }
 
 #[test]
-fn a_saved_table_has_every_queue_and_where_new_ones_start() {
+fn an_image_has_the_table_as_it_was_however_that_changes_meanwhile() {
     let (mut table, mut random) = (Table::default(), fastrand::Rng::with_seed(1));
     let keys = Vec::from_iter((0..20_000).map(|_| QueueKey::light(random.u64(..))));
     for (next_offset, &key) in (1..).zip(&keys) {
@@ -170,8 +235,15 @@ fn a_saved_table_has_every_queue_and_where_new_ones_start() {
     assert_eq!(table.take(keys[99]).map(|queue| queue.next_offset), Some(100));
     table.note_spent(keys[99], 100);
 
-    let mut bytes = Vec::new();
-    table.encode(&[], &mut bytes);
+    let image = table.begin_image(Vec::new(), &[]);
+    while table.fill_image(&mut image.borrow_mut()).is_some() {
+        for key in [keys[random.usize(..keys.len())], keys[99], QueueKey::light(random.u64(..))] {
+            if table.take(key).is_none() || random.bool() {
+                table.put(key, &Queue { next_offset: 1 << 40, ..Queue::default() });
+            }
+        }
+    }
+    let bytes = image.borrow_mut().whole();
     assert_eq!(bytes.len(), 8 * BUCKET_COUNT + 40 * 19_999);
     let table = Table::decode(&bytes).unwrap();
     assert_eq!((table.row_count(), table.first_offset(keys[99])), (19_999, 100));

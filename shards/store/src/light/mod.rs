@@ -11,7 +11,9 @@ pub(crate) mod pointer;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Deref;
+use std::rc::Rc;
 
+pub(crate) use idle::Image;
 use idle::Table;
 pub use owed::Place;
 pub use pointer::{Pointer, Pointers};
@@ -47,6 +49,8 @@ impl QueueKey {
 #[derive(Default)]
 pub(crate) struct Light {
     pub idle: Table,
+    /// Of the light queues among [`Queues::by_key`].
+    awake_count: usize,
     /// In log order.
     pub owed: VecDeque<Place>,
     /// By the messages' shard: those before this position have their pointers here.
@@ -61,6 +65,7 @@ impl Light {
         let (owed, rest) = <[Place]>::ref_from_prefix_with_elems(rest, owed_count.get() as usize).ok()?;
         Some(Self {
             idle: Table::decode(rest)?,
+            awake_count: 0,
             owed: owed.iter().copied().collect(),
             accepted: accepted.iter().map(|position| position.get()).collect(),
         })
@@ -96,15 +101,15 @@ impl Drop for RestOnDrop<'_> {
 
 impl Queues {
     /// Two counts, the accepted positions, what is owed, and every light queue that has messages, as an idle one.
-    pub fn encode_light(&self) -> Vec<u8> {
-        let (Light { idle, owed, accepted }, mut bytes) = (&self.light, Vec::new());
+    pub fn begin_light_image(&mut self) -> Rc<RefCell<Image>> {
+        let (Light { idle, awake_count, owed, accepted }, mut bytes) = (&mut self.light, Vec::new());
+        debug_assert_eq!(*awake_count, self.by_key.keys().filter(|key| key.is_light()).count());
         let counts = [accepted.len() as u64, owed.len() as u64];
-        counts.iter().chain(accepted).for_each(|number| bytes.extend(number.to_le_bytes()));
+        counts.iter().chain(&*accepted).for_each(|number| bytes.extend(number.to_le_bytes()));
         owed.iter().for_each(|place| bytes.extend_from_slice(place.as_bytes()));
         let awake =
             self.by_key.iter().filter(|(key, queue)| key.is_light() && queue.min_offset < queue.next_offset);
-        idle.encode(&Vec::from_iter(awake.map(|(&key, queue)| (key, queue))), &mut bytes);
-        bytes
+        idle.begin_image(bytes, &Vec::from_iter(awake.map(|(&key, queue)| (key, queue))))
     }
 
     #[inline]
@@ -117,7 +122,10 @@ impl Queues {
 
     /// The queue for changing, new if need be. A light one stays awake until [`Queues::rest`] finds it idle.
     pub fn wake(&mut self, key: QueueKey) -> &mut Queue {
-        self.by_key.entry(key).or_insert_with(|| self.light.idle.take(key).unwrap_or_default())
+        self.by_key.entry(key).or_insert_with(|| {
+            self.light.awake_count += usize::from(key.is_light());
+            self.light.idle.take(key).unwrap_or_default()
+        })
     }
 
     /// Moves a light queue to the table, or forgets it, unless it has entries in memory or a reader waits.
@@ -132,6 +140,7 @@ impl Queues {
                 self.light.idle.put(key, queue);
             }
             self.by_key.remove(&key);
+            self.light.awake_count -= 1;
         }
     }
 

@@ -1,7 +1,6 @@
 //! Pointer records. One has the layout of a message, so that all that walks a log takes it as it is. Its body is a
 //! [`Pointer`], and then the key and offset of each entry.
 
-use std::net::SocketAddr;
 use std::ops::Range;
 
 use rmq_wire::message::{Message, Stamp};
@@ -140,10 +139,10 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.derived.queues.borrow().light.accepted.get(usize::from(source.0)).copied().unwrap_or(0)
     }
 
-    /// How many light queues have messages, or a reader that waits for one. Its cost follows the queues that are awake.
+    /// How many light queues have messages, or a reader that waits for one.
     pub fn light_queue_count(&self) -> usize {
-        let queues = self.derived.queues.borrow();
-        queues.light.idle.row_count() + queues.by_key.keys().filter(|key| key.is_light()).count()
+        let light = &self.derived.queues.borrow().light;
+        light.idle.row_count() + light.awake_count
     }
 
     /// Waits while more than a segment's worth of light queues is awake only for want of an index.
@@ -200,22 +199,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         appender.begin_append();
         let (segment, position) = (appender.end().segment.start, appender.end().position);
-        let nowhere = SocketAddr::from(([0; 4], 0));
         let message = Message {
-            queue_id: 0,
             flag: if is_continued { CONTINUED } else { 0 },
             queue_offset: position,
             position,
-            sys_flag: 0,
-            born_at_ms: 0,
-            born_host: nowhere,
             stored_at_ms,
-            store_host: nowhere,
-            reconsume_times: 0,
-            prepared_position: 0,
             body,
-            topic: "",
-            properties: "",
+            ..Message::default()
         };
         record.clear();
         begin_message(record, QueueKey::POINTERS);

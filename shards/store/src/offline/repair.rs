@@ -84,8 +84,9 @@ impl<M: Machine> Log<M> {
         sealed.retired_end.set(fresh);
         // The log no longer has what its epochs wrote, so it shares none with a follower.
         self.derived.history.take();
-        let sections = self.derived.capture(Resume { segment: fresh, chain: 0, epoch: self.epoch });
+        let capture = self.derived.capture(Resume { segment: fresh, chain: 0, epoch: self.epoch });
         block_on(async {
+            let sections = self.derived.finish(&capture).await;
             folder.publish_empty(Kind::Segment, fresh, FRESH_SEGMENT_BYTES, FRESH_SEGMENT_BYTES).await?;
             folder.write_sections(Kind::Base, fresh, &sections).await?;
             folder.write_sections(Kind::Snapshot, fresh, &sections).await

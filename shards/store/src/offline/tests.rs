@@ -81,19 +81,13 @@ fn send(store: &TestStore, queue: QueueKey, body: Vec<u8>, sent: &mut Messages) 
     let (host, topic) = ("127.0.0.1:1".parse().unwrap(), format!("t{}", queue.topic));
     let message = Message {
         queue_id: queue.queue as i32,
-        flag: 0,
-        queue_offset: 0,
-        position: 0,
-        sys_flag: 0,
         born_at_ms: 1,
         born_host: host,
-        stored_at_ms: 0,
         store_host: host,
-        reconsume_times: 0,
-        prepared_position: 0,
         body: &body,
         topic: &topic,
         properties: "KEYS\u{1}key\u{2}",
+        ..Message::default()
     };
     let mut drafts = Drafts::default();
     drafts.begin_group(queue);

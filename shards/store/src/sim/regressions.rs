@@ -250,7 +250,8 @@ fn a_topic_that_has_only_released_messages_is_still_erased_after_a_restart() {
     live_with(&mut scenario, usize::MAX, async |process| {
         let store = &process.store;
         store.release(hold_and_seal(process).await, u64::MAX).unwrap();
-        let queues = &store.derived.capture(Resume { segment: 0, chain: 0, epoch: store.epoch() })[2];
+        let capture = store.derived.capture(Resume { segment: 0, chain: 0, epoch: store.epoch() });
+        let queues = &store.derived.finish(&capture).await[2];
         assert_eq!(queues[..], [&[0, 0, 0, 0x80][..], &[0; 16]].concat(), "the stored form is frozen");
         store.derived.hasten_snapshot();
         store.roll();
