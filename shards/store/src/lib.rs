@@ -26,6 +26,7 @@ mod recovery;
 pub mod replication;
 mod retention;
 mod root;
+mod seek;
 #[cfg(test)]
 mod sim;
 mod store;
@@ -41,7 +42,8 @@ pub use held::Held;
 pub use ids::{Epoch, LogId, Position, QueueKey, StoreId};
 pub use light::{Place, Pointer, Pointers};
 pub use lookup::{Found, KeyQuery};
-pub use read::{Bounds, Limit, Listed, Read, ReadRequest};
+pub use read::{Limit, Read, ReadRequest};
 pub use retention::{Cleaned, Policy, Round, Rule, SegmentSize};
 pub use root::{Root, RootError, apache_store_file, prepare_archive_folder};
+pub use seek::{Bounds, Listed};
 pub use store::{Flush, Machine, Options, Store};

@@ -104,10 +104,10 @@ impl Delays {
 
     /// The wait of a message that has been retried `times` times. A `level` of 0 leaves it to the group's policy.
     pub fn retry_ms(&self, level: u32, times: u32, policy: &GroupRetryPolicy) -> i64 {
-        let step = times as usize + RETRY_LEVELS_SKIPPED;
+        let step = retry_level(level, times) - 1;
         let own = policy.customized_retry_policy.as_ref().map_or(&[][..], |policy| &policy.next);
         let delay_ms = match (level, policy.kind) {
-            (1.., _) => return self.level_ms(level as usize - 1),
+            (1.., _) => return self.level_ms(step),
             (0, RetryPolicyType::Customized) if own.is_empty() => return self.level_ms(step),
             (0, RetryPolicyType::Customized) => own[step.min(own.len() - 1)],
             (0, RetryPolicyType::Exponential) => {

@@ -2,28 +2,23 @@
 //! Rounds keep nothing that matters between them, so one may end anywhere.
 
 mod copy;
+mod erasure;
 mod plan;
 mod policy;
 pub(crate) mod removal;
 pub(crate) mod rewrite;
+mod segment;
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
-use futures_lite::FutureExt;
-use plan::{Outlook, Plan, Sweep, held_from};
+use plan::{Outlook, Sweep};
 pub use policy::{Cleaned, Policy, Rule};
-use removal::{Action, Floor};
 use rustc_hash::FxHashMap;
 
 use crate::file::{Folder, Kind};
-use crate::log::segment::SegmentFile;
-use crate::queue::Queue;
-use crate::queue::index::{Run, Section};
 use crate::queue::sealed::SegmentInfo;
-use crate::store::CHECKPOINT_RETRY;
 use crate::wait::Slices;
-use crate::{Disk, Machine, Position, QueueKey, Store, StoreError};
+use crate::{Disk, Machine, Position, Store, StoreError};
 
 /// A round ends once it has copied this much, so that its orders never grow stale.
 const ROUND_COPY_BYTES: u64 = 512 << 20;
@@ -232,183 +227,5 @@ impl<D: Disk, M: Machine> Store<D, M> {
         }
         let end = end.max(self.derived.sealed.retired_end.get());
         self.log.with_room(async || self.derived.cover(end).await).await
-    }
-
-    /// Whether any topic here has a rule of its own, and those that are deleted.
-    async fn survey_topics(&self, policy: &Policy<'_>) -> (bool, BTreeSet<u32>) {
-        let (mut has_exceptions, mut deleted, mut slices) = (false, BTreeSet::new(), Slices::default());
-        let topics = Vec::from_iter(self.derived.queues.borrow().topics.iter().copied());
-        for topic in topics {
-            let rule = (policy.rule)(topic);
-            has_exceptions |= rule != Rule::Default;
-            deleted.extend((rule == Rule::Deleted).then_some(topic));
-            slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
-        }
-        (has_exceptions, deleted)
-    }
-
-    /// From the runs alone, which are small. It may be due too early, as a run does not say when it begins.
-    async fn rough_outlook(
-        &self,
-        info: SegmentInfo,
-        oldest_ms: i64,
-        policy: &Policy<'_>,
-    ) -> Result<Outlook, StoreError> {
-        let (mut outlook, mut slices) = (Outlook::EMPTY, Slices::default());
-        for run in Run::all(&self.index_section(info.start, Section::Runs).await?) {
-            outlook.add(run, oldest_ms, self.derived.queues.borrow().floor(run.queue()), policy);
-            slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
-        }
-        Ok(outlook)
-    }
-
-    async fn clean_segment(
-        &self,
-        memory: &mut Retention,
-        segment: Position,
-        policy: &Policy<'_>,
-        sweep: Sweep,
-        archive: Option<&Folder<D>>,
-        round: &mut Round,
-    ) -> Result<(), StoreError> {
-        let (runs, entries) = self.runs_and_entries(segment).await?;
-        let (mut outlook, mut plan, mut slices) = (Outlook::EMPTY, Plan::default(), Slices::default());
-        // A crash can leave a rewritten segment with its old index. Damage here stops only what needs the file.
-        let map = match SegmentFile::open(&self.derived.folder, segment).await {
-            Err(error) if error.is_lost_or_damaged() => None,
-            file => file?.map,
-        };
-        for &run in Run::all(&runs) {
-            let (queue, entries) = (run.queue(), run.entries(&entries));
-            let floor = self.derived.queues.borrow().floor(queue);
-            outlook.add(&run, entries[0].stored_at_ms.get(), floor, policy);
-            let absent = entries.partition_point(|entry| {
-                entry.offset < floor && map.as_ref().is_some_and(|map| map.locate(entry.start()).is_none())
-            });
-            plan.add(run, entries, absent, floor, policy, sweep);
-            slices.spend(4 * Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
-        }
-        memory.outlooks.insert(segment, outlook);
-        let has_work = outlook.is_due(policy, sweep) && !(plan.floors.is_empty() && plan.keeps_any());
-        if !has_work && !self.must_thin(segment, policy, sweep) {
-            return Ok(());
-        }
-        if !self.cover(segment + 1).await? {
-            // Only erasure is worth ending the open segment early, and a sweep waits for the next roll.
-            self.derived.hasten_snapshot();
-            round.is_waiting |= !plan.cuts.is_empty() && outlook.is_due(policy, Sweep::default());
-            return Ok(());
-        }
-
-        memory.outlooks.remove(&segment);
-        round.bytes_copied += self.give_up(segment, &plan, &entries, archive).await?;
-        let is_final = self.is_committed(self.derived.removals_end.get());
-        #[cfg(test)]
-        let is_final = is_final || crate::sim::Bug::RemoveBeforeSync.is_planted();
-        if !is_final {
-            memory.is_tidy = false;
-            return Ok(());
-        }
-        // The old index can be disposed of only once it is no longer mapped.
-        drop(runs);
-        match self.carry_out(segment, &plan, entries).await {
-            Ok(copied) => round.bytes_copied += copied,
-            // Nothing is owed to the archive any more, so the sweep goes on: later segments may free room for this.
-            Err(error) => {
-                round.error.get_or_insert(error);
-                return Ok(());
-            }
-        }
-        round.cleaned += plan.cleaned;
-        *(if plan.keeps_any() {
-            &mut round.cleaned.segments_rewritten
-        } else {
-            &mut round.cleaned.segments_dropped
-        }) += 1;
-        Ok(())
-    }
-
-    fn must_thin(&self, segment: Position, policy: &Policy<'_>, sweep: Sweep) -> bool {
-        self.is_thinning_due(segment, policy.now_ms, sweep.forced || self.log.is_out_of_space())
-    }
-
-    /// An index that is lost takes room to make again.
-    pub(crate) async fn index_section(
-        &self,
-        segment: Position,
-        section: Section,
-    ) -> Result<Bytes, StoreError> {
-        self.log.with_room(async || self.derived.sealed.section_uncached(segment, section).await).await
-    }
-
-    /// Without what compaction has hidden.
-    pub(crate) async fn runs_and_entries(&self, segment: Position) -> Result<(Bytes, Bytes), StoreError> {
-        let sealed = &self.derived.sealed;
-        loop {
-            let revision = sealed.revision.get();
-            let runs = self.index_section(segment, Section::Runs).await?;
-            let entries = self.index_section(segment, Section::Entries).await?;
-            if sealed.revision.get() == revision {
-                return Ok(self.without_hidden(segment, runs, entries).await);
-            }
-        }
-    }
-
-    /// Whether a segment that has no index yet holds a message that must be erased by now.
-    async fn has_unsealed_work(&self, policy: &Policy<'_>) -> bool {
-        let mut slices = Slices::default();
-        let mut keys = self.derived.queues.borrow().contents.queues.clone();
-        self.derived.pending.borrow().iter().for_each(|pending| keys.extend(&pending.contents.queues));
-        for key in keys {
-            let rule = (policy.rule)(key.topic);
-            let first_expiry = |queue: &Queue| {
-                let first = queue
-                    .recent
-                    .first()
-                    .filter(|first| first.offset < held_from(key, rule, queue.min_offset))?;
-                Some(rule.expiry_ms(first.stored_at_ms.get()))
-            };
-            let expiry_ms =
-                self.derived.queues.borrow().by_key.get(&key).and_then(first_expiry).unwrap_or(i64::MAX);
-            if policy.erasure_ms(expiry_ms) <= policy.now_ms {
-                return true;
-            }
-            slices.spend(Slices::QUEUE_STEPS, &self.derived.folder.disk).await;
-        }
-        false
-    }
-
-    /// Ends the open segment with a snapshot, unless earlier checkpoints are still on their way.
-    async fn bring_on_snapshot(&self) -> Result<(), StoreError> {
-        let derived = &self.derived;
-        if derived.is_starved.get() {
-            let wait = async {
-                self.checkpoints_saved().or(derived.folder.disk.sleep(2 * CHECKPOINT_RETRY)).await;
-                Ok(())
-            };
-            self.log.lend_reserve(wait).await?;
-        } else if derived.pending.borrow().is_empty() {
-            if !self.log.can_afford_roll() {
-                return Err(self.no_space());
-            }
-            derived.hasten_snapshot();
-            self.roll();
-        }
-        Ok(())
-    }
-
-    /// Frees the memory of the deleted topics that have no message left in any file.
-    fn forget(&self, mut topics: BTreeSet<u32>) -> Result<(), StoreError> {
-        for (key, queue) in &self.derived.queues.borrow().by_key {
-            if !queue.recent.is_empty() {
-                topics.remove(&key.topic);
-            }
-        }
-        let floors =
-            Vec::from_iter(topics.into_iter().map(|topic| Floor::new(QueueKey { topic, queue: 0 }, 0)));
-        for floors in floors.chunks(self.floors_per_record()) {
-            self.append_removal(Action::Forget, 0, floors).map_err(|_| self.no_space())?;
-        }
-        Ok(())
     }
 }
