@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use rmq_controller::{Server, ServerSettings};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::controller::Config;
 use crate::listeners;
@@ -11,21 +10,16 @@ use crate::listeners;
 const FILES_KEPT: u64 = 64;
 
 pub fn run(config: Config) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(config));
-    // A peer's name may still be resolving, and the stop need not wait for that.
-    runtime.shutdown_background();
-    outcome
+    crate::serve::block_on(serve(config))
 }
 
 async fn serve(config: Config) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = crate::serve::stop_signal()?;
     let listen = config.listen;
     let server = start(config, listeners::raise_file_limit()).await?;
     tracing::info!("rmq-shard is ready: controller on {listen}");
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
         error = server.failure() => return Err(error.into()),
     }
     server.stop().await;

@@ -56,8 +56,7 @@ fn run(arguments: Arguments) -> Result<()> {
     }
     let print = arguments.broker.print;
     let loaded = config::load(&arguments.broker.into_sources(arguments.namesrv))?;
-    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+    loaded.log_remarks();
     if print {
         return cli::print(loaded.listing.as_bytes());
     }

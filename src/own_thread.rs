@@ -14,13 +14,7 @@ impl OwnThread {
     /// The thread logs in the caller's span.
     pub fn spawn(name: &str, work: impl AsyncFnOnce() -> Result<()> + Send + 'static) -> Result<Self> {
         let ((report, outcome), span) = (oneshot::channel(), Span::current());
-        let run = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let outcome = runtime.block_on(work());
-            // A name may still be resolving, and the end need not wait for that.
-            runtime.shutdown_background();
-            outcome
-        };
+        let run = move || crate::serve::block_on(work());
         std::thread::Builder::new().name(name.into()).spawn(move || drop(report.send(span.in_scope(run))))?;
         Ok(Self(outcome))
     }

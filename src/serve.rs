@@ -1,4 +1,4 @@
-//! Runs one broker as the whole process, until a signal tells it to stop.
+//! Runs one broker as the whole process, until a signal tells it to stop. The other servers run and stop in the same way.
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -8,10 +8,15 @@ use crate::listeners;
 use crate::node::{self, Host};
 
 pub fn run(config: Config) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let host = Host { file_limit: listeners::raise_file_limit(), started: None };
-    let outcome = runtime.block_on(async { node::run(config, host, stop_signal()?).await });
-    // A name server's address may still be resolving, and the stop need not wait for that.
+    block_on(async { node::run(config, host, stop_signal()?).await })
+}
+
+/// Runs `work` on this thread, with a runtime of its own.
+pub fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A name may still be resolving, or a disk hanging, and the end need not wait for that.
     runtime.shutdown_background();
     outcome
 }

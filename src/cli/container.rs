@@ -33,8 +33,7 @@ impl Container {
         ensure!(before == BrokerFlags::default(), "put the container's options after the word container");
         let Self { cores, config, set, listen, print } = self;
         let loaded = load(&BrokerFlags { cores, config, set, listen, print }.into_sources(namesrv))?;
-        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+        loaded.log_remarks();
         let config = loaded.config;
         let listed = config.listed.iter().map(|file| load_broker(&config.sources_for(file)));
         let listed = listed.collect::<Result<Vec<_>, _>>()?;

@@ -32,8 +32,7 @@ impl Controller {
         let sources =
             Sources { file: self.config, overrides: self.set, listen: self.listen, ..Sources::default() };
         let loaded = config::controller::load(&sources)?;
-        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+        loaded.log_remarks();
         if self.print {
             super::print(loaded.listing.as_bytes())
         } else {

@@ -35,8 +35,7 @@ impl Proxy {
         let Self { cores, config, set, listen, print } = self;
         let loaded =
             config::proxy::load(&BrokerFlags { cores, config, set, listen, print }.into_sources(namesrv))?;
-        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+        loaded.log_remarks();
         if print { super::print(loaded.listing.as_bytes()) } else { crate::proxy::run(loaded.config) }
     }
 }

@@ -145,6 +145,13 @@ pub struct Loaded<C = Config> {
     pub listing: String,
 }
 
+impl<C> Loaded<C> {
+    pub fn log_remarks(&self) {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.notes.iter().for_each(|note| tracing::info!("{note}"));
+    }
+}
+
 /// Every reason found not to start, one a line.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.join("\n"))]

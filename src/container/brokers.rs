@@ -76,8 +76,7 @@ impl Brokers {
         // At this level no RUST_LOG turns it off.
         let span = tracing::error_span!("broker", id = %id);
         let _named = span.enter();
-        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+        loaded.log_remarks();
 
         let ((started, has_started), (keep_alive, stop)) = (oneshot::channel(), oneshot::channel());
         let (config, host) = (loaded.config, Host { file_limit: self.files_each, started: Some(started) });

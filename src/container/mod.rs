@@ -23,11 +23,7 @@ struct Container {
 
 /// `listed` are the brokers of `brokerConfigPaths`.
 pub fn run(config: Config, listed: Vec<Broker>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(contain(config, listed));
-    // A broker.conf may still be read from a disk that hangs.
-    runtime.shutdown_background();
-    outcome
+    serve::block_on(contain(config, listed))
 }
 
 async fn contain(config: Config, listed: Vec<Broker>) -> Result<()> {

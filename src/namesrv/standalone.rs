@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use anyhow::Result;
 use rmq_clock::Throttle;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 
 use super::kv;
@@ -88,15 +87,11 @@ impl NameServer {
 }
 
 pub fn run(config: Config) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(config));
-    // A broker's address may still be resolving, and the stop need not wait for that.
-    runtime.shutdown_background();
-    outcome
+    crate::serve::block_on(serve(config))
 }
 
 async fn serve(config: Config) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = crate::serve::stop_signal()?;
     let mut files = listeners::raise_file_limit();
     let (stop_controller, stopped) = oneshot::channel();
     let mut controller = match config.controller {
@@ -119,8 +114,7 @@ async fn serve(config: Config) -> Result<()> {
         config.keys_path.display()
     );
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
         never = service::serve(listener, server.clone(), perimeter, Limits { connections, idle: config.idle_timeout }) => match never {},
         Some(failure) = async { Some(controller.as_mut()?.await) } => return failure,
         never = server.expire_silent_brokers() => match never {},

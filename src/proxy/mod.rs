@@ -4,7 +4,6 @@ mod access_log;
 mod routes;
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::proxy::Config;
 use crate::listeners;
@@ -12,7 +11,7 @@ use crate::monitor::http;
 use crate::monitor::metrics::Scraper;
 
 pub fn run(config: Config) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
+    crate::serve::block_on(serve(config))
 }
 
 async fn serve(config: Config) -> Result<()> {
@@ -31,7 +30,7 @@ async fn serve(config: Config) -> Result<()> {
         access_log,
     } = config;
     let (access_log, writer) = access_log.as_deref().map(access_log::Writer::start).transpose()?.unzip();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = crate::serve::stop_signal()?;
     let file_limit = listeners::raise_file_limit();
     let grpc_port = (listeners::bind(grpc.listen, "grpcServerPort")?, grpc.tls.clone());
     let relay_listener =
@@ -80,8 +79,7 @@ async fn serve(config: Config) -> Result<()> {
         }
     };
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
         never = listeners::accept_grpc(Some(&grpc_port), &gateway, connections_max) => match never {},
         never = accept_remoting => match never {},
         never = http::serve(&routes, &settings.perimeter.tls, http_listener) => match never {},

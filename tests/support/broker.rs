@@ -163,11 +163,7 @@ impl Broker {
     }
 
     pub fn await_ready(&mut self) {
-        let process = self.process.as_mut().unwrap();
-        wait_until("the ready line", || {
-            assert_eq!(process.exit_status(), None, "the broker exited during its start");
-            process.stderr().contains(READY_LINE)
-        });
+        self.process.as_mut().unwrap().await_ready(READY_LINE);
     }
 
     /// Starts the process without waiting for it.

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::broker::{CLUSTER_NAME, cores_for};
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::{PATIENCE, security, wait_until};
+use super::{PATIENCE, security};
 
 pub struct Container {
     process: Option<Process>,
@@ -75,11 +75,7 @@ impl Container {
     pub fn start(&mut self) {
         assert!(self.process.is_none(), "the container is already running");
         let process = Process::spawn(&mut self.command());
-        let process = self.process.insert(process);
-        wait_until("the container's ready line", || {
-            assert_eq!(process.exit_status(), None, "the container exited during its start");
-            process.stderr().contains("the container is ready")
-        });
+        self.process.insert(process).await_ready("the container is ready");
     }
 
     /// `kill -9`.
@@ -88,12 +84,8 @@ impl Container {
     }
 
     fn stop_with(&mut self, signal: Signal) {
-        let mut process = self.process.take().expect("the container was not started");
-        assert_eq!(process.exit_status(), None, "the container exited by itself");
-        process.signal(signal);
-        let finished = process.wait();
-        assert!(!finished.stderr.contains("panicked"), "a thread of the container panicked");
-        assert!(signal == Signal::KILL || finished.status.success(), "it stopped with {}", finished.status);
+        let status = self.process.take().expect("the container was not started").stop_with(signal);
+        assert!(signal == Signal::KILL || status.success(), "it stopped with {status}");
     }
 
     pub fn log(&self) -> String {

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use super::broker::{Broker, READY_LINE};
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::{security, wait_for, wait_until};
+use super::{security, wait_for};
 
 /// ```ignore
 /// let names = NameServer::new().set("supportActingMaster", true).started();
@@ -59,11 +59,7 @@ impl NameServer {
     pub fn start(&mut self) {
         assert!(self.process.is_none(), "the name server is already running");
         let process = Process::spawn(&mut self.command());
-        let process = self.process.insert(process);
-        wait_until("the ready line", || {
-            assert_eq!(process.exit_status(), None, "the name server exited during its start");
-            process.stderr().contains(READY_LINE)
-        });
+        self.process.insert(process).await_ready(READY_LINE);
     }
 
     /// `kill -9`.
@@ -73,12 +69,7 @@ impl NameServer {
 
     /// Whether it ended with status 0.
     fn stop_with(&mut self, signal: Signal) -> bool {
-        let mut process = self.process.take().expect("the name server was not started");
-        assert_eq!(process.exit_status(), None, "the name server exited by itself");
-        process.signal(signal);
-        let finished = process.wait();
-        assert!(!finished.stderr.contains("panicked"), "the name server panicked:\n{}", finished.stderr);
-        finished.status.success()
+        self.process.take().expect("the name server was not started").stop_with(signal).success()
     }
 
     /// The log of this run.

@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use super::wait_for;
+use super::{wait_for, wait_until};
 
 /// The binary under test, shielded from the caller's own RocketMQ environment.
 pub fn rmq_shard() -> Command {
@@ -79,6 +79,23 @@ impl Process {
         if self.exit_status().is_none() {
             kill_process(Pid::from_child(&self.child), signal).unwrap();
         }
+    }
+
+    /// Waits until the server has logged `line`.
+    pub fn await_ready(&mut self, line: &str) {
+        wait_until("the ready line", || {
+            assert_eq!(self.exit_status(), None, "the server exited during its start");
+            self.stderr().contains(line)
+        });
+    }
+
+    /// Ends a server that must still be running, and must not have panicked.
+    pub fn stop_with(mut self, signal: Signal) -> ExitStatus {
+        assert_eq!(self.exit_status(), None, "the server exited by itself");
+        self.signal(signal);
+        let Finished { status, stderr, .. } = self.wait();
+        assert!(!stderr.contains("panicked"), "a thread of the server panicked");
+        status
     }
 
     pub fn wait(&mut self) -> Finished {

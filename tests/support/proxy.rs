@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::broker::{READY_LINE, cores_for};
 use super::ports::Ports;
 use super::process::{Process, rmq_shard};
-use super::{security, wait_until};
+use super::security;
 
 pub struct Proxy {
     process: Option<Process>,
@@ -41,11 +41,9 @@ impl Proxy {
     }
 
     pub fn start(&mut self) {
-        let process = self.process.insert(Process::spawn(rmq_shard().arg("proxy").args(&self.args)));
-        wait_until("the ready line", || {
-            assert_eq!(process.exit_status(), None, "the proxy exited during its start");
-            process.stderr().contains(READY_LINE)
-        });
+        self.process
+            .insert(Process::spawn(rmq_shard().arg("proxy").args(&self.args)))
+            .await_ready(READY_LINE);
     }
 
     /// `kill -9`.
@@ -55,12 +53,7 @@ impl Proxy {
 
     /// Whether it ended with status 0.
     fn stop_with(&mut self, signal: Signal) -> bool {
-        let mut process = self.process.take().expect("the proxy was not started");
-        assert_eq!(process.exit_status(), None, "the proxy exited by itself");
-        process.signal(signal);
-        let finished = process.wait();
-        assert!(!finished.stderr.contains("panicked"), "a thread of the proxy panicked");
-        finished.status.success()
+        self.process.take().expect("the proxy was not started").stop_with(signal).success()
     }
 
     pub fn remoting_address(&self) -> SocketAddr {

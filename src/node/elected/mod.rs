@@ -1,25 +1,25 @@
 //! Roles that Raft gives: a DLedger group's own, or that of controllers.
 
+mod duty;
 mod follower;
 mod master;
 
 use std::cell::RefCell;
 use std::future::pending;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
-use rmq_broker::{CommitRule, FollowerRole, MasterRole, Proposal, Role, StartError, StoreError};
-use rmq_clock::Throttle;
-use rmq_controller::{Agent, Assignment, Report, Server, ServerSettings};
+use anyhow::{Error, Result};
+use rmq_broker::{FollowerRole, Proposal, Role, StartError, StoreError};
+use rmq_controller::{Agent, Report, Server, ServerSettings};
 use rmq_engine::member::Member;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use self::duty::Duty;
 use self::master::Stalls;
 use super::life::{Ending, Life};
 use super::member_file::MemberFile;
-use super::{Node, Stop, look_up};
+use super::{Node, Stop};
 use crate::config::{Config, Election};
 use crate::routes::Identity;
 
@@ -27,25 +27,10 @@ use crate::routes::Identity;
 const RAFT_FOLDER: &str = "raft";
 /// How long a master that is stopping waits for its clients' requests before it hands over.
 const DRAIN_MAX: Duration = Duration::from_secs(1);
-const LAUNCH_MAX: Duration = Duration::from_secs(25);
 const HEALTH_CHECK_PERIOD: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
 /// What a node that serves reads registers as, until a controller has given it an id.
 const UNKNOWN_ID: u64 = i32::MAX as u64;
-
-/// What a life is for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Duty {
-    /// There is no master to follow. The life serves reads, and says how much it holds.
-    Wait,
-    Follow {
-        term: u64,
-        master: SocketAddr,
-        /// What `master` was looked up by.
-        name: String,
-    },
-    Lead(Assignment),
-}
 
 /// Why a life ends.
 enum Turn {
@@ -147,95 +132,6 @@ impl Candidate {
             stalls: RefCell::default(),
             is_learner: election.is_learner,
         })
-    }
-
-    /// Ends when the controller wants something else than `current`.
-    async fn next_duty(&self, current: &Duty) -> Duty {
-        let (mut assignments, warnings) = (self.agent.assignments(), Throttle::default());
-        loop {
-            let assignment = assignments.borrow_and_update().clone();
-            let duty = match assignment {
-                Some(assignment) => self.duty_for(assignment, current, &warnings).await,
-                None => Duty::Wait,
-            };
-            if duty != *current {
-                return duty;
-            }
-            // A master's name may resolve the next time.
-            let _ = timeout(RETRY, assignments.changed()).await;
-        }
-    }
-
-    async fn duty_for(&self, assignment: Assignment, current: &Duty, warnings: &Throttle) -> Duty {
-        let (term, run) = (assignment.term, self.reports.borrow().run);
-        let me = Member { id: assignment.id, copy: self.file.copy() };
-        match (&assignment.master, current) {
-            (_, Duty::Lead(Assignment { term: held, .. }) | Duty::Follow { term: held, .. })
-                if *held == term =>
-            {
-                current.clone()
-            }
-            (Some(seat), _) if seat.member == me && seat.run == run => Duty::Lead(assignment),
-            (Some(seat), _) if seat.member.id != me.id => {
-                let addresses = look_up(&seat.ha_address, warnings).await;
-                let name = seat.ha_address.clone();
-                addresses.first().map_or(Duty::Wait, |&master| Duty::Follow { term, master, name })
-            }
-            _ => Duty::Wait,
-        }
-    }
-
-    async fn launch(
-        &mut self,
-        node: &mut Node,
-        duty: &Duty,
-    ) -> Result<(Life, async_channel::Receiver<Proposal>)> {
-        let assignment = self.agent.assignments().borrow().clone();
-        let known = self.reports.borrow().id;
-        let id = assignment.as_ref().map(|assignment| assignment.id).or(known);
-        if id != known {
-            self.file.keep_id(id).await?;
-            self.reports.send_modify(|report| report.id = id);
-        }
-        let me = Member { id: id.unwrap_or(UNKNOWN_ID), copy: self.file.copy() };
-        // A member of the set was whole when it joined, so what is found from then on is new damage.
-        self.may_repair &= !assignment.is_some_and(|assignment| assignment.in_sync.contains(&me));
-        let follow = |term, master| {
-            Role::Follower(FollowerRole {
-                term,
-                me,
-                master,
-                may_repair: self.may_repair,
-                is_learner: self.is_learner,
-            })
-        };
-        let (proposals, proposed) = async_channel::bounded(1);
-        let (role, broker_id, term, news) = match *duty {
-            Duty::Wait => (follow(0, None), me.id, 0, node.has_served.then(|| "now without a master".into())),
-            Duty::Follow { term, master, .. } => (
-                follow(term, Some(master)),
-                me.id,
-                term,
-                Some(format!("now following {master}, in term {term}")),
-            ),
-            Duty::Lead(Assignment { term, ref in_sync, copies_min, .. }) => {
-                let commit = CommitRule::Elected { in_sync: in_sync.clone(), copies_min, proposals };
-                let replication = &node.config.replication;
-                let (lag_max, slave_timeout) = (replication.lag_max, replication.slave_timeout);
-                let role = Role::Master(MasterRole { term, me, commit, lag_max, slave_timeout });
-                (role, 0, term, Some(format!("now the master, in term {term}")))
-            }
-        };
-        // A full disk must not keep a member from serving. The running process remembers the term anyway.
-        if let Err(error) = self.file.keep_term(term).await {
-            tracing::warn!("{error:#}");
-        }
-        let identity = Identity { broker_id: broker_id as i64, term, ..Identity::new(&node.config) };
-        // This node goes on reporting meanwhile, so a hung disk would keep it in its seat.
-        let life = timeout(LAUNCH_MAX, Life::launch(node, role, identity, news)).await;
-        let life =
-            life.map_err(|_| anyhow!("the store has not opened in {LAUNCH_MAX:?}; check its disks"))?;
-        Ok((life?, proposed))
     }
 
     /// Does for the controller what the duty asks.
