@@ -34,15 +34,17 @@ use crate::{Introduction, Question, Settings, TransactionCheck};
 /// The core that writes the catalog and the membership, which all cores read.
 pub(crate) const HOME: usize = 0;
 
-/// A connected client, as far as the broker speaks to it unasked.
+/// A connected client, as far as the broker speaks to it unasked. What its protocol lacks, it passes over.
 pub trait Client {
     fn peer(&self) -> SocketAddr;
     /// `record` is the reply to one of the client's request messages, in the layout of a pull.
-    fn take_reply(&self, record: Vec<u8>) -> LocalBoxFuture<'_, Handover>;
+    fn take_reply(&self, _record: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
+        Box::pin(std::future::ready(Handover::Closed))
+    }
     /// The group's members or topics have changed, so its queues must be divided again.
-    fn rebalance(&self, group: &Arc<str>);
+    fn rebalance(&self, _group: &Arc<str>) {}
     /// The answer comes as a verdict. A client that is not reading may be left out.
-    fn check_transaction(&self, check: TransactionCheck);
+    fn check_transaction(&self, _: TransactionCheck) {}
 
     /// Another client of its group has taken the lite topic over.
     fn lose_lite_topic(&self, _: &str) {}

@@ -24,6 +24,7 @@ pub mod mqtt;
 pub mod offline;
 mod producers;
 mod quotas;
+mod read;
 mod readings;
 mod replication;
 mod replies;
@@ -87,6 +88,7 @@ pub use settings::{RetentionSettings, Settings};
 pub use standby::{Envoy, StandbySettings};
 pub use traffic::Totals;
 pub use tuning::{Expiry, Tunables, Tuning, WaitSettings};
-pub use waits::transactions::{TransactionCheck, Verdict};
+pub use waits::checks::TransactionCheck;
+pub use waits::transactions::Verdict;
 
 pub use crate::core::{Client, Core};

@@ -9,10 +9,9 @@ use futures_lite::FutureExt;
 use rmq_clock::Throttle;
 use rmq_engine::catalog::{Catalog, Retention};
 use rmq_engine::laggards::Laggards;
-use rmq_engine::locks::{LEASE, LockOutcome};
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
 use rmq_replica::Tally;
-use rmq_store::{Bounds, Drafts, LogId, Machine, Position, QueueKey, Rule, Store, StoreError};
+use rmq_store::{Drafts, LogId, Machine, Position, QueueKey, Rule, Store};
 
 use crate::api::pop::ShardPop;
 use crate::api::reset::Steering;
@@ -63,8 +62,8 @@ pub(crate) struct Shard {
     flush_timeout: Duration,
     /// The end of a send that timed out. Until it commits, further sends are refused rather than piled up.
     overdue: Cell<Position>,
-    expiring_locks: Cell<bool>,
-    read_faults: Throttle,
+    pub expiring_locks: Cell<bool>,
+    pub read_faults: Throttle,
     /// Of offsets, and of recalled timers. An eighth as many locks, open transactions and held queues.
     pub state_keys_max: usize,
 }
@@ -102,14 +101,19 @@ impl Shard {
         self.shared.replication.is_follower()
     }
 
-    /// A new master does not know when the locks were last renewed, so each gets a whole lease.
-    pub fn resume_locks(self: &Rc<Self>) {
-        self.store.machine_mut().0.locks.renew_all(host::now());
-        self.watch_locks();
-    }
-
     /// Gives the end of the messages, for [`Shard::await_durability`].
     pub fn append(&self, drafts: &mut Drafts) -> Result<Position, BrokerError> {
+        self.prepare_for_sends(drafts)?;
+        if drafts.may_hold() {
+            self.append_holding(drafts)
+        } else {
+            Ok(self.store.append_messages(drafts, now_ms())?)
+        }
+    }
+
+    /// Call just before clients' messages are appended.
+    #[inline]
+    pub fn prepare_for_sends(&self, drafts: &Drafts) -> Result<(), BrokerError> {
         self.check_writable()?;
         if let Some(refusal) = &*self.refusal.borrow() {
             return Err(refusal.clone());
@@ -117,11 +121,7 @@ impl Shard {
         if drafts.may_dispatch() {
             self.expect_dispatch()?;
         }
-        if drafts.may_hold() {
-            self.append_holding(drafts)
-        } else {
-            Ok(self.store.append_messages(drafts, now_ms())?)
-        }
+        Ok(())
     }
 
     /// Whether messages can be appended now. The operator's limits on space hold back only sends.
@@ -180,31 +180,6 @@ impl Shard {
         self.log(record)
     }
 
-    /// Says whether `client` holds the lock now.
-    pub fn lock(self: &Rc<Self>, key: GroupQueue, client: &str) -> Result<bool, BrokerError> {
-        if self.is_follower() {
-            return self.hold_lock(key, client);
-        }
-        let now = host::now();
-        let outcome = self.store.machine().0.locks.request(key, client, now, self.state_keys_max / 8)?;
-        match outcome {
-            LockOutcome::Refused => return Ok(false),
-            LockOutcome::Granted(record) => self.log(Some(record))?,
-            LockOutcome::Held => {}
-        }
-        self.store.machine_mut().0.locks.renew(key, now);
-        self.watch_locks();
-        Ok(true)
-    }
-
-    pub fn unlock(&self, key: GroupQueue, client: &str) -> Result<(), BrokerError> {
-        if self.is_follower() {
-            return self.hold_unlock(key, client);
-        }
-        let record = self.store.machine().0.locks.release(key, client);
-        self.log(record)
-    }
-
     /// Counts on the shard's core.
     pub fn count(&self, what: Counted, sum: u64, count: u64) {
         self.core.upgrade().inspect(|core| core.count(what, sum, count));
@@ -214,57 +189,11 @@ impl Shard {
         rule_of(&self.shared.catalog.load(), topic) == Rule::Deleted
     }
 
-    /// The store time of the topic's oldest message that may be served now.
-    pub fn stored_from_ms(&self, topic: u32) -> i64 {
-        match rule_of(&self.shared.catalog.load(), topic) {
-            Rule::Default | Rule::Compacted => i64::MIN,
-            rule => rule.stored_from_ms(now_ms()),
-        }
-    }
-
-    /// The queue's bounds, such that nothing between them, from `offset` on, is past its topic's own retention.
-    pub async fn bounds(&self, queue: QueueKey, offset: u64) -> Result<Bounds, BrokerError> {
-        let stored_from_ms = self.stored_from_ms(queue.topic);
-        if stored_from_ms > i64::MIN {
-            // Boxed, since every pull's future would otherwise carry it.
-            let hidden = Box::pin(self.store.hide_expired(queue, offset, stored_from_ms)).await;
-            hidden.map_err(|error| self.read_fault(error))?;
-        }
-        Ok(self.store.bounds(queue))
-    }
-
-    /// Tells the operator where the fault is, and the client only that there is one.
-    pub fn read_fault(&self, error: StoreError) -> BrokerError {
-        self.damaged_segment.update(|known| error.damaged_segment().or(known));
-        if self.read_faults.allows() {
-            tracing::error!("{error}");
-        }
-        BrokerError::Unreadable
-    }
-
     pub fn log(&self, record: Option<ShardRecord>) -> Result<(), BrokerError> {
         if self.is_follower() {
             return record.map_or(Ok(()), |record| self.hold(&record));
         }
         Ok(record.map_or(Ok(()), |record| self.store.append_state(&record.encode()).map(drop))?)
-    }
-
-    /// Starts the task that frees expired locks. It runs only while there are locks.
-    fn watch_locks(self: &Rc<Self>) {
-        if self.expiring_locks.replace(true) {
-            return;
-        }
-        let shard = self.clone();
-        let expire = async move {
-            while !shard.store.machine().0.locks.is_empty() {
-                host::sleep(LEASE / 2).await;
-                let records = shard.store.machine().0.locks.expire(host::now());
-                // On a full disk they stay until the next round; an expired lock holds nobody up.
-                let _ = records.into_iter().try_for_each(|record| shard.log(Some(record)));
-            }
-            shard.expiring_locks.set(false);
-        };
-        host::spawn(expire);
     }
 }
 

@@ -15,42 +15,15 @@ use futures_util::stream::FuturesUnordered;
 use rmq_clock::TcpStream;
 use rmq_guard::tls::{Secured, Tls};
 
-use crate::memory::{Account, Signal};
+use crate::memory::{Account, Latch};
 use crate::outbox::Outbox;
 use crate::site::{READ_BUFFER_BYTES, Site};
+use crate::stall::{self, Stall};
 use crate::warden::Passport;
 
 /// How long a connection that is ending may take to accept its last replies.
 const LINGER: Duration = Duration::from_secs(3);
 const SILENCE: Duration = Duration::from_millis(50);
-/// Less than this is not progress, or a client could hold memory by trickling.
-const PROGRESS_BYTES_MIN: usize = 64 << 10;
-
-/// Since when we have been waiting for the client, and what it has moved since.
-#[derive(Default)]
-pub(crate) struct Stall(Cell<Option<(Instant, usize)>>);
-
-impl Stall {
-    pub fn begin(&self) {
-        self.0.set(self.0.get().or_else(|| Some((Instant::now(), 0))));
-    }
-
-    pub fn moved(&self, bytes: usize) {
-        self.0.update(|stall| {
-            stall
-                .map(|(since, moved)| (since, moved + bytes))
-                .filter(|&(_, moved)| moved < PROGRESS_BYTES_MIN)
-        });
-    }
-
-    pub fn end(&self) {
-        self.0.set(None);
-    }
-
-    pub fn longer_than(&self, now: Instant, limit: Duration) -> bool {
-        self.0.get().is_some_and(|(since, _)| now - since >= limit)
-    }
-}
 
 pub(crate) struct Connection {
     pub site: Rc<Site>,
@@ -73,8 +46,7 @@ pub(crate) struct Connection {
     outbox: RefCell<Outbox>,
     last_active: Cell<Instant>,
     bytes_since_wait: Cell<usize>,
-    finishing: Cell<bool>,
-    finish_signal: Signal,
+    finishing: Latch,
     task: RefCell<Waker>,
 }
 
@@ -123,8 +95,7 @@ impl Connection {
             replies,
             last_active: Cell::new(Instant::now()),
             bytes_since_wait: Cell::new(0),
-            finishing: Cell::new(false),
-            finish_signal: Signal::default(),
+            finishing: Latch::default(),
             task: RefCell::new(Waker::noop().clone()),
         }))
     }
@@ -137,7 +108,7 @@ impl Connection {
             let mut reader = pin!(reader);
             poll_fn(|context| {
                 self.task.borrow_mut().clone_from(context.waker());
-                if self.finishing.get() || reader.as_mut().poll(context).is_ready() {
+                if self.finishing.is_set() || reader.as_mut().poll(context).is_ready() {
                     return Poll::Ready(());
                 }
                 let _ = serve(context);
@@ -237,8 +208,8 @@ impl Connection {
 
     /// Reads no more requests, and closes once those in flight are answered.
     pub fn finish(&self) {
-        if !self.finishing.replace(true) {
-            self.finish_signal.raise();
+        if !self.is_finishing() {
+            self.finishing.set();
             self.wake();
         }
     }
@@ -247,24 +218,22 @@ impl Connection {
     pub fn abort(&self) {
         self.socket.take();
         self.outbox().clear();
-        self.finishing.set(false);
-        self.finish();
+        self.finishing.set();
+        self.wake();
     }
 
     /// Ends when the connection starts to finish, so that long polls do not hold it open.
     pub async fn finishing(&self) {
-        if !self.finishing.get() {
-            self.finish_signal.listen().await;
-        }
+        self.finishing.wait().await;
     }
 
     pub fn is_finishing(&self) -> bool {
-        self.finishing.get()
+        self.finishing.is_set()
     }
 
     /// Since when the client has taken next to nothing of what waits for it.
     pub fn unread_since(&self) -> Option<Instant> {
-        self.sending.0.get().map(|(since, _)| since)
+        self.sending.since()
     }
 
     pub fn is_aborted(&self) -> bool {
@@ -276,16 +245,9 @@ impl Connection {
     }
 
     /// How the client is keeping others waiting, if it is.
-    pub fn stalled(&self, now: Instant, limit: Duration) -> Option<&'static str> {
-        if self.is_aborted() {
-            None
-        } else if self.replies.crowds_pool() && self.sending.longer_than(now, limit) {
-            Some("it does not read its replies")
-        } else if self.requests.crowds_pool() && self.receiving.longer_than(now, limit) {
-            Some("it has stopped in the middle of a request")
-        } else {
-            None
-        }
+    pub fn stalled(&self, now: Instant) -> Option<&'static str> {
+        stall::fault(now, (&self.requests, &self.receiving), (&self.replies, &self.sending))
+            .filter(|_| !self.is_aborted())
     }
 
     /// Ready when the outbox is empty.

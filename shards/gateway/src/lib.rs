@@ -11,6 +11,7 @@ mod outbox;
 pub mod proxy;
 mod remoting;
 mod site;
+mod stall;
 mod warden;
 
 use std::net::TcpStream;

@@ -8,6 +8,9 @@ use futures_lite::FutureExt;
 
 /// Every connection may hold this much whatever the others do, so that small requests always go on.
 pub(crate) const ALLOWANCE_BYTES: usize = 32 << 10;
+const POOL_BYTES_MIN: usize = 2 << 20;
+/// Enough in flight for one connection to keep a disk or a network busy.
+const CONNECTION_BYTES_MAX: usize = 8 << 20;
 
 /// An event that costs nothing to raise while nobody listens.
 #[derive(Default)]
@@ -25,6 +28,43 @@ impl Signal {
         if let Some(event) = self.0.take() {
             event.notify(usize::MAX);
         }
+    }
+}
+
+/// Once set, it stays so.
+#[derive(Default)]
+pub(crate) struct Latch(Cell<bool>, Signal);
+
+impl Latch {
+    pub fn set(&self) {
+        self.0.set(true);
+        self.1.raise();
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.get()
+    }
+
+    pub async fn wait(&self) {
+        if !self.is_set() {
+            self.1.listen().await;
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Pools {
+    pub requests: Rc<Pool>,
+    pub replies: Rc<Pool>,
+    pub parked: Rc<Pool>,
+}
+
+impl Pools {
+    /// For a core that may hold `bytes` in all.
+    pub fn sharing(bytes: usize) -> Self {
+        let share = (bytes / 3).max(POOL_BYTES_MIN);
+        let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
+        Self { requests: traffic(), replies: traffic(), parked: Pool::new(share, share / 2) }
     }
 }
 

@@ -13,16 +13,13 @@ use rmq_wire::header::SendReplier;
 use rustc_hash::FxHashMap;
 
 use crate::connection::Connection;
-use crate::grpc::flow::Pools;
-use crate::memory::{Pool, Signal};
+use crate::memory::{Pool, Pools, Signal};
 use crate::meters::Meters;
 use crate::proxy::Commons;
 use crate::warden::Warden;
 use crate::{Seat, Settings, mqtt, remoting};
 
 pub(crate) const READ_BUFFER_BYTES: usize = 256 << 10;
-/// While others wait for memory, a client that holds some and stands still for this long is closed.
-const STALL_MAX: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// It speaks Remoting, unless it came by one of MQTT's ports.
@@ -188,23 +185,17 @@ impl Site {
     }
 
     async fn close_stalled(&self) {
-        loop {
-            self.requests.pressure.listen().or(self.replies.pressure.listen()).await;
-            while self.requests.is_full() || self.replies.is_full() {
-                let now = Instant::now();
-                for connection in self.connections.borrow().values() {
-                    if let Some(fault) = connection.stalled(now, STALL_MAX) {
-                        if self.warnings.allows() {
-                            tracing::warn!(
-                                "closing the connection from {}: {fault}, while others wait for its memory",
-                                connection.peer
-                            );
-                        }
-                        connection.abort();
+        let close_all = |now| {
+            for connection in self.connections.borrow().values() {
+                if let Some(fault) = connection.stalled(now) {
+                    if self.warnings.allows() {
+                        tracing::warn!("closing the connection from {}: {fault}", connection.peer);
                     }
+                    connection.abort();
                 }
-                sleep(STALL_MAX / 4).await;
             }
-        }
+            None
+        };
+        crate::stall::watch(&self.requests, &self.replies, close_all).await
     }
 }

@@ -99,3 +99,18 @@ fn a_send_to_the_retry_topic_is_a_dead_letter_past_the_maximum_or_under_a_lock(s
     assert_eq!(dead.messages()[0].property("DELAY"), Some("-1"), "so that sending it on does not delay it");
     assert_eq!(connection.ok(&long_poll(0, 0, 50_000).with("topic", RETRIES)).bodies(), ["at the maximum"]);
 }
+
+/// After a loss of power under `ASYNC_FLUSH`, a consumer may hold a message whose position is another's.
+#[test]
+fn a_send_back_that_names_another_message_copies_nothing() {
+    let (_broker, mut connection) = start_with_topic(Broker::new(1));
+    let sent = connection.ok(&send_tagged(1, "innocent"));
+    let stored = connection.ok(&long_poll(1, 0, 50_000));
+    let unique_key = stored.messages()[0].property("UNIQ_KEY").unwrap();
+    let bury = |id: &str| send_back(position_of(&sent)).with("delayLevel", -1).with("originMsgId", id);
+
+    connection.call(&bury("7F00000100002A9F0123456789ABCDEF")).expect(SYSTEM_ERROR);
+    connection.ok(&bury(unique_key));
+    connection.ok(&bury(sent.0.field("msgId").unwrap()));
+    assert_eq!(connection.ok(&long_poll(0, 0, 50_000).with("topic", DEAD_LETTERS)).messages().len(), 2);
+}

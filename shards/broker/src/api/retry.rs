@@ -3,13 +3,13 @@
 use std::future::ready;
 use std::rc::Rc;
 
-use futures_util::future::join_all;
 use rmq_engine::waits::delay::retry_level;
 use rmq_wire::body::{PERM_WRITE, SubscriptionGroupConfig, TopicConfig};
-use rmq_wire::message::{Message, property, push_offset_id};
+use rmq_wire::message::{Message, position_in_offset_id, property, push_offset_id};
 use rmq_wire::name;
 
 use super::send::Delivery;
+use crate::shard::Shard;
 use crate::waits::decode;
 use crate::{BrokerError, Core, Counted, Durability, Flow, host};
 
@@ -17,6 +17,9 @@ use crate::{BrokerError, Core, Counted, Durability, Flow, host};
 pub struct SendBack<'a> {
     pub group: &'a str,
     pub position: u64,
+    /// The client's id for the message, if it gives one. It tells one of a batch from the others, and a message that a
+    /// loss of power has taken from the one that has its position now.
+    pub message_id: Option<&'a str>,
     /// Below 0 for the dead letters, and 0 to leave the wait to the group's policy.
     pub delay_level: i32,
     /// In place of the group's own.
@@ -26,16 +29,7 @@ pub struct SendBack<'a> {
 impl Core {
     /// The consumer moves its offset only after this, so a crash in between repeats the message and never loses it.
     pub async fn send_back(self: &Rc<Self>, back: SendBack<'_>) -> Result<Durability, BrokerError> {
-        self.store_again(back, true, None).await
-    }
-
-    /// The same from a client that names the message's unique key too, by which one of a batch is told from the others.
-    pub async fn send_back_named(
-        self: &Rc<Self>,
-        back: SendBack<'_>,
-        unique_key: Option<&str>,
-    ) -> Result<Durability, BrokerError> {
-        self.store_again(back, true, unique_key).await
+        self.store_again(back, true).await
     }
 
     async fn send_all_back(
@@ -44,7 +38,7 @@ impl Core {
         positions: Vec<u64>,
     ) -> Result<Durability, BrokerError> {
         for position in positions {
-            match self.send_back(SendBack { position, ..back }).await? {
+            match self.send_back(SendBack { position, message_id: None, ..back }).await? {
                 Durability::Committed => {}
                 unsure => return Ok(unsure),
             }
@@ -54,14 +48,14 @@ impl Core {
 
     /// Stores a copy of the message among the group's dead letters, whatever the group says about retries.
     pub async fn dead_letter(self: &Rc<Self>, group: &str, position: u64) -> Result<Durability, BrokerError> {
-        self.store_again(SendBack { group, position, delay_level: -1, retries_max: None }, false, None).await
+        let back = SendBack { group, position, message_id: None, delay_level: -1, retries_max: None };
+        self.store_again(back, false).await
     }
 
     async fn store_again(
         self: &Rc<Self>,
         back: SendBack<'_>,
         is_retry: bool,
-        unique_key: Option<&str>,
     ) -> Result<Durability, BrokerError> {
         let config = self.group_config(back.group).await?;
         if self.tunables().permission & PERM_WRITE == 0 {
@@ -74,14 +68,13 @@ impl Core {
         let found = self.find_message(back.position).await?.filter(|found| !found.queue.is_held());
         let found = found.ok_or(BrokerError::NoMessage(back.position))?;
         let message = decode(&found.message);
-        // A client that has unpacked a batch knows all of its messages by the position of the first.
-        if let Some(key) =
-            unique_key.filter(|&key| message.property(property::UNIQ_KEY).is_some_and(|own| own != key))
-        {
-            let positions = self.positions_in_batch(back.position, key).await?;
-            if !positions.is_empty() {
-                return Box::pin(self.send_all_back(back, positions)).await;
+        if let Some(id) = back.message_id.filter(|id| !answers_to(&message, id)) {
+            // A client that has unpacked a batch knows all of its messages by the position of the first.
+            let positions = self.positions_in_batch(back.position, id).await?;
+            if positions.is_empty() {
+                return Err(BrokerError::NoMessage(back.position));
             }
+            return Box::pin(self.send_all_back(back, positions)).await;
         }
 
         let (times, retries_max) =
@@ -144,15 +137,9 @@ impl Core {
         let Some(group) = topic.strip_prefix(name::RETRY_PREFIX) else { return Ok(None) };
         let known = self.catalog().group(group).map(|group| (group.id, group.config.retry_max_times));
         let Some((id, own_max)) = known else { return Ok(None) };
-        let holds_lock = |shard| {
-            self.call_shard(shard as u8, move |shard| {
-                ready(shard.store.machine().0.locks.any_held_by(id, host::now()))
-            })
-        };
-        let shard_count = self.catalog().shard_count();
-        if times > retries_max.unwrap_or(own_max)
-            || join_all((0..shard_count).map(holds_lock)).await.contains(&true)
-        {
+        let holds_lock =
+            move |shard: Rc<Shard>| ready(shard.store.machine().0.locks.any_held_by(id, host::now()));
+        if times > retries_max.unwrap_or(own_max) || self.on_shards(holds_lock).await.contains(&true) {
             return self
                 .dead_letter_topic(group)
                 .await
@@ -174,4 +161,12 @@ impl Core {
         let topic = format!("{}{group}", name::DEAD_LETTER_PREFIX);
         self.ensure_topic(TopicConfig::new(&topic, 1)).await.map(|()| topic)
     }
+}
+
+/// Clients name a message by its unique key or, some of them, by an offset id.
+fn answers_to(message: &Message, id: &str) -> bool {
+    id.is_empty()
+        || message.property(property::UNIQ_KEY).is_none_or(|own| own == id)
+        || message.property(property::ORIGIN_MESSAGE_ID) == Some(id)
+        || position_in_offset_id(id) == Some(message.position)
 }

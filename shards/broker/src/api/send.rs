@@ -354,7 +354,7 @@ impl Core {
             let Composed { properties, terms, may_wait, is_ordered, light_queues } =
                 Composer::compose(payload.properties, send.add_unique_key, suffix, &mut scratch)?;
             if topic.is_compacted() {
-                compaction::check_message(&terms, light_queues)?;
+                compaction::check_key(&terms)?;
             }
             if is_ordered {
                 drafts.mark_ordered();

@@ -15,17 +15,12 @@ pub struct CompactionSettings {
     pub tombstone_time: Duration,
 }
 
-pub(crate) fn check_message(terms: &Terms, light_queues: &str) -> Result<(), BrokerError> {
-    let fault = match () {
-        () if terms.keys.trim().is_empty() => {
-            "the topic is compacted, and the message has no key; set its KEYS"
-        }
-        () if !light_queues.is_empty() => {
-            "a compacted topic cannot feed light queues; send through another topic"
-        }
-        () => return Ok(()),
-    };
-    Err(BrokerError::IllegalMessage(fault.into()))
+pub(crate) fn check_key(terms: &Terms) -> Result<(), BrokerError> {
+    if terms.keys.trim().is_empty() {
+        let fault = "the topic is compacted, and the message has no key; set its KEYS";
+        return Err(BrokerError::IllegalMessage(fault.into()));
+    }
+    Ok(())
 }
 
 impl Shard {

@@ -39,17 +39,14 @@ impl Shard {
 
     /// A group that has no offset in a light queue starts at its first message, so one in an empty queue says nothing.
     pub(crate) async fn forget_light_offsets(&self) {
-        let all = self
-            .store
-            .machine()
-            .0
-            .offsets()
-            .map(|(key, _)| key)
-            .filter(|&key| queue_of(key).is_light())
-            .collect::<Vec<_>>();
-        for slice in all.chunks(SLICE_OFFSETS) {
-            let is_empty = |&key: &GroupQueue| self.store.bounds(queue_of(key)).max_offset == 0;
-            let keys = Vec::from_iter(slice.iter().copied().filter(is_empty));
+        let is_empty =
+            |&key: &GroupQueue| queue_of(key).is_light() && self.store.bounds(queue_of(key)).max_offset == 0;
+        let count = self.store.machine().0.offset_count();
+        // From the end, since a deletion moves keys only towards the start.
+        for start in (0..count).step_by(SLICE_OFFSETS).rev() {
+            let keys = Vec::from_iter(
+                self.store.machine().0.offset_keys_from(start).take(SLICE_OFFSETS).filter(is_empty),
+            );
             // On a full disk they wait for the next time.
             if !keys.is_empty() && self.log(Some(ShardRecord::ForgetQueues { keys })).is_err() {
                 return;

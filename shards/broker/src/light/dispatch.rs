@@ -5,7 +5,7 @@
 //! and each shard passes over what it has.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ pub(crate) struct ShardLight {
     steps: RefCell<VecDeque<Step>>,
     step_added: Event,
     step_taken: Event,
+    /// The other shards that have had pointers since the last release.
+    to_sync: RefCell<BTreeSet<u8>>,
 }
 
 /// Some messages that have their pointers on this shard.
@@ -142,7 +144,9 @@ impl Shard {
                     shard.settled().await;
                 })
             };
+            let shards = Vec::from_iter(by_shard.keys().copied());
             join_all(by_shard.into_iter().map(send)).await;
+            light.to_sync.borrow_mut().extend(shards);
             self.store.note_dispatched(end);
         }
     }
@@ -160,7 +164,9 @@ impl Shard {
                 }
                 shard.made_durable().await
             };
-            self.running_core().on_shards(sync).await;
+            // This shard's own pointers need no sync, since the release follows them in the log.
+            let (core, shards) = (self.running_core(), self.light.to_sync.take());
+            join_all(shards.into_iter().map(|shard| core.call_shard(shard, sync))).await;
             // On a full disk it waits for the next turn.
             if self.store.release_owed(end).is_ok() {
                 released = end;

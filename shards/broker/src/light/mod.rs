@@ -70,6 +70,9 @@ pub(crate) fn is_dispatched(topic: &Topic, names: &str) -> Result<bool, BrokerEr
             "{parent} is sensitive or masked, and feeds no light queues; use another topic"
         ));
     }
+    if topic.is_compacted() {
+        return refuse("a compacted topic cannot feed light queues; send through another topic".into());
+    }
     for light in names.split(',') {
         if let Err(error) = name::check_light(light) {
             return refuse(format!("in INNER_MULTI_DISPATCH, {error}"));

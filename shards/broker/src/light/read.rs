@@ -1,5 +1,6 @@
 //! Reading a light queue: its pointers first, and then their messages, from whichever shards have them.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
@@ -138,23 +139,20 @@ impl Shard {
     /// Without those that their topic's own rules have ended, or keep from whoever may read a light queue.
     async fn messages_at(&self, mut places: Vec<Place>) -> Result<Fetched, BrokerError> {
         let pending_from = if self.is_follower() { self.store.commit_point() } else { Position::MAX };
-        let mut has_own_rule = false;
-        {
-            let catalog = self.shared.catalog.load();
-            places.retain(|place| match catalog.retention_of(place.queue().topic) {
-                Retention::Default | Retention::Compacted => true,
-                Retention::Own(_) => {
-                    has_own_rule = true;
-                    true
-                }
-                Retention::Sensitive(_) | Retention::Deleted => false,
-            });
-        }
-        if has_own_rule {
-            for place in &places {
-                // It raises the floor past what has expired.
-                self.bounds(place.queue(), place.offset()).await?;
+        let retention = |place: &Place| self.shared.catalog.load().retention_of(place.queue().topic);
+        let mut firsts = BTreeMap::new();
+        places.retain(|place| match retention(place) {
+            Retention::Default | Retention::Compacted => true,
+            Retention::Own(_) => {
+                let first = firsts.entry(place.queue()).or_insert(u64::MAX);
+                *first = place.offset().min(*first);
+                true
             }
+            Retention::Sensitive(_) | Retention::Deleted => false,
+        });
+        for (queue, first) in firsts {
+            // It raises the floor past all that has expired from there on.
+            self.bounds(queue, first).await?;
         }
         let messages = self.store.read_kept(&places).await.map_err(|error| self.read_fault(error))?;
         Ok(Fetched { messages, pending_from })

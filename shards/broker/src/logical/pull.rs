@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rmq_wire::body::MappingItem;
+use rmq_wire::message::Message;
 
 use super::{LogicalQueue, Peers, logical, unanswered};
 use crate::filters::sift;
@@ -67,6 +68,7 @@ impl<P: Peers> LogicalQueue<'_, P> {
             sift(&pull.filter, &mut pulled.messages).await;
             pulled.status = if pulled.messages.is_empty() { PullStatus::NoMatch } else { PullStatus::Found };
         }
+        keep_to_grant(&mut pulled, bytes_granted);
         Ok(pulled)
     }
 
@@ -101,4 +103,37 @@ impl<P: Peers> LogicalQueue<'_, P> {
     fn own_start(&self) -> Option<i64> {
         self.history().last()?.start().map(|start| start as i64)
     }
+}
+
+/// Another broker cannot be told how much memory is set aside for its reply, and a client may be slow to take that.
+fn keep_to_grant(pulled: &mut Pulled, bytes_granted: usize) {
+    let (mut rest, mut kept) = (&pulled.messages[..], 0);
+    while let Some(Message { queue_offset, .. }) = Message::decode(&mut rest) {
+        let end = pulled.messages.len() - rest.len();
+        if end > bytes_granted {
+            pulled.status = if kept == 0 { PullStatus::NeedsGrant(end) } else { pulled.status };
+            pulled.next_offset = queue_offset;
+            pulled.messages = pulled.messages[..kept].to_vec();
+            return;
+        }
+        kept = end;
+    }
+}
+
+#[test]
+fn what_another_broker_gives_beyond_the_grant_is_left_for_the_next_pull() {
+    let mut records = Vec::new();
+    for queue_offset in [4, 5, 7] {
+        Message { queue_offset, body: &[0; 900], ..Message::default() }.encode(&mut records);
+    }
+    let size = records.len() / 3;
+    let within = |bytes_granted| {
+        let (status, messages) = (PullStatus::Found, records.clone());
+        let mut pulled = Pulled { status, messages, next_offset: 9, min_offset: 0, max_offset: 9 };
+        keep_to_grant(&mut pulled, bytes_granted);
+        (pulled.status, pulled.messages.len(), pulled.next_offset)
+    };
+    assert_eq!(within(3 * size), (PullStatus::Found, 3 * size, 9));
+    assert_eq!(within(3 * size - 1), (PullStatus::Found, 2 * size, 7));
+    assert_eq!(within(size - 1), (PullStatus::NeedsGrant(size), 0, 4));
 }

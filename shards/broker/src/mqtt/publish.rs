@@ -171,8 +171,7 @@ impl Core {
 impl Shard {
     /// A crash leaves both or neither, so a message that is sent again is stored exactly once.
     fn append_with_receipts(&self, drafts: &mut Drafts, record: Vec<u8>) -> Result<Position, BrokerError> {
-        self.check_writable()?;
-        self.refusal.borrow().clone().map_or(Ok(()), Err)?;
+        self.prepare_for_sends(drafts)?;
         if self.mqtt_state().receipt_count() >= self.state_keys_max {
             return Err(
                 StateFull { what: "unreleased MQTT packet ids", count_max: self.state_keys_max }.into()
@@ -185,7 +184,6 @@ impl Shard {
         if crate::sim::Bug::SkipReceipt.is_planted() {
             return self.append(drafts);
         }
-        self.expect_dispatch()?;
         Ok(self.store.append_together(drafts, &[record], now_ms())?)
     }
 }

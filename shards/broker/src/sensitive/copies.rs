@@ -4,15 +4,12 @@
 use std::rc::Rc;
 
 use rmq_engine::catalog::Retention;
-use rmq_store::{LogId, Read, ReadRequest};
+use rmq_store::LogId;
 use rmq_wire::message::hollow::{self, Hollow, Origin};
-use rmq_wire::message::{
-    Message, PROPERTIES_BYTES_MAX, position_in_offset_id, property, sys_flag, sys_flags_among,
-};
+use rmq_wire::message::{Message, PROPERTIES_BYTES_MAX, position_in_offset_id, property, sys_flag};
 
 use crate::api::compose::check_length;
 use crate::api::send::Sender;
-use crate::batches::{self, Packing};
 use crate::shard::{Shard, now_ms};
 use crate::waits::decode;
 use crate::{BrokerError, Core, Delivery, Durability, Outgoing, Payload, SendRequest};
@@ -137,32 +134,5 @@ impl Core {
         }
         let found = self.find_message(position).await?.map(|found| found.message);
         Ok(found.filter(|bytes| decode(bytes).stored_at_ms == stored_at_ms))
-    }
-}
-
-impl Shard {
-    /// The read for consumers. It may pass offsets without giving their messages, as one with a filter does.
-    pub async fn read(&self, request: ReadRequest, wants: impl Fn(i32) -> bool) -> Result<Read, BrokerError> {
-        self.read_as(Packing::Messages, request, wants).await
-    }
-
-    pub async fn read_as(
-        &self,
-        packing: Packing,
-        request: ReadRequest,
-        wants: impl Fn(i32) -> bool,
-    ) -> Result<Read, BrokerError> {
-        if request.queue.is_light() {
-            return Box::pin(self.read_light(request, wants)).await;
-        }
-        let mut read = self.store.read(request, &wants).await.map_err(|error| self.read_fault(error))?;
-        let flags = sys_flags_among(&read.messages);
-        if flags & sys_flag::INNER_BATCH != 0 {
-            batches::unpack(&mut read, &request, packing, wants);
-        }
-        if flags & sys_flag::HOLLOW != 0 {
-            read.messages = Box::pin(self.running_core().fill(&read.messages)).await?;
-        }
-        Ok(read)
     }
 }

@@ -135,3 +135,16 @@ pub(crate) fn spoil_snapshot(record: ShardRecord) -> Option<ShardRecord> {
         record => Some(record),
     }
 }
+
+fn send_request(topic: &str, queue_id: i32) -> crate::SendRequest<'_> {
+    crate::SendRequest {
+        topic,
+        queue_id,
+        sys_flag: 0,
+        born_at_ms: 0,
+        born_host: ([127, 0, 0, 1], 1).into(),
+        reconsume_times: 0,
+        add_unique_key: false,
+        delivery: crate::Delivery::AsAsked,
+    }
+}

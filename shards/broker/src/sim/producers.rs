@@ -7,7 +7,7 @@ use super::letter::{Address, Half, Key, Letter, Timer, Wait};
 use super::light::names_of;
 use super::process::Process;
 use super::run::LEVELS_MS;
-use crate::{BrokerError, CommitRule, Delivery, Durability, Outgoing, Payload, SendRequest};
+use crate::{BrokerError, CommitRule, Durability, Outgoing, Payload};
 
 pub const PRODUCER_GROUP: &str = "producers";
 /// A bucket of timers that has fired past a new one's time, before the clock stepped back, holds that one up.
@@ -47,16 +47,7 @@ impl Process {
         let (core, mut outgoing, mut keys) = (self.core(), Outgoing::expecting(0), Vec::new());
         for (address, order) in orders {
             let (key, properties) = self.compose(address.clone(), order);
-            let request = SendRequest {
-                topic: &address.topic,
-                queue_id: address.queue,
-                sys_flag: 0,
-                born_at_ms: 0,
-                born_host: ([127, 0, 0, 1], 1).into(),
-                reconsume_times: 0,
-                add_unique_key: false,
-                delivery: Delivery::AsAsked,
-            };
+            let request = crate::sim::send_request(&address.topic, address.queue);
             let payload = Payload { flag: 0, body: &self.model().body(key), properties: &properties };
             let staged = core.stage(&mut outgoing, &core.catalog(), &request, [Ok(payload)], key);
             staged.unwrap_or_else(|error| panic!("unprovoked: {error}"));

@@ -138,6 +138,7 @@ impl Process {
         let back = SendBack {
             group: READER_GROUP,
             position: seen.position,
+            message_id: None,
             delay_level,
             retries_max: Some(RETRIES_MAX),
         };

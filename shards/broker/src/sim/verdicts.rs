@@ -2,9 +2,7 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
 use rmq_wire::message::{Message, property};
 use rmq_wire::name;
 
@@ -12,7 +10,7 @@ use super::claim::{Claim, Moment};
 use super::letter::{Half, Key, Letter, Wait};
 use super::process::Process;
 use super::producers::PRODUCER_GROUP;
-use crate::{BrokerError, Client, Handover, TransactionCheck, Verdict};
+use crate::{BrokerError, Client, TransactionCheck, Verdict};
 
 struct Producer(async_channel::Sender<TransactionCheck>);
 
@@ -20,12 +18,6 @@ impl Client for Producer {
     fn peer(&self) -> SocketAddr {
         ([127, 0, 0, 1], 1).into()
     }
-
-    fn take_reply(&self, _: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
-        unreachable!("no client makes requests")
-    }
-
-    fn rebalance(&self, _: &Arc<str>) {}
 
     fn check_transaction(&self, check: TransactionCheck) {
         let _ = self.0.try_send(check);
@@ -61,8 +53,7 @@ impl Process {
         });
         self.world.trace(format_args!("{verdict:?} {key:?} at {position}"));
         let unique_key = key.unique_key();
-        let outcome =
-            self.core().end_transaction_of(position, Some(&unique_key), PRODUCER_GROUP, verdict).await;
+        let outcome = self.core().end_transaction(position, Some(&unique_key), PRODUCER_GROUP, verdict).await;
         self.world.trace(format_args!("{verdict:?} {key:?}: {outcome:?}"));
 
         let mut model = self.model();

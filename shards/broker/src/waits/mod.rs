@@ -3,6 +3,7 @@
 //! Each lies in one of its topic's held queues, marked with its due time or that of its first check. Its release
 //! appends a copy to its own queue together with the record that ends the wait, so it happens exactly once.
 
+pub(crate) mod checks;
 mod postponed;
 mod recall;
 mod timers;

@@ -9,10 +9,9 @@ use rmq_wire::grpc::{ClientType, Code, HeartbeatRequest, NotifyClientTermination
 
 use super::backend::{Answer, Backend};
 use super::call::{Call, Fault, Reply};
-use super::flow::Latch;
 use super::link::Link;
 use super::{check, lite};
-use crate::memory::{Account, Charge, Signal};
+use crate::memory::{Account, Charge, Latch, Signal};
 
 /// More than one producer is likely to have.
 const TOPICS_MAX: usize = 1024;

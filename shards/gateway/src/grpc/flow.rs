@@ -4,32 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures_lite::FutureExt;
-
-use crate::connection::Stall;
-use crate::memory::{Account, Pool, Signal};
-
-const POOL_BYTES_MIN: usize = 2 << 20;
-/// Enough in flight for one connection to keep a disk or a network busy.
-const CONNECTION_BYTES_MAX: usize = 8 << 20;
-/// While others wait for memory, a client that holds some and stands still for this long is closed.
-const STALL_MAX: Duration = Duration::from_secs(1);
-
-#[derive(Clone)]
-pub(crate) struct Pools {
-    pub requests: Rc<Pool>,
-    pub replies: Rc<Pool>,
-    pub parked: Rc<Pool>,
-}
-
-impl Pools {
-    /// For a core that may hold `bytes` in all.
-    pub fn sharing(bytes: usize) -> Self {
-        let share = (bytes / 3).max(POOL_BYTES_MIN);
-        let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
-        Self { requests: traffic(), replies: traffic(), parked: Pool::new(share, share / 2) }
-    }
-}
+use crate::memory::{Account, Latch, Pools};
+use crate::stall::{self, Stall};
 
 pub(crate) struct Flow {
     /// Requests that are being served, or that have been given room to arrive. The socket waits for this.
@@ -73,19 +49,8 @@ impl Flow {
 
     /// Ends when the client keeps others waiting, and says how.
     pub async fn stalled(&self, pools: &Pools) -> &'static str {
-        loop {
-            pools.requests.pressure.listen().or(pools.replies.pressure.listen()).await;
-            while pools.requests.is_full() || pools.replies.is_full() {
-                let now = Instant::now();
-                if self.replies.crowds_pool() && self.sending.longer_than(now, STALL_MAX) {
-                    return "it does not read its replies, while others wait for its memory";
-                }
-                if self.requests.crowds_pool() && self.receiving.longer_than(now, STALL_MAX) {
-                    return "it has stopped in the middle of a request, while others wait for its memory";
-                }
-                rmq_clock::sleep(STALL_MAX / 4).await;
-            }
-        }
+        let look = |now| stall::fault(now, (&self.requests, &self.receiving), (&self.replies, &self.sending));
+        stall::watch(&pools.requests, &pools.replies, look).await
     }
 }
 
@@ -102,26 +67,5 @@ impl Tally {
 
     pub fn is_zero(&self) -> bool {
         Rc::strong_count(&self.0) == 1
-    }
-}
-
-/// Once set, it stays so.
-#[derive(Default)]
-pub(crate) struct Latch(Cell<bool>, Signal);
-
-impl Latch {
-    pub fn set(&self) {
-        self.0.set(true);
-        self.1.raise();
-    }
-
-    pub fn is_set(&self) -> bool {
-        self.0.get()
-    }
-
-    pub async fn wait(&self) {
-        if !self.is_set() {
-            self.1.listen().await;
-        }
     }
 }

@@ -35,7 +35,6 @@ use std::time::Duration;
 pub(crate) use absent::Absentees;
 use backend::Backend;
 pub(crate) use call::Failure;
-use flow::{Latch, Pools};
 use futures_lite::FutureExt;
 use permit::Checker;
 use rmq_clock::Throttle;
@@ -43,7 +42,7 @@ pub(crate) use rmq_clock::now_ms;
 use rmq_guard::tls::Tls;
 
 use crate::Seat;
-use crate::memory::Signal;
+use crate::memory::{Latch, Pools, Signal};
 use crate::meters::Meters;
 use crate::proxy::Commons;
 use crate::proxy::directory::Directory;

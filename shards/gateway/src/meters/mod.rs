@@ -21,7 +21,7 @@ use rmq_clock::Latencies;
 use rustc_hash::FxHashMap;
 pub use trace::TraceParent;
 
-use crate::grpc::flow::Pools;
+use crate::memory::Pools;
 use crate::proxy::probe::Servers;
 
 pub(crate) struct Meters {

@@ -136,6 +136,6 @@ impl Directory {
                 Err(trouble) => failure = trouble.to_string(),
             }
         }
-        Err(Trouble::NotSent(format!("no name server answers ({failure}); check the proxy's namesrvAddr")))
+        Err(Trouble::NotSent(format!("no name server answers ({failure}); check namesrvAddr")))
     }
 }

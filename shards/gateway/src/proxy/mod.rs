@@ -24,7 +24,7 @@ use rmq_guard::quota::Quotas;
 use voucher::Voucher;
 pub use voucher::{Checks, Objection};
 
-use crate::grpc::flow::Pools;
+use crate::memory::Pools;
 use crate::meters::{self, AccessLog, Meters};
 use crate::site::READ_BUFFER_BYTES;
 use crate::{CoreHandle, Gateway, grpc};

@@ -1,4 +1,13 @@
 //! Every request that a broker serves, with what its caller must be allowed. One cannot be added without that.
+//!
+//! A new request needs its code in `rmq_wire::code`, its handler, and a line here. A few kinds need one line more:
+//!
+//! | If it | Name it in |
+//! |---|---|
+//! | Needs the master | `follower::need`, or a follower serves it too |
+//! | Names a queue or an offset that a static topic must translate | `logical::dispatch` |
+//! | Builds a large reply | `LISTINGS`, so that a one-way request is dropped |
+//! | Is to pass through the stand-alone proxy | `proxy/relay/requests.rs` |
 
 use rmq_broker::BrokerError;
 use rmq_guard::access::Action::*;

@@ -26,13 +26,14 @@ async fn store_again(session: Session<'_>, request: &Request) -> Outcome {
     let back = SendBack {
         group: request.required("group")?,
         position: request.number("offset")?,
+        message_id: request.field("originMsgId"),
         delay_level: request.number("delayLevel")?,
         retries_max: request
             .field("maxReconsumeTimes")
             .map(|_| request.number("maxReconsumeTimes"))
             .transpose()?,
     };
-    copy(session, session.core.send_back_named(back, request.field("originMsgId"))).await
+    copy(session, session.core.send_back(back)).await
 }
 
 /// The request is small, and the message that it copies may not be.
@@ -61,7 +62,7 @@ pub(super) async fn end_transaction(session: Session<'_>, request: &Request) -> 
     // Clients give the unique key here or, if the message had none, its offset id.
     let unique_key =
         request.field("msgId").filter(|id| !id.is_empty() && position_in_offset_id(id) != Some(position));
-    session.core.end_transaction_of(position, unique_key, group, verdict).await?;
+    session.core.end_transaction(position, unique_key, group, verdict).await?;
     Ok(Reply::Done)
 }
 

@@ -2,7 +2,7 @@
 
 use rmq_engine::catalog::{Group, Topic};
 
-use super::Visits;
+use super::source::Visits;
 
 /// The readable queues from the most urgent to the least, if this receive is one of those that go by priority. A shard
 /// is visited again for each stretch of its levels, since no level may be read before all above it are found empty.

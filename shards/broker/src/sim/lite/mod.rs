@@ -17,8 +17,8 @@ use rmq_wire::message::{Message, property};
 use super::process::{Life, Process};
 use super::run::Run;
 use crate::{
-    Batch, Delivery, Durability, Filter, Flush, Handle, LiteClient, Order, Outgoing, Payload, Receive,
-    Received, SendRequest, Source, Start, Tuning,
+    Batch, Durability, Filter, Flush, Handle, LiteClient, Order, Outgoing, Payload, Receive, Received,
+    Source, Start, Tuning,
 };
 
 const PARENT: &str = "parent";
@@ -154,16 +154,7 @@ impl Clients {
             letters.push(Letter::default());
             letters.len() - 1
         };
-        let request = SendRequest {
-            topic,
-            queue_id: -1,
-            sys_flag: 0,
-            born_at_ms: 0,
-            born_host: ([127, 0, 0, 1], 1).into(),
-            reconsume_times: 0,
-            add_unique_key: false,
-            delivery: Delivery::AsAsked,
-        };
+        let request = crate::sim::send_request(topic, -1);
         let (core, mut outgoing) = (self.process.core(), Outgoing::expecting(0));
         let payload = Payload {
             flag: 0,

@@ -54,3 +54,21 @@ fn a_lite_topic_expires_only_when_it_has_had_no_message_for_so_long() {
         assert_eq!(take().await, ["%LMQ%$parent$abandoned [1]"]);
     });
 }
+
+#[test]
+fn a_seek_to_where_the_group_stands_ends_its_leases_too() {
+    begin_life(&Run::new(0, false)).finish(async |process| {
+        assert!(process.start().await);
+        let clients = Clients { process: process.clone(), book: Rc::default() };
+        clients.furnish().await;
+        clients.send("a").await;
+        for client_id in ["one", "two"] {
+            let client = LiteClient { group: GROUP, topic: PARENT, client_id };
+            let sync = LiteSync { seek: lite::Seek::First, ..LiteSync::new(Action::Add, "a") };
+            process.core().sync_lite(client, &sync).await.unwrap();
+            let source = process.core().lite_source(client, "").await.unwrap();
+            let Received { batches, .. } = clients.receive(&source, LONG).await;
+            assert_eq!(Vec::from_iter(batches.iter().flat_map(numbers)), [0], "{client_id}");
+        }
+    });
+}

@@ -8,10 +8,7 @@ use rmq_wire::message::Message;
 
 use super::QUEUE_COUNT;
 use super::cluster::{Cluster, Failure, TOPIC};
-use crate::{
-    Boundary, BrokerError, Core, Delivery, Filter, LogicalQueue, Outgoing, Payload, Pull, PullStatus,
-    SendRequest,
-};
+use crate::{Boundary, BrokerError, Core, Filter, LogicalQueue, Outgoing, Payload, Pull, PullStatus};
 
 const READER: &str = "reader";
 /// It commits once, and stays away.
@@ -76,16 +73,7 @@ pub async fn send(
     body: &[u8],
     properties: &str,
 ) -> Result<u64, BrokerError> {
-    let request = SendRequest {
-        topic: TOPIC,
-        queue_id: id as i32,
-        sys_flag: 0,
-        born_at_ms: 0,
-        born_host: ([127, 0, 0, 1], 1).into(),
-        reconsume_times: 0,
-        add_unique_key: false,
-        delivery: Delivery::AsAsked,
-    };
+    let request = crate::sim::send_request(TOPIC, id as i32);
     let (mut outgoing, mut offset) = (Outgoing::expecting(0), 0);
     core.stage(&mut outgoing, &core.catalog(), &request, [Ok(Payload { flag: 0, body, properties })], ())?;
     // A core may be slow between the check and the append.

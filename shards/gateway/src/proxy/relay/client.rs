@@ -6,7 +6,8 @@ use std::rc::{Rc, Weak};
 
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
-use crate::grpc::flow::{Flow, Pools};
+use crate::grpc::flow::Flow;
+use crate::memory::Pools;
 use crate::meters::{Response, Visit};
 use crate::proxy::Commons;
 use crate::proxy::line::{Line, Lines};

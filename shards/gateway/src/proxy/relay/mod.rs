@@ -24,7 +24,7 @@ use super::pipe::{Frames, Socket, invalid, shut_down};
 use super::voucher::{Voucher, introduction};
 use super::{Commons, RelaySettings};
 use crate::connection::InFlight;
-use crate::grpc::flow::Latch;
+use crate::memory::Latch;
 use crate::meters::Meters;
 
 /// What a request costs beside its bytes: its place on a line, and the future that waits for its reply.

@@ -12,7 +12,7 @@ use rmq_wire::header::pull_flag;
 use rmq_wire::message::Message;
 use serde::Deserialize;
 
-use crate::grpc::flow::Pools;
+use crate::memory::Pools;
 use crate::proxy::Commons;
 use crate::proxy::directory::Directory;
 use crate::proxy::line::{Lines, REPLY_TIMEOUT, Trouble, successful};

@@ -17,7 +17,8 @@ use rmq_engine::catalog::LiteRules;
 use rmq_engine::lite::{Audience, LiteError, Subscriber};
 pub(crate) use sync::Registrar;
 
-use super::{Order, Scope, Source, check_attempt};
+use super::source::check_attempt;
+use super::{Order, Scope, Source};
 use crate::api::find_topic;
 use crate::{BrokerError, Core};
 

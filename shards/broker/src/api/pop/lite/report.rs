@@ -86,12 +86,7 @@ impl Core {
         self: &Rc<Self>,
         ask: impl Fn(&Shard) -> T + Clone + Send + 'static,
     ) -> Vec<T> {
-        let (mut answers, count) = (Vec::new(), self.catalog().shard_count() as u8);
-        for shard in 0..count {
-            let ask = ask.clone();
-            answers.push(self.call_shard(shard, move |shard| ready(ask(&shard))).await);
-        }
-        answers
+        self.on_shards(move |shard| ready(ask(&shard))).await
     }
 
     /// The groups that are bound to a parent topic, whether or not that exists.

@@ -229,8 +229,10 @@ impl Shard {
             Seek::Offset(offset) => offset,
             Seek::Back(count) => stored.unwrap_or(max_offset).saturating_sub(count),
         };
+        let has_leases = self.progress_in(key).leases.in_flight(key).is_some();
         match target.clamp(min_offset, max_offset) {
-            target if target == stored.unwrap_or(min_offset).max(min_offset) => Ok(()),
+            // An empty lite topic is not given an offset.
+            target if !has_leases && target == stored.unwrap_or(min_offset).max(min_offset) => Ok(()),
             target => self.reset(key, target, false).map(drop),
         }
     }

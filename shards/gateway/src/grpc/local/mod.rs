@@ -1,31 +1,29 @@
 //! The back end of a broker's own gRPC port: its API, on the same core.
 
-use std::cell::{Cell, RefCell};
+mod enlisted;
+mod gathering;
+mod status;
+
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_channel::oneshot;
-use futures_util::future::{LocalBoxFuture, join_all};
 use rmq_broker::{
-    Boundary, BrokerError, CatalogError, Client, ConnectionId, Core, Delivery, Durability, Filter, Handle,
-    Handover, Heartbeat, Introduction, LiteClient, LiteError, Order, Outgoing, PullStatus, Receive,
-    SendRequest, Source, Start, Style, TransactionCheck, Verdict, Woken,
+    Boundary, BrokerError, Core, Filter, Handle, LiteClient, Order, PullStatus, Receive, Source, Start,
+    Verdict, Woken,
 };
-use rmq_wire::body::{ConsumeType, SubscriptionData};
 use rmq_wire::grpc::{Code, Lease, ReceiptHandle, Status, TransactionId};
 use rmq_wire::header::ORDERED_REVIVE_QUEUE;
 use rmq_wire::lite::LiteSync;
 use rmq_wire::message::{Stamp, size};
-use rmq_wire::name::NameError;
 
+use self::enlisted::Enlisted;
+use self::gathering::Gathering;
+use self::status::{committed, refusal};
 use super::backend::*;
 
 /// What watching one queue takes, on its shard.
 const WATCH_BYTES: usize = 256;
-
-type Waiter = Cell<Option<oneshot::Sender<Answer<Sent>>>>;
 
 pub(super) struct Local {
     core: Rc<Core>,
@@ -33,38 +31,9 @@ pub(super) struct Local {
     gathering: Rc<Gathering>,
 }
 
-/// The sends that will cross to their shards together.
-#[derive(Default)]
-struct Gathering {
-    outgoing: RefCell<Option<Outgoing<Waiter>>>,
-    last_bytes: Cell<usize>,
-}
-
 impl Local {
     pub fn new(core: Rc<Core>) -> Self {
         Self { name: core.settings().broker_name.as_str().into(), core, gathering: Rc::default() }
-    }
-
-    fn stage(&self, send: Outbound, waiter: Waiter) -> Answer<()> {
-        let Outbound { queue, sys_flag, born_at_ms, visitor, payloads } = send;
-        let request = SendRequest {
-            topic: queue.topic,
-            queue_id: queue.id,
-            sys_flag,
-            born_at_ms,
-            born_host: visitor.caller.address,
-            reconsume_times: 0,
-            add_unique_key: false,
-            delivery: Delivery::AsAsked,
-        };
-        if self.gathering.outgoing.borrow().is_none() {
-            self.gathering.outgoing.replace(Some(Outgoing::expecting(self.gathering.last_bytes.get())));
-            rmq_clock::spawn(submit(self.core.clone(), self.gathering.clone()));
-        }
-        let mut outgoing = self.gathering.outgoing.borrow_mut();
-        let (outgoing, payloads) =
-            (outgoing.as_mut().expect("a gathering"), payloads.iter().copied().map(Ok));
-        self.core.stage(outgoing, &self.core.catalog(), &request, payloads, waiter).map_err(refusal)
     }
 
     fn authorizes(&self) -> bool {
@@ -124,32 +93,6 @@ fn check_topic(own: &str, named: &str) -> Result<(), BrokerError> {
     }
 }
 
-/// A gathering is what the tasks that are ready now add to it, from any stream or connection. There is no timer.
-async fn submit(core: Rc<Core>, gathering: Rc<Gathering>) {
-    futures_lite::future::yield_now().await;
-    gathering.last_bytes.set(0);
-    let answer = |sends: rmq_broker::Sends<Waiter>| {
-        gathering.last_bytes.update(|bytes| (bytes + sends.byte_count()).min(256 << 10));
-        let (core, stored) = (&core, core.submit(sends));
-        async move {
-            stored.await.for_each(|waiter, outcome| {
-                let sent =
-                    outcome.map_err(|error| refusal(error.clone())).and_then(|(receipt, durability)| {
-                        committed(durability)?;
-                        let recall_handle = receipt.held.and_then(|_| core.recall_handle(&receipt));
-                        Ok(Sent {
-                            offset: receipt.first_offset,
-                            position: receipt.positions[0],
-                            recall_handle,
-                        })
-                    });
-                waiter.take().map(|waiter| waiter.send(sent));
-            });
-        }
-    };
-    join_all(gathering.outgoing.take().into_iter().flat_map(Outgoing::into_sends).map(answer)).await;
-}
-
 impl Backend for Local {
     type Woken = Woken;
     type Seat = Enlisted;
@@ -178,12 +121,7 @@ impl Backend for Local {
     }
 
     async fn send(&self, send: Outbound<'_>) -> Answer<Sent> {
-        let (waiter, sent) = oneshot::channel();
-        if self.core.needs_rest() {
-            Box::pin(self.core.rest()).await;
-        }
-        self.stage(send, Cell::new(Some(waiter)))?;
-        sent.await.expect("an answer to every send that was staged")
+        self.gathering.send(&self.core, send).await
     }
 
     async fn recall(&self, topic: &str, handle: &str) -> Answer<String> {
@@ -205,7 +143,7 @@ impl Backend for Local {
             if self.authorizes() {
                 check_topic(&self.core.topic_of_half(id.position).await?, topic)?;
             }
-            self.core.end_transaction_of(id.position, unique_key, topic, verdict).await
+            self.core.end_transaction(id.position, unique_key, topic, verdict).await
         };
         ended.await.map_err(|error| match error {
             BrokerError::TooLate(text) => Status::new(Code::InvalidTransactionId, text),
@@ -214,8 +152,7 @@ impl Backend for Local {
     }
 
     fn producer(&self, peer: SocketAddr, on_check: Box<dyn Fn(Check)>) -> Enlisted {
-        let producer = Rc::new(Producer { peer, broker: self.name.clone(), on_check });
-        Enlisted { core: self.core.clone(), id: self.core.connect(producer) }
+        Enlisted::producer(&self.core, self.name.clone(), peer, on_check)
     }
 
     async fn announce(&self, producer: &Enlisted, client_id: &str, topics: &[&str]) -> Answer<()> {
@@ -224,26 +161,7 @@ impl Backend for Local {
     }
 
     async fn show_consumer(&self, shown: Shown<'_>) -> Option<Enlisted> {
-        let Shown { peer, client_id, language, group, is_push, filters, on_loss } = shown;
-        let guest = Rc::new(Guest { peer, said: introduction(language), on_loss });
-        let seat = Enlisted { core: self.core.clone(), id: self.core.connect(guest) };
-        let subscription = |(topic, Expression { kind, text }): (&str, _)| SubscriptionData {
-            topic: topic.into(),
-            sub_string: text.into(),
-            expression_type: kind.into(),
-            ..SubscriptionData::default()
-        };
-        let consume_type = if is_push { ConsumeType::Passively } else { ConsumeType::Actively };
-        let beat = Heartbeat {
-            group: group.into(),
-            client_id: client_id.into(),
-            broadcasting: false,
-            style: Style { consume_type, ..Style::default() },
-            subscriptions: Some(
-                self.core.subscriptions(filters.into_iter().map(subscription).collect()).await.ok()?,
-            ),
-        };
-        self.core.admit_guest(seat.id, beat).await.ok().map(|()| seat)
+        Enlisted::consumer(&self.core, shown).await
     }
 
     async fn sync_lite(&self, client: LiteClient<'_>, sync: &LiteSync) -> Answer<Vec<String>> {
@@ -357,120 +275,4 @@ impl Backend for Local {
             Place::Time(ms) => self.core.offset_at_time(queue, ms, Boundary::Lower).await.map_err(refusal),
         }
     }
-}
-
-pub(super) struct Enlisted {
-    core: Rc<Core>,
-    id: ConnectionId,
-}
-
-impl Drop for Enlisted {
-    fn drop(&mut self) {
-        self.core.disconnect(self.id);
-    }
-}
-
-struct Producer {
-    peer: SocketAddr,
-    broker: Rc<str>,
-    on_check: Box<dyn Fn(Check)>,
-}
-
-impl Client for Producer {
-    fn peer(&self) -> SocketAddr {
-        self.peer
-    }
-
-    /// The API has no request messages.
-    fn take_reply(&self, _: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
-        Box::pin(std::future::ready(Handover::Closed))
-    }
-
-    fn rebalance(&self, _: &Arc<str>) {}
-
-    fn check_transaction(&self, half: TransactionCheck) {
-        (self.on_check)(Check { broker: self.broker.clone(), offset: half.position, half });
-    }
-}
-
-struct Guest {
-    peer: SocketAddr,
-    said: Introduction,
-    on_loss: Box<dyn Fn(&str)>,
-}
-
-impl Client for Guest {
-    fn peer(&self) -> SocketAddr {
-        self.peer
-    }
-
-    fn introduction(&self) -> Introduction {
-        self.said
-    }
-
-    fn lose_lite_topic(&self, lite_topic: &str) {
-        (self.on_loss)(lite_topic);
-    }
-
-    fn take_reply(&self, _: Vec<u8>) -> LocalBoxFuture<'_, Handover> {
-        Box::pin(std::future::ready(Handover::Closed))
-    }
-
-    fn rebalance(&self, _: &Arc<str>) {}
-
-    fn check_transaction(&self, _: TransactionCheck) {}
-}
-
-/// A gRPC client has no Remoting version, so it is given the broker's, as by RocketMQ's proxy.
-fn introduction(language: &'static str) -> Introduction {
-    Introduction { language, version: crate::remoting::VERSION.0, heard_ms: super::now_ms() }
-}
-
-fn committed(durability: Durability) -> Answer<()> {
-    match durability {
-        Durability::Committed => Ok(()),
-        Durability::SlaveTimeout => Err(Status::new(
-            Code::SlavePersistenceTimeout,
-            "the replicas took longer than slaveTimeout; the message may or may not be stored",
-        )),
-        Durability::NoSlave => Err(Status::new(
-            Code::HaNotAvailable,
-            "the message is stored, but on too few replicas; check the broker's slaves",
-        )),
-        Durability::Unknown => Err(Status::new(
-            Code::MasterPersistenceTimeout,
-            "the disk took longer than syncFlushTimeout; the message may or may not be stored",
-        )),
-    }
-}
-
-fn refusal(error: BrokerError) -> Status {
-    use BrokerError::*;
-    let code = match &error {
-        Name(
-            NameError::Empty { kind: "group" }
-            | NameError::TooLong { kind: "group", .. }
-            | NameError::Character { kind: "group", .. },
-        ) => Code::IllegalConsumerGroup,
-        Lite(LiteError::Name(_)) => Code::IllegalLiteTopic,
-        Lite(LiteError::ClientQuota(_) | LiteError::BrokerQuota(_)) => Code::LiteSubscriptionQuotaExceeded,
-        Lite(LiteError::Wildcard(_)) => Code::BadRequest,
-        Name(_) | Lite(_) => Code::IllegalTopic,
-        NoTopic(_) => Code::TopicNotFound,
-        NoGroup(_) => Code::ConsumerGroupNotFound,
-        NoMessage(_) => Code::MessageNotFound,
-        Filter(_) => Code::IllegalFilterExpression,
-        Forbidden(_) => Code::Forbidden,
-        Delay(_) => Code::IllegalDeliveryTime,
-        StaleHandle => Code::InvalidReceiptHandle,
-        Unsupported(_) | Catalog(CatalogError::Unsupported(_)) => Code::Unsupported,
-        NoQueue { .. } | IllegalMessage(_) | Unmaskable { .. } | TooLate(_) | OutOfRange(_) => {
-            Code::BadRequest
-        }
-        DiskStalled | ReplicasStalled | StateFull(_) | RosterFull(_) | TooManyProducers(_) => {
-            Code::TooManyRequests
-        }
-        _ => Code::InternalServerError,
-    };
-    Status::new(code, error.to_string())
 }

@@ -1,7 +1,10 @@
 //! Connections to brokers and name servers. Each carries any number of requests at once, in the order made, and knows
 //! of a request that fails whether it can have arrived.
 
-use std::cell::{Cell, OnceCell, RefCell};
+mod lines;
+mod trouble;
+
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
@@ -9,158 +12,27 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
+pub(crate) use lines::Lines;
 use rmq_clock::sleep;
-use rmq_wire::body::BodyError;
 use rmq_wire::code::response;
-use rmq_wire::frame::{self, Encoding, FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};
+use rmq_wire::frame::{self, Encoding, FRAME_BYTES_MAX, Frame, FrameWriter};
+pub(crate) use trouble::{Trouble, successful};
 
 use super::Commons;
 use super::dial::dial;
 use super::pipe::{Frames, Pipe, Socket, invalid, shut_down};
-use crate::grpc::flow::{Flow, Latch};
-use crate::memory::{Account, Charge};
+use crate::memory::{Charge, Latch};
 
 /// Longer than a broker waits for its disk, after which it says so itself.
 pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Servers close a connection after 120 s of silence. A request that crossed with that would have no known outcome.
-const REUSE_MAX: Duration = Duration::from_secs(60);
 /// How long a server has to close its side.
 const LINGER: Duration = Duration::from_secs(1);
 /// More than the room that a receive or a pull has set aside.
 const LARGE_REPLY_BYTES: usize = 320 << 10;
 const MEMORY_RETRY: Duration = Duration::from_millis(5);
-const REMARK_BYTES_MAX: usize = 1024;
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Trouble {
-    #[error("{0}")]
-    NotSent(String),
-    /// The server may or may not have acted.
-    #[error("{0}")]
-    Unanswered(String),
-    #[error("{remark} (response code {code})")]
-    Refused { code: i32, remark: String },
-}
-
-impl Trouble {
-    pub fn refused(reply: &Frame) -> Self {
-        let remark =
-            reply.remark.as_deref().filter(|remark| !remark.is_empty()).unwrap_or("the broker refused");
-        Self::Refused {
-            code: reply.code,
-            remark: remark[..remark.floor_char_boundary(REMARK_BYTES_MAX)].into(),
-        }
-    }
-
-    pub fn malformed(fault: impl std::fmt::Display) -> Self {
-        Self::Unanswered(format!("the server's reply cannot be read: {fault}"))
-    }
-
-    /// Whether the server has said that there is no such topic or group.
-    pub fn is_absence(&self) -> bool {
-        matches!(
-            self,
-            Self::Refused { code: response::TOPIC_NOT_EXIST | response::SUBSCRIPTION_GROUP_NOT_EXIST, .. }
-        )
-    }
-}
-
-impl From<FieldError> for Trouble {
-    fn from(fault: FieldError) -> Self {
-        Self::malformed(fault)
-    }
-}
-
-impl From<BodyError> for Trouble {
-    fn from(fault: BodyError) -> Self {
-        Self::malformed(fault)
-    }
-}
-
-pub(crate) fn successful(reply: Frame<'static>) -> Result<Frame<'static>, Trouble> {
-    if reply.code == response::SUCCESS { Ok(reply) } else { Err(Trouble::refused(&reply)) }
-}
 
 /// Is shown a request that a server has made, and its bytes.
 pub(crate) type OnRequest = Rc<dyn Fn(&Rc<Line>, &Frame, &[u8])>;
-
-/// A line to each server that has been asked something. They close when this is dropped.
-pub(crate) struct Lines {
-    commons: Rc<Commons>,
-    /// For lines that stand for one client, whom a broker knows by them.
-    on_request: Option<OnRequest>,
-    /// A relayed client's accounts of requests and of replies.
-    accounts: Option<[Rc<Account>; 2]>,
-    /// A request that a server must accept before it is sent any other.
-    introduction: OnceCell<Option<Rc<[u8]>>>,
-    open: RefCell<HashMap<Box<str>, Rc<Line>>>,
-}
-
-impl Lines {
-    pub fn new(commons: &Rc<Commons>, on_request: Option<OnRequest>) -> Self {
-        Self {
-            commons: commons.clone(),
-            on_request,
-            accounts: None,
-            introduction: OnceCell::new(),
-            open: RefCell::default(),
-        }
-    }
-
-    pub fn commons(&self) -> &Commons {
-        &self.commons
-    }
-
-    /// Before the first line is opened. Later calls change nothing.
-    pub fn introduce(&self, request: impl FnOnce() -> Option<Vec<u8>>) {
-        self.introduction.get_or_init(|| request().map(Rc::from));
-    }
-
-    /// Then a broker that does not read holds the client back, and a client that does not read holds the brokers back.
-    pub fn charged_to(mut self, requests: &Rc<Account>, replies: &Rc<Account>) -> Self {
-        self.accounts = Some([requests.clone(), replies.clone()]);
-        self
-    }
-
-    /// Requests may be made at once, and wait for the connection.
-    pub fn to(&self, address: &str) -> Rc<Line> {
-        let mut open = self.open.borrow_mut();
-        if let Some(line) = open.get(address) {
-            let is_spent =
-                self.on_request.is_none() && line.pipe.flow.last_active.get().elapsed() > REUSE_MAX;
-            if !line.broken.is_set() && !is_spent {
-                return line.clone();
-            }
-            line.pipe.flow.closing.set();
-        }
-        open.retain(|_, line| !line.broken.is_set());
-        let mut flow = Flow::new(&self.commons.pools);
-        if let Some(accounts) = self.accounts.clone() {
-            [flow.requests, flow.replies] = accounts;
-        }
-        let requests = flow.requests.clone();
-        let line = Rc::new(Line {
-            address: address.into(),
-            commons: self.commons.clone(),
-            introduction: self.introduction.get().cloned().flatten(),
-            is_relayed: self.accounts.is_some(),
-            pipe: Pipe::new(flow, &requests),
-            awaited: RefCell::default(),
-            last_opaque: Cell::new(0),
-            frames_heard: Cell::new(0),
-            broken: Latch::default(),
-        });
-        open.insert(address.into(), line.clone());
-        rmq_clock::spawn(line.clone().run(self.on_request.clone()));
-        line
-    }
-}
-
-impl Drop for Lines {
-    fn drop(&mut self) {
-        self.open.borrow().values().for_each(|line| line.pipe.flow.closing.set());
-    }
-}
 
 pub(crate) struct Line {
     address: Box<str>,
@@ -259,9 +131,9 @@ impl Line {
         }
         for Waiter { end, reply } in awaited.into_values() {
             let _ = reply.send(Err(if self.pipe.sent_bytes() < end {
-                Trouble::NotSent(format!("the proxy cannot reach {address}: {cause}"))
+                Trouble::NotSent(format!("cannot reach {address}: {cause}"))
             } else {
-                Trouble::Unanswered(format!("the proxy has lost {address}: {cause}"))
+                Trouble::Unanswered(format!("lost the connection to {address}: {cause}"))
             }));
         }
     }
