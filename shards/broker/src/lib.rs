@@ -55,7 +55,7 @@ pub use api::pop::{
 };
 pub use api::progress::QueueProgress;
 pub use api::redrive::Destination;
-pub use api::retry::SendBack;
+pub use api::retry::{Diverted, SendBack};
 pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
 pub use api::story::{Examined, Reception, Standing};
 pub use broker::Broker;

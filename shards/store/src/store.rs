@@ -1,7 +1,6 @@
 //! A store's life and its write path. Reads are in `read.rs`.
 
 use std::cell::{Cell, Ref, RefMut};
-use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,13 +8,13 @@ use futures_lite::FutureExt;
 use rmq_wire::message::Stamp;
 
 use crate::backlog::Backlog;
-use crate::checkpoint::{Derived, Resume};
+use crate::checkpoint::Derived;
 use crate::disk::{Access, BLOCK_BYTES};
 use crate::file::Folder;
 use crate::light::WOKEN_WEIGHT;
 use crate::log::CommitLog;
 use crate::log::appender::Appender;
-use crate::log::format::{MESSAGE_PREFIX_BYTES, SNAPSHOT, state_record};
+use crate::log::format::{MESSAGE_PREFIX_BYTES, state_record};
 use crate::queue::index::Entry;
 use crate::queue::keys;
 use crate::recovery::recover;
@@ -24,7 +23,6 @@ use crate::retention::Retention;
 use crate::wait::Watermark;
 use crate::{Disk, Drafts, Epoch, LogId, NoSpace, Place, Position, StoreError, StoreId};
 
-pub(crate) const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
 /// Store times stand still while the clock is stepped back by less than this, so that a search
 /// by time stays exact. A longer step is taken to correct a wrong clock, and is followed.
 const CLOCK_STEP_MS_MAX: i64 = 60_000;
@@ -328,42 +326,6 @@ impl<D: Disk, M: Machine> Store<D, M> {
                 "the caller checks the size of an append"
             );
             self.roll();
-        }
-    }
-
-    pub(crate) fn roll(&self) {
-        let segment = self.log.appender.borrow().end().segment.clone();
-        let is_due = self.derived.is_snapshot_due(segment.end - segment.start);
-        if is_due {
-            self.derived.hasten_snapshot();
-        }
-        let used = self.log.roll(if is_due { SNAPSHOT } else { 0 });
-        // Idle light queues, and a snapshot's copy of them, take their memory from the tail.
-        let light_bytes = 3 * self.derived.queues.borrow().light.idle.byte_count();
-        let tail_bytes = self.options.log_cache_bytes;
-        self.log.appender.borrow_mut().tail.limit(tail_bytes.saturating_sub(light_bytes).max(tail_bytes / 4));
-        let end = self.log.appender.borrow().end().clone();
-        self.derived
-            .end_segment(used, Resume { segment: end.segment.start, chain: end.chain, epoch: end.epoch });
-    }
-
-    async fn save_checkpoints(&self) -> Result<Infallible, StoreError> {
-        let derived = &self.derived;
-        loop {
-            let end = derived
-                .pending_bell
-                .until(|| derived.pending.borrow().front().map(|next| next.segment.end))
-                .await;
-            self.log.sync_to(end).await;
-            self.committed(end).await;
-            let saved = derived.save_checkpoint().await;
-            derived.is_starved.set(saved.is_err());
-            derived.checkpoint_saved.notify(usize::MAX);
-            match saved {
-                // Nothing is lost by waiting: the log has it all.
-                Err(error) if error.is_no_space() => derived.folder.disk.sleep(CHECKPOINT_RETRY).await,
-                saved => saved?,
-            }
         }
     }
 }

@@ -26,6 +26,12 @@ pub struct SendBack<'a> {
     pub retries_max: Option<i32>,
 }
 
+/// What a retry is stored with, among its group's dead letters.
+pub struct Diverted {
+    pub topic: String,
+    pub properties: String,
+}
+
 impl Core {
     /// The consumer moves its offset only after this, so a crash in between repeats the message and never loses it.
     pub async fn send_back(self: &Rc<Self>, back: SendBack<'_>) -> Result<Durability, BrokerError> {
@@ -126,25 +132,25 @@ impl Core {
         Ok(durability)
     }
 
-    /// For a send straight to a group's retry topic: the topic of dead letters, if the message belongs there instead.
+    /// For a send straight to a group's retry topic: whether the message belongs among the dead letters instead.
     /// It does past the maximum, and for a group that consumes in order, since that has done its retries in place.
     pub async fn divert_retry(
         self: &Rc<Self>,
         topic: &str,
+        properties: &str,
         times: i32,
         retries_max: Option<i32>,
-    ) -> Result<Option<String>, BrokerError> {
+    ) -> Result<Option<Diverted>, BrokerError> {
         let Some(group) = topic.strip_prefix(name::RETRY_PREFIX) else { return Ok(None) };
         let known = self.catalog().group(group).map(|group| (group.id, group.config.retry_max_times));
         let Some((id, own_max)) = known else { return Ok(None) };
         let holds_lock =
             move |shard: Rc<Shard>| ready(shard.store.machine().0.locks.any_held_by(id, host::now()));
         if times > retries_max.unwrap_or(own_max) || self.on_shards(holds_lock).await.contains(&true) {
-            return self
-                .dead_letter_topic(group)
-                .await
-                .inspect(|_| self.count_dead_letter(topic, group))
-                .map(Some);
+            let dead_letters = self.dead_letter_topic(group).await?;
+            self.count_dead_letter(topic, group);
+            let properties = property::edited(properties, &[], &[(property::DELAY, "-1")]);
+            return Ok(Some(Diverted { topic: dead_letters, properties }));
         }
         Ok(None)
     }

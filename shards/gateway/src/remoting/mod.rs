@@ -59,19 +59,6 @@ use crate::warden::{Visitor, Warden};
 /// What a request costs beside its bytes: its decoded fields, and the future that serves it.
 const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
 
-const LISTINGS: &[i32] = &[
-    request::GET_TOPIC_STATS_INFO,
-    request::GET_CONSUME_STATS,
-    request::GET_BROKER_CONSUME_STATS,
-    request::QUERY_CONSUME_TIME_SPAN,
-    request::GET_ALL_PRODUCER_INFO,
-    request::GET_ALL_TOPIC_CONFIG,
-    request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
-    request::AUTH_LIST_USER,
-    request::AUTH_LIST_ACL,
-    request::LIST_QUOTAS,
-];
-
 /// What rocketmq-client-go v2 calls itself.
 const GO_CLIENT_VERSION: i32 = 317;
 
@@ -138,8 +125,7 @@ impl<'a> Session<'a> {
 
     /// For a request that has been [screened](permission::screen).
     fn start(self, frame: Frame, visitor: Visitor, frame_bytes: usize, in_flight: &InFlight<'a>) {
-        // A table is dear to build, and only its reply's memory holds back a client that asks without end.
-        if frame.is_one_way() && LISTINGS.contains(&frame.code) {
+        if frame.is_one_way() && table::LISTINGS.contains(&frame.code) {
             return;
         }
         let request = self.admit(frame, visitor, frame_bytes);

@@ -20,7 +20,7 @@ const SMALL_READ_BYTES: usize = ALLOWANCE_BYTES / 4;
 #[derive(Default)]
 struct Pass {
     consumed: usize,
-    /// A send whose topic must be created first. Later frames wait for it, to keep their order.
+    /// A send that could not be staged at once. Later frames wait for it, to keep their order.
     held_send: Option<(Vec<u8>, Visitor)>,
     fault: Option<FrameError>,
 }
@@ -61,7 +61,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             let pass = pass.ok_or(None)?;
             if let Some((frame, visitor)) = pass.held_send {
                 let _charge = connection.requests.charge(frame.len());
-                send::create_topic_and_send(self.session, &frame, &visitor, self.in_flight).await;
+                send::send_slowly(self.session, &frame, &visitor, self.in_flight).await;
             }
             if self.session.core.needs_rest() {
                 self.session.core.rest().await;
@@ -150,7 +150,7 @@ fn start_frames<'a>(
             return Ok(true);
         }
         let mut stage = |frame: &SendFrame, visitor| {
-            if send::stage(session, &catalog, frame, &visitor, &mut outgoing) == send::Staged::NeedsTopic {
+            if send::stage(session, &catalog, frame, &visitor, &mut outgoing) == send::Staged::MustWait {
                 pass.held_send = Some((bytes.to_vec(), visitor));
             }
         };

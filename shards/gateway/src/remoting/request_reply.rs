@@ -69,7 +69,7 @@ async fn store(session: Session<'_>, request: &Request, header: SendHeader<'_>) 
     };
     let (mut outgoing, storing) = (Outgoing::expecting(0), InFlight::default());
     if send::stage(session, &session.core.catalog(), &frame, &request.visitor, &mut outgoing)
-        == Staged::NeedsTopic
+        == Staged::MustWait
     {
         return Err(BrokerError::NoTopic(topic.into()).into());
     }

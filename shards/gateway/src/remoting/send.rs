@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use rmq_broker::{BrokerError, Catalog, Delivery, Outgoing, Payload, SendRequest};
+use rmq_broker::{BrokerError, Catalog, Delivery, Diverted, Outgoing, Payload, SendRequest};
 use rmq_guard::quota::{Exceeded, Usage};
 use rmq_wire::header::{SendFrame, SendHeader};
 use rmq_wire::message::batch::BatchItem;
-use rmq_wire::message::{property, sys_flag};
+use rmq_wire::message::sys_flag;
 use rmq_wire::name;
 
 use super::Session;
@@ -23,7 +23,7 @@ pub(super) enum Staged {
     /// Staged, or refused.
     Done,
     /// Its topic must be created first, or it is a retry and may belong among the dead letters.
-    NeedsTopic,
+    MustWait,
 }
 
 #[inline]
@@ -36,7 +36,7 @@ pub(super) fn stage(
 ) -> Staged {
     let header = match &frame.header {
         Ok(header) if header.topic.starts_with(name::RETRY_PREFIX) && !header.batch => {
-            return Staged::NeedsTopic;
+            return Staged::MustWait;
         }
         Ok(header) => header,
         Err(error) => {
@@ -47,7 +47,7 @@ pub(super) fn stage(
     let stage = |token| stage_messages(session, catalog, (frame, header), Delivery::AsAsked, outgoing, token);
     match within_quotas(session, catalog, (frame, header), visitor, stage) {
         Ok(()) => {}
-        Err(Unsent::Broker(BrokerError::NoTopic(_))) => return Staged::NeedsTopic,
+        Err(Unsent::Broker(BrokerError::NoTopic(_))) => return Staged::MustWait,
         Err(unsent) => refuse(session, (frame, header), visitor, unsent),
     }
     Staged::Done
@@ -104,7 +104,7 @@ fn within_quotas(
 }
 
 /// For the bytes of a send that [`stage`] left.
-pub(super) async fn create_topic_and_send<'a>(
+pub(super) async fn send_slowly<'a>(
     session: Session<'a>,
     bytes: &[u8],
     visitor: &Visitor,
@@ -117,11 +117,17 @@ pub(super) async fn create_topic_and_send<'a>(
     let staged = async {
         let mut delivery = Delivery::AsAsked;
         if !header.batch
-            && let Some(topic) =
-                core.divert_retry(&header.topic, header.reconsume_times, header.reconsume_times_max()).await?
+            && let Some(Diverted { topic, properties }) = core
+                .divert_retry(
+                    &header.topic,
+                    &header.properties,
+                    header.reconsume_times,
+                    header.reconsume_times_max(),
+                )
+                .await?
         {
             (header.topic, header.queue_id, delivery) = (topic.into(), -1, Delivery::AtOnce);
-            header.properties = property::edited(&header.properties, &[], &[(property::DELAY, "-1")]).into();
+            header.properties = properties.into();
         } else {
             let (template, queue_count) = header.template();
             core.create_topic_for_send(&header.topic, &template, queue_count).await?;

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | Needs the master | `follower::need`, or a follower serves it too |
 //! | Names a queue or an offset that a static topic must translate | `logical::dispatch` |
-//! | Builds a large reply | `LISTINGS`, so that a one-way request is dropped |
+//! | Builds a large reply | [`LISTINGS`] |
 //! | Is to pass through the stand-alone proxy | `proxy/relay/requests.rs` |
 
 use rmq_broker::BrokerError;
@@ -154,3 +154,17 @@ requests! {
     // A broker asks the name servers for its group's members itself.
     NOTIFY_MIN_BROKER_ID_CHANGE => Peer, Ok(Reply::Done);
 }
+
+/// These are dear to build, and only a reply's memory holds back a client that asks without end. So a one-way one is dropped.
+pub(super) const LISTINGS: &[i32] = &[
+    GET_TOPIC_STATS_INFO,
+    GET_CONSUME_STATS,
+    GET_BROKER_CONSUME_STATS,
+    QUERY_CONSUME_TIME_SPAN,
+    GET_ALL_PRODUCER_INFO,
+    GET_ALL_TOPIC_CONFIG,
+    GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+    AUTH_LIST_USER,
+    AUTH_LIST_ACL,
+    LIST_QUOTAS,
+];

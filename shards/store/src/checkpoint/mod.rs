@@ -2,6 +2,7 @@
 //! and a snapshot, so that a restart replays only what came after.
 
 mod base;
+mod roll;
 mod snapshot;
 
 use std::cell::{Cell, RefCell};
@@ -11,6 +12,7 @@ use std::rc::Rc;
 
 use base::Saved;
 use event_listener::Event;
+pub(crate) use roll::CHECKPOINT_RETRY;
 use snapshot::Capture;
 pub(crate) use snapshot::Resume;
 

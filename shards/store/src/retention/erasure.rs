@@ -7,8 +7,8 @@ use super::removal::{Action, Floor};
 use futures_lite::FutureExt;
 
 use super::{Policy, Rule};
+use crate::checkpoint::CHECKPOINT_RETRY;
 use crate::queue::Queue;
-use crate::store::CHECKPOINT_RETRY;
 use crate::wait::Slices;
 use crate::{Disk, Machine, QueueKey, Store, StoreError};
 
