@@ -17,6 +17,8 @@ pub(crate) const IN_FLIGHT_BYTES_BESIDE_APPENDS: usize = 128 << 10;
 const OPERATION_BYTES_MIN: usize = 16 << 10;
 /// Appends count as going on for this long after each.
 const APPENDING_NS: u64 = 20_000_000;
+/// Unless syncs are spaced, the time of the last append may be this stale, so that cores seldom write to its cache line.
+const STALE_NS_MAX: u64 = 1_000_000;
 const REST_NS_MAX: u64 = 20_000_000;
 /// In a stream of large appends, each byte lets this many background bytes go without a rest, so that readers and
 /// retention can gain on the writers. Beside small ones they do so anyway.
@@ -31,7 +33,6 @@ pub struct Device {
     pub(super) uses_huge_pages: bool,
     /// 0 before the first.
     last_append: AtomicU64,
-    last_append_bytes: AtomicU64,
     resting_until: AtomicU64,
     credit_bytes: AtomicU64,
 }
@@ -45,7 +46,6 @@ impl Device {
             sync_spacing,
             uses_huge_pages: false,
             last_append: zero(),
-            last_append_bytes: zero(),
             resting_until: zero(),
             credit_bytes: zero(),
         }
@@ -54,14 +54,6 @@ impl Device {
     /// Lets large reads and writes go through [huge pages](super::HUGE_PAGE_BYTES_PER_CORE).
     pub fn with_huge_pages(self, uses_huge_pages: bool) -> Self {
         Self { uses_huge_pages, ..self }
-    }
-
-    pub(super) fn note_append(&self, bytes: usize) {
-        self.last_append.store(self.now(), Relaxed);
-        let bytes = self.last_append_bytes.swap(bytes as u64, Relaxed).min(bytes as u64);
-        if bytes > LARGE_APPEND_BYTES_MIN && self.credit_bytes.load(Relaxed) < CREDIT_BYTES_MAX {
-            self.credit_bytes.fetch_add(CREDIT_PER_BYTE * bytes, Relaxed);
-        }
     }
 
     pub(super) fn is_appending(&self) -> bool {
@@ -92,12 +84,26 @@ pub(super) struct Lane {
     /// Held by the operation that is next.
     head: async_lock::Mutex<()>,
     bytes_in_flight: Cell<usize>,
+    last_append_bytes: Cell<u64>,
     finished: Event,
 }
 
 impl Lane {
     pub fn new(device: Arc<Device>) -> Self {
-        Self { device, head: ().into(), bytes_in_flight: Cell::new(0), finished: Event::new() }
+        let (bytes_in_flight, last_append_bytes) = Default::default();
+        Self { device, head: ().into(), bytes_in_flight, last_append_bytes, finished: Event::new() }
+    }
+
+    pub fn note_append(&self, bytes: usize) {
+        let (device, now) = (&self.device, self.device.now());
+        let last = device.last_append.load(Relaxed);
+        if last == 0 || now >= last + STALE_NS_MAX || !device.sync_spacing.is_zero() {
+            device.last_append.store(now, Relaxed);
+        }
+        let bytes = self.last_append_bytes.replace(bytes as u64).min(bytes as u64);
+        if bytes > LARGE_APPEND_BYTES_MIN && device.credit_bytes.load(Relaxed) < CREDIT_BYTES_MAX {
+            device.credit_bytes.fetch_add(CREDIT_PER_BYTE * bytes, Relaxed);
+        }
     }
 
     pub async fn background<T>(&self, bytes: usize, operation: impl Future<Output = T>) -> T {

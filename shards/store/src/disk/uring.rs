@@ -210,7 +210,7 @@ impl DiskFile for UringFile {
             self.file.write_at(buffer, offset).await
         };
         let written = if self.is_log {
-            self.lane.device.note_append(length);
+            self.lane.note_append(length);
             write.await
         } else {
             Box::pin(self.lane.background(length, write)).await

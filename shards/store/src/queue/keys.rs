@@ -26,8 +26,10 @@ pub(crate) fn offset_of(item: u64, hash: u32) -> Option<u64> {
     (item >> 32 == u64::from(hash)).then_some(item & u64::from(u32::MAX))
 }
 
+/// The items of each hash must be in log order already.
 pub(crate) fn build_tree(mut items: Vec<u64>) -> Bytes {
-    items.sort_unstable();
+    radsort::sort_by_key(&mut items, |item| (item >> 32) as u32);
+    debug_assert!(items.is_sorted());
     items.dedup();
     let mut tree = Vec::with_capacity(size_of_val(&*items) + size_of_val(&*items) / (NODE_ITEMS - 1) + 32);
     tree.extend_from_slice(U64::new(items.len() as u64).as_bytes());
@@ -78,7 +80,9 @@ fn a_tree_of_any_height_finds_exactly_a_keys_items() {
     for count in [0, 1, NODE_ITEMS, NODE_ITEMS + 1, NODE_ITEMS * NODE_ITEMS + 7] {
         // Runs of 700 cross the borders of nodes.
         let hash_of = |index: u64| (index / 700 * 2 + 1) as u32;
-        let tree = build_tree((0..count as u64).rev().map(|index| item(hash_of(index), index)).collect());
+        let mut items = Vec::from_iter((0..count as u64).map(|index| item(hash_of(index), index)));
+        items.sort_by_key(|item| std::cmp::Reverse(item >> 32));
+        let tree = build_tree(items);
         for hash in 0..hash_of(count as u64) + 3 {
             let start = u64::from(hash / 2) * 700;
             let expected = if hash % 2 == 1 { start..(start + 700).min(count as u64) } else { 0..0 };

@@ -113,10 +113,10 @@ impl Queue {
     }
 
     fn drop_before(&mut self, end: Position) {
+        let count_before = self.recent.len();
         self.recent.drain(..self.recent.partition_point(|entry| entry.position < end));
-        if self.recent.len() < self.recent.capacity() / 4 {
-            self.recent.shrink_to_fit();
-        }
+        // One that is still in use will need the room again, and new pages cost their faults.
+        self.recent.shrink_to(if self.recent.is_empty() { 0 } else { 2 * count_before });
     }
 }
 
