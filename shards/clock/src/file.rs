@@ -10,6 +10,9 @@ use io_uring::{opcode, squeue, types};
 use crate::offload;
 use crate::runtime::{if_running, on_core};
 
+/// A read that ends inside a sector has met the end of its file.
+const SECTOR_BYTES: usize = 512;
+
 #[derive(Clone)]
 pub struct File(Arc<Open>);
 
@@ -37,42 +40,58 @@ impl AsFd for File {
 }
 
 impl File {
-    /// Gives the number of bytes read into the start of the buffer.
+    /// Fills the buffer as far as the file goes, and says how far that is.
     pub async fn read_at<B: DerefMut<Target = [u8]> + 'static>(
         &self,
         buffer: B,
         offset: u64,
     ) -> io::Result<(usize, B)> {
-        let mut buffer = Box::new(buffer);
-        let (start, length) = span(&mut buffer)?;
-        let read = opcode::Read::new(self.descriptor(), start, length).offset(offset).build();
-        // SAFETY: the boxed buffer holds the memory, and does not move.
-        unsafe { self.operate(read, buffer) }.await.map(|(count, buffer)| (count, *buffer))
+        let (mut buffer, mut done) = (Box::new(buffer), 0);
+        while done < buffer.len() && done % SECTOR_BYTES == 0 {
+            let (start, length) = span(&mut buffer[done..]);
+            let read = opcode::Read::new(self.descriptor(), start, length).offset(offset + done as u64);
+            let count;
+            // SAFETY: the boxed buffer holds the memory, and does not move.
+            (count, buffer) = unsafe { self.persist(read.build(), buffer) }.await?;
+            if count == 0 {
+                break;
+            }
+            done += count;
+        }
+        Ok((done, *buffer))
     }
 
-    /// Gives the number of bytes written.
-    pub async fn write_at(
+    pub async fn write_all_at(
         &self,
         buffer: impl DerefMut<Target = [u8]> + 'static,
         offset: u64,
-    ) -> io::Result<usize> {
-        let mut buffer = Box::new(buffer);
-        let (start, length) = span(&mut buffer)?;
-        let write = opcode::Write::new(self.descriptor(), start, length).offset(offset).build();
-        // SAFETY: the boxed buffer holds the memory, and does not move.
-        unsafe { self.operate(write, buffer) }.await.map(|(count, _)| count)
+    ) -> io::Result<()> {
+        let (mut buffer, mut done) = (Box::new(buffer), 0);
+        while done < buffer.len() {
+            let (start, length) = span(&mut buffer[done..]);
+            let write = opcode::Write::new(self.descriptor(), start, length).offset(offset + done as u64);
+            let count;
+            // SAFETY: the boxed buffer holds the memory, and does not move.
+            (count, buffer) = unsafe { self.persist(write.build(), buffer) }.await?;
+            if count == 0 {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            done += count;
+        }
+        Ok(())
     }
 
+    /// It is never tried again, since after a failure the kernel may have dropped the bytes.
     pub async fn sync_data(&self) -> io::Result<()> {
         let sync = opcode::Fsync::new(self.descriptor()).flags(types::FsyncFlags::DATASYNC).build();
         // SAFETY: it names no memory.
-        unsafe { self.operate(sync, ()) }.await.map(drop)
+        unsafe { self.operate(sync, ()) }.await.0.map(drop)
     }
 
     /// Reserves space, and grows the file to `length`.
     pub async fn allocate(&self, length: u64) -> io::Result<()> {
         // SAFETY: it names no memory.
-        unsafe { self.operate(opcode::Fallocate::new(self.descriptor(), length).build(), ()) }.await.map(drop)
+        unsafe { self.persist(opcode::Fallocate::new(self.descriptor(), length).build(), ()) }.await.map(drop)
     }
 
     /// For what io_uring lacks.
@@ -91,17 +110,31 @@ impl File {
 
     /// # Safety
     /// The entry must name only this file, and memory that `kept` owns and that does not move with it.
-    async unsafe fn operate<K: 'static>(&self, entry: squeue::Entry, kept: K) -> io::Result<(usize, K)> {
-        let operation = on_core(|core| {
-            core.is_in_a_hurry.set(true);
-            // SAFETY: the caller's promise, and the clone keeps the file open.
-            unsafe { core.ring.start(entry, (kept, self.clone())) }
-        });
-        operation.await.map(|(count, (kept, _))| (count, kept))
+    async unsafe fn operate<K: 'static>(&self, entry: squeue::Entry, kept: K) -> (io::Result<usize>, K) {
+        // SAFETY: the caller's promise, and the clone keeps the file open.
+        let (outcome, (kept, _)) =
+            on_core(|core| unsafe { core.ring.start(entry, (kept, self.clone())) }).await;
+        (outcome, kept)
+    }
+
+    /// Tries again for as long as the kernel only asks for that.
+    ///
+    /// # Safety
+    /// As for [`Self::operate`].
+    async unsafe fn persist<K: 'static>(&self, entry: squeue::Entry, mut kept: K) -> io::Result<(usize, K)> {
+        loop {
+            let outcome;
+            // SAFETY: the caller's promise.
+            (outcome, kept) = unsafe { self.operate(entry.clone(), kept) }.await;
+            match outcome {
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
+                outcome => return outcome.map(|count| (count, kept)),
+            }
+        }
     }
 }
 
-fn span(bytes: &mut [u8]) -> io::Result<(*mut u8, u32)> {
-    let length = bytes.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
-    Ok((bytes.as_mut_ptr(), length))
+/// As much as one operation takes.
+fn span(bytes: &mut [u8]) -> (*mut u8, u32) {
+    (bytes.as_mut_ptr(), bytes.len().min(1 << 30) as u32)
 }

@@ -17,6 +17,9 @@ const SUBMISSIONS_MAX: u32 = 256;
 const COMPLETIONS_MAX: u32 = 1024;
 /// Marks a completion that nobody waits for.
 const UNHEEDED: u64 = u64::MAX;
+/// From Linux 6.13 on, a call that does not wait ends no more operations than this.
+const COMPLETIONS_PER_CALL: u32 = 20;
+static PAUSE: types::Timespec = types::Timespec::new().nsec(5_000_000);
 const SHORTAGE_WAIT: Duration = Duration::from_millis(1);
 
 /// Fails if this process may not use io_uring, or the kernel is older than 5.11.
@@ -65,8 +68,15 @@ impl Ring {
     /// Ends when the descriptor has one of `events`, or an error.
     pub fn poll(self: &Rc<Self>, descriptor: RawFd, events: libc::c_short) -> Operation<()> {
         let entry = opcode::PollAdd::new(types::Fd(descriptor), events as u32).build();
-        // SAFETY: a poll uses no memory of ours.
+        // SAFETY: a poll uses no memory of ours. If its descriptor is closed before the kernel has the entry, it fails
+        // or watches another file, until the cancel that is right behind it.
         unsafe { self.start(entry, ()) }
+    }
+
+    /// Ends with `ETIME` after a few milliseconds.
+    pub fn pause(self: &Rc<Self>) -> Operation<()> {
+        // SAFETY: it names only a static.
+        unsafe { self.start(opcode::Timeout::new(&PAUSE).build(), ()) }
     }
 
     /// The kernel gets the entry by the end of this turn.
@@ -109,8 +119,12 @@ impl Ring {
 
     /// Submits what waits, and wakes the tasks of what has ended.
     pub fn turn(&self) {
-        if self.needs_kernel() {
+        for _ in 0..COMPLETIONS_MAX / COMPLETIONS_PER_CALL {
+            if !self.needs_kernel() {
+                break;
+            }
             self.enter(0, EnterFlags::GETEVENTS | EnterFlags::EXT_ARG, None);
+            self.collect();
         }
         self.collect();
     }
@@ -118,7 +132,7 @@ impl Ring {
     /// The same, but it first waits for something to end. It may return early.
     pub fn sleep(&self, limit: Option<Duration>) {
         self.enter(1, self.sleep_flags, limit);
-        self.collect();
+        self.turn();
     }
 
     fn enter(&self, wanted: u32, flags: EnterFlags, limit: Option<Duration>) {
@@ -195,15 +209,12 @@ impl<K> Operation<K> {
 }
 
 impl<K> Future for Operation<K> {
-    type Output = io::Result<(usize, K)>;
+    type Output = (io::Result<usize>, K);
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
         let result = ready!(self.poll_result(context));
         let kept = self.kept.take().expect("it was there just now");
-        Poll::Ready(match usize::try_from(result) {
-            Ok(count) => Ok((count, kept)),
-            Err(_) => Err(io::Error::from_raw_os_error(-result)),
-        })
+        Poll::Ready((usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result)), kept))
     }
 }
 

@@ -31,8 +31,6 @@ pub(crate) struct Core {
     /// To be woken after this turn.
     yielded: RefCell<Vec<Waker>>,
     turn_count: Cell<u64>,
-    /// A file's operation waits in the ring, and its disk should not also wait for the tasks that are still ready.
-    pub is_in_a_hurry: Cell<bool>,
     busy_poll: Cell<Duration>,
     is_ending: Cell<bool>,
 }
@@ -96,7 +94,6 @@ impl Runtime {
             helpers: Helpers::start()?,
             yielded: RefCell::default(),
             turn_count: Cell::new(0),
-            is_in_a_hurry: Cell::new(false),
             busy_poll: Cell::default(),
             is_ending: Cell::new(false),
         });
@@ -118,9 +115,6 @@ impl Runtime {
                     core.tasks.poll(place);
                 } else if let Poll::Ready(output) = main.as_mut().poll(&mut Context::from_waker(&waker)) {
                     return output;
-                }
-                if core.is_in_a_hurry.take() {
-                    break;
                 }
             }
             core.turn();
@@ -187,7 +181,7 @@ async fn heed_alarm() {
         let mut count = Box::new([0_u8; 8]);
         let read = opcode::Read::new(types::Fd(inbox.alarm.as_raw_fd()), count.as_mut_ptr(), 8).build();
         // SAFETY: the box holds the memory, and the inbox the descriptor.
-        let outcome = unsafe { ring.start(read, (count, inbox.clone())) }.await;
+        let (outcome, _) = unsafe { ring.start(read, (count, inbox.clone())) }.await;
         if let Err(error) = outcome {
             assert_eq!(error.kind(), io::ErrorKind::Interrupted, "a read of an eventfd has failed: {error}");
         }

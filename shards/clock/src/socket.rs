@@ -39,7 +39,7 @@ impl TcpStream {
         let socket = std::net::TcpStream::from(net::socket_with(family, SocketType::STREAM, flags, None)?);
         socket.set_nodelay(true)?;
         match net::connect(&socket, &address) {
-            Err(Errno::INPROGRESS) => drop(watch(&socket, libc::POLLOUT).await?),
+            Err(Errno::INPROGRESS) => drop(watch(&socket, libc::POLLOUT).await.0?),
             connected => connected?,
         }
         socket.take_error()?.map_or(Ok(socket.into()), Err)
@@ -64,12 +64,19 @@ fn attempt(
     mut call: impl FnMut() -> rustix::io::Result<usize>,
 ) -> Poll<io::Result<usize>> {
     loop {
+        let mut is_false_alarm = false;
         if let Some(operation) = wait {
-            let outcome = ready!(operation.poll(context));
+            let (outcome, ()) = ready!(operation.poll(context));
             *wait = None;
-            outcome?;
+            is_false_alarm = match outcome {
+                Ok(seen) => seen as libc::c_short & events == 0,
+                Err(error) if error.raw_os_error() == Some(libc::ETIME) => false,
+                Err(error) => return Poll::Ready(Err(error)),
+            };
         }
         match call() {
+            // Once the peer has shut its side down, the kernel ends every poll at once, whatever it asks for.
+            Err(Errno::WOULDBLOCK) if is_false_alarm => *wait = Some(on_core(|core| core.ring.pause())),
             Err(Errno::WOULDBLOCK) => *wait = Some(watch(socket, events)),
             Err(Errno::INTR) => {}
             outcome => return Poll::Ready(Ok(outcome?)),

@@ -119,6 +119,40 @@ fn many_sockets_wake_their_readers_and_a_dropped_one_closes() {
 }
 
 #[test]
+fn a_full_socket_whose_peer_has_shut_its_side_does_not_keep_the_core_busy() {
+    on_every_ring(async || {
+        let ((mut ours, theirs), bytes) = (pair().await, vec![0; 32 << 20]);
+        theirs.shutdown(std::net::Shutdown::Write).unwrap();
+        let mut write = ours.write_all(&bytes);
+        let (began, mut polls) = (Instant::now(), 0);
+        let counted = std::future::poll_fn(|context| {
+            polls += 1;
+            write.poll(context).map(Result::unwrap)
+        });
+        counted.or(sleep(5 * MOMENT)).await;
+        assert!(polls < 20 + began.elapsed().as_millis(), "{polls}");
+        let reader = thread::spawn(move || io::copy(&mut &theirs, &mut io::sink()).unwrap());
+        write.await.unwrap();
+        ours.shut_down().unwrap();
+        assert_eq!(reader.join().unwrap(), bytes.len() as u64);
+    });
+}
+
+#[test]
+fn a_short_read_or_write_is_carried_on() {
+    on_every_ring(async || {
+        // A pipe takes 64 KiB at a time.
+        let ((reader, writer), sent) = (io::pipe().unwrap(), Vec::from_iter((0..251).cycle().take(1 << 20)));
+        let [reader, writer] =
+            [OwnedFd::from(reader), writer.into()].map(|it| File::from(fs::File::from(it)));
+        let (written, read) =
+            zip(writer.write_all_at(sent.clone(), 0), reader.read_at(vec![0; 1 << 20], 0)).await;
+        written.unwrap();
+        assert!(read.unwrap() == (sent.len(), sent));
+    });
+}
+
+#[test]
 fn a_refused_connection_says_so() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let refusal = run(TcpStream::connect(address)).err().map(|error| error.kind());
@@ -131,12 +165,12 @@ fn a_file_gives_its_bytes_and_its_errors() {
         let named = tempfile::NamedTempFile::new().unwrap();
         let file = File::from(named.reopen().unwrap());
         file.allocate(8).await.unwrap();
-        assert_eq!(file.write_at(b"abc".to_vec(), 2).await.unwrap(), 3);
+        file.write_all_at(b"abc".to_vec(), 2).await.unwrap();
         file.sync_data().await.unwrap();
         let (count, bytes) = file.read_at(vec![1; 100], 1).await.unwrap();
         assert_eq!(&bytes[..count], b"\0abc\0\0\0");
         let read_only = File::from(fs::File::open(named.path()).unwrap());
-        assert_eq!(read_only.write_at(vec![0], 0).await.unwrap_err().raw_os_error(), Some(libc::EBADF));
+        assert_eq!(read_only.write_all_at(vec![0], 0).await.unwrap_err().raw_os_error(), Some(libc::EBADF));
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt};
@@ -40,10 +41,7 @@ pub(super) async fn dial(
 async fn connect(address: &str) -> io::Result<TcpStream> {
     let candidates = match address.parse::<SocketAddr>() {
         Ok(address) => vec![address],
-        Err(_) => {
-            let name = address.to_owned();
-            rmq_clock::offload(move || name.to_socket_addrs().map(Vec::from_iter)).await?
-        }
+        Err(_) => look_up(address.to_owned()).await?,
     };
     let mut failure = io::Error::other("the name has no address");
     for candidate in candidates {
@@ -53,6 +51,19 @@ async fn connect(address: &str) -> io::Result<TcpStream> {
         }
     }
     Err(failure)
+}
+
+/// A look-up cannot be cancelled, and takes long while DNS is down. So it gets only one of the helper threads, which the disk needs too.
+async fn look_up(name: String) -> io::Result<Vec<SocketAddr>> {
+    thread_local! {
+        static TURN: Arc<async_lock::Mutex<()>> = Arc::default();
+    }
+    let turn = TURN.with(async_lock::Mutex::lock_arc).await;
+    rmq_clock::offload(move || {
+        let _turn = turn;
+        name.to_socket_addrs().map(Vec::from_iter)
+    })
+    .await
 }
 
 async fn introduce(stream: &mut Secured<TcpStream>, request: &[u8]) -> io::Result<()> {

@@ -207,16 +207,14 @@ impl DiskFile for UringFile {
         let write = async {
             let mut buffer = self.buffer(if self.is_log { Work::Appends } else { Work::Background }, length);
             fill(&mut buffer);
-            self.file.write_at(buffer, offset).await
+            self.file.write_all_at(buffer, offset).await
         };
-        let written = if self.is_log {
+        if self.is_log {
             self.lane.note_append(length);
             write.await
         } else {
             Box::pin(self.lane.background(length, write)).await
-        };
-        // A write to a file comes up short only when space runs out.
-        if written? == length { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+        }
     }
 
     async fn sync(&self) -> io::Result<()> {
