@@ -76,17 +76,6 @@ pub(crate) struct Group {
     pub is_ordered: bool,
 }
 
-impl Group {
-    /// Takes in the next draft, and gives the size so far.
-    #[inline]
-    fn add(&mut self, messages: u64, bytes: usize) -> usize {
-        self.drafts.end += 1;
-        self.messages += messages;
-        self.bytes += bytes;
-        self.bytes
-    }
-}
-
 #[derive(Default)]
 pub struct Drafts {
     pub(crate) bytes: Vec<u8>,
@@ -163,48 +152,60 @@ impl Drafts {
     /// Adds a message to the last group, and gives that group's size in the log so far.
     #[inline]
     pub fn push(&mut self, message: &Message, terms: &Terms) -> usize {
-        let group = self.groups.last_mut().expect("begin_group comes first");
-        let start = self.bytes.len();
-        begin_message(&mut self.bytes, group.queue);
-        message.encode(&mut self.bytes);
-        let (tag_hash, terms) = terms.for_queue(group.queue, message);
-        let first_key = self.key_hashes.len() as u32;
-        terms.keys().for_each(|key| self.key_hashes.push(key_hash(group.queue.topic, key)));
-        let keys = first_key..self.key_hashes.len() as u32;
-        let is_owed = message.sys_flag & sys_flag::DISPATCHED != 0 && !group.queue.is_held();
+        let queue = self.last_group().queue;
+        let (tag_hash, terms) = terms.for_queue(queue, message);
+        let is_owed = message.sys_flag & sys_flag::DISPATCHED != 0 && !queue.is_held();
         self.dispatches |= is_owed;
-        self.drafts.push(Draft { bytes: start..self.bytes.len(), tag_hash, is_owed, keys, batch_count: 0 });
-        group.add(1, self.bytes.len() - start)
+        let (bytes, keys) = self.write(|out| message.encode(out), terms.keys());
+        self.add(Draft { bytes, tag_hash, is_owed, keys, batch_count: 0 })
     }
 
     /// The same for an inner batch. No client checks its body's CRC and its record has a checksum, so it gets none.
     pub fn push_batch(&mut self, batch: &Message, terms: &BatchTerms) -> usize {
-        let group = self.groups.last_mut().expect("begin_group comes first");
-        let (start, first_key) = (self.bytes.len(), self.key_hashes.len() as u32);
-        begin_message(&mut self.bytes, group.queue);
-        batch.encode_with_crc(0, &mut self.bytes);
-        self.key_hashes.extend(terms.keys(batch).map(|key| key_hash(group.queue.topic, key)));
-        let (keys, batch_count) = (first_key..self.key_hashes.len() as u32, terms.count());
-        self.drafts.push(Draft {
-            bytes: start..self.bytes.len(),
-            tag_hash: 0,
-            is_owed: false,
-            keys,
-            batch_count,
-        });
-        group.add(batch_count.into(), self.bytes.len() - start)
+        let (bytes, keys) = self.write(|out| batch.encode_with_crc(0, out), terms.keys(batch));
+        self.add(Draft { bytes, tag_hash: 0, is_owed: false, keys, batch_count: terms.count() })
+    }
+
+    /// Gives the places of the record and of its keys' hashes.
+    #[inline(always)]
+    fn write<'a>(
+        &mut self,
+        encode: impl FnOnce(&mut Vec<u8>),
+        keys: impl Iterator<Item = &'a [u8]>,
+    ) -> (Range<usize>, Range<u32>) {
+        let (queue, start, first_key) = (self.last_group().queue, self.bytes.len(), self.key_hashes.len());
+        begin_message(&mut self.bytes, queue);
+        encode(&mut self.bytes);
+        keys.for_each(|key| self.key_hashes.push(key_hash(queue.topic, key)));
+        (start..self.bytes.len(), first_key as u32..self.key_hashes.len() as u32)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, draft: Draft) -> usize {
+        let (bytes, messages) = (draft.bytes.len(), draft.batch_count.max(1));
+        self.drafts.push(draft);
+        let group = self.last_group();
+        group.drafts.end += 1;
+        group.messages += u64::from(messages);
+        group.bytes += bytes;
+        group.bytes
+    }
+
+    #[inline(always)]
+    fn last_group(&mut self) -> &mut Group {
+        self.groups.last_mut().expect("begin_group comes first")
     }
 
     /// Turns the last group, which is still empty and will get one message, to a held queue of its topic.
     pub fn hold_group(&mut self, number: u32) {
-        let group = self.groups.last_mut().expect("begin_group comes first");
+        let group = self.last_group();
         group.queue = QueueKey::held(group.queue.topic, number);
         self.holds = true;
     }
 
     /// Only the last group's [`Summary`] shows it.
     pub fn mark_ordered(&mut self) {
-        self.groups.last_mut().expect("begin_group comes first").is_ordered = true;
+        self.last_group().is_ordered = true;
     }
 
     #[inline]
@@ -244,7 +245,9 @@ impl Drafts {
 
     pub fn cancel_group(&mut self) {
         let group = self.groups.pop().expect("begin_group comes first");
-        self.drafts.truncate(group.drafts.start);
+        if let Some(first) = self.drafts.drain(group.drafts.start..).next() {
+            self.key_hashes.truncate(first.keys.start as usize);
+        }
         self.bytes.truncate(self.bytes.len() - group.bytes);
     }
 

@@ -16,7 +16,7 @@ use crate::log::CommitLog;
 use crate::log::appender::Appender;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, state_record};
 use crate::queue::index::Entry;
-use crate::queue::keys;
+use crate::queue::{Contents, keys};
 use crate::recovery::recover;
 use crate::replication::Pins;
 use crate::retention::Retention;
@@ -193,10 +193,15 @@ impl<D: Disk, M: Machine> Store<D, M> {
     pub fn append_messages(&self, drafts: &mut Drafts, now_ms: i64) -> Result<Position, NoSpace> {
         let stored_at_ms = self.admit(drafts, now_ms)?;
         self.derived.queues.borrow().warm(drafts.groups.iter().map(|group| group.queue));
-        for group in 0..drafts.groups.len() {
-            self.make_room(drafts.groups[group].bytes);
+        let mut next = 0;
+        while let Some(first) = drafts.groups.get(next) {
+            self.make_room(first.bytes);
             self.log.appender.borrow_mut().begin_append();
-            self.push_group(drafts, group, stored_at_ms);
+            let (room, batch_room) =
+                (self.log.appender.borrow().room(), self.log.appender.borrow().batch_room());
+            next = self.push_groups(drafts, next, stored_at_ms, |used, bytes, contents| {
+                used < batch_room && used + bytes <= room && !self.is_full(contents)
+            });
         }
         self.log.wake_writer();
         Ok(self.appended())
@@ -214,7 +219,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let mut records = Vec::from_iter(states.iter().map(|payload| state_record(payload)));
         self.make_room(drafts.record_bytes() + records.iter().map(Vec::len).sum::<usize>());
         self.log.appender.borrow_mut().begin_append();
-        (0..drafts.groups.len()).for_each(|group| self.push_group(drafts, group, stored_at_ms));
+        self.push_groups(drafts, 0, stored_at_ms, |_, _, _| true);
         #[cfg(test)]
         if crate::sim::Bug::SplitDelivery.is_planted() {
             self.log.appender.borrow_mut().split_batch();
@@ -254,33 +259,54 @@ impl<D: Disk, M: Machine> Store<D, M> {
         self.clock_ms.get()
     }
 
+    /// Appends the group `first`, and each later one for as long as it `fits`, given the bytes so far and its own.
+    /// Gives the first that is left. All are indexed before any is copied: the tail's memory is cold, and the
+    /// processor would otherwise wait for each record's stores in turn.
     #[inline(always)]
-    fn push_group(&self, drafts: &mut Drafts, group: usize, stored_at_ms: i64) {
-        let group = &mut drafts.groups[group];
-        let mut appender = self.log.appender.borrow_mut();
-        let mut queues = self.derived.queues.borrow_mut();
-        let segment = appender.end().segment.start;
-        for (index, draft) in drafts.drafts[group.drafts.clone()].iter().enumerate() {
-            let record = &mut drafts.bytes[draft.bytes.clone()];
-            let position = appender.end().position;
-            queues.push(group.queue, segment, |next_offset| {
-                let queue_offset = if group.queue.is_held() { position } else { next_offset };
-                let stamp = Stamp { queue_offset, position, stored_at_ms };
-                stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
-                appender.push(record);
-                if index == 0 {
-                    group.first_offset = queue_offset;
-                }
-                drafts.positions.push(stamp.position);
-                Entry::new(stamp, record.len(), draft.tag_hash).of_batch(draft.batch_count)
-            });
-            if draft.is_owed {
-                let stamp = Stamp { queue_offset: group.first_offset + index as u64, position, stored_at_ms };
-                queues.light.owed.push_back(Place::new(group.queue, stamp, draft.bytes.len()));
+    fn push_groups(
+        &self,
+        drafts: &mut Drafts,
+        first: usize,
+        stored_at_ms: i64,
+        fits: impl Fn(u64, u64, &Contents) -> bool,
+    ) -> usize {
+        let (mut appender, mut queues) = (self.log.appender.borrow_mut(), self.derived.queues.borrow_mut());
+        let (segment, start) = (appender.end().segment.start, appender.end().position);
+        let Some(first_draft) = drafts.groups.get(first).map(|group| group.drafts.start) else {
+            return first;
+        };
+        let (mut position, mut next, mut next_draft) = (start, first, first_draft);
+        for group in &mut drafts.groups[first..] {
+            if next > first && !fits(position - start, group.bytes as u64, &queues.contents) {
+                break;
             }
-            let hashes = &drafts.key_hashes[draft.keys.start as usize..draft.keys.end as usize];
-            queues.contents.keys.extend(hashes.iter().map(|&hash| keys::item(hash, position - segment)));
+            for (index, draft) in drafts.drafts[group.drafts.clone()].iter().enumerate() {
+                let record = &mut drafts.bytes[draft.bytes.clone()];
+                queues.push(group.queue, segment, |next_offset| {
+                    let queue_offset = if group.queue.is_held() { position } else { next_offset };
+                    let stamp = Stamp { queue_offset, position, stored_at_ms };
+                    stamp.write(&mut record[MESSAGE_PREFIX_BYTES..]);
+                    if index == 0 {
+                        group.first_offset = queue_offset;
+                    }
+                    Entry::new(stamp, record.len(), draft.tag_hash).of_batch(draft.batch_count)
+                });
+                if draft.is_owed {
+                    let stamp =
+                        Stamp { queue_offset: group.first_offset + index as u64, position, stored_at_ms };
+                    queues.light.owed.push_back(Place::new(group.queue, stamp, record.len()));
+                }
+                let hashes = &drafts.key_hashes[draft.keys.start as usize..draft.keys.end as usize];
+                queues.contents.keys.extend(hashes.iter().map(|&hash| keys::item(hash, position - segment)));
+                drafts.positions.push(position);
+                position += record.len() as u64;
+            }
+            (next, next_draft) = (next + 1, group.drafts.end);
         }
+        let pushed = &drafts.drafts[first_draft..next_draft];
+        let records = &mut drafts.bytes[pushed[0].bytes.start..][..(position - start) as usize];
+        appender.push_all(records, pushed.iter().map(|draft| draft.bytes.len()));
+        next
     }
 
     /// Logs a record and applies it to the machine, which must accept it.
@@ -312,10 +338,13 @@ impl<D: Disk, M: Machine> Store<D, M> {
     }
 
     pub(crate) fn must_roll(&self, bytes: usize) -> bool {
-        let contents = &self.derived.queues.borrow().contents;
         self.log.appender.borrow().room() < bytes as u64
-            || (contents.entry_count + WOKEN_WEIGHT * contents.woken_count).max(contents.keys.len() / 4)
-                >= self.options.segment_entries_max
+            || self.is_full(&self.derived.queues.borrow().contents)
+    }
+
+    fn is_full(&self, contents: &Contents) -> bool {
+        (contents.entry_count + WOKEN_WEIGHT * contents.woken_count).max(contents.keys.len() / 4)
+            >= self.options.segment_entries_max
     }
 
     #[inline]

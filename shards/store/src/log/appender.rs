@@ -72,6 +72,11 @@ impl Appender {
         (self.end.segment.end - self.end.position).saturating_sub(SLACK_BYTES)
     }
 
+    /// The bytes after which the open batch takes no further append.
+    pub fn batch_room(&self) -> u64 {
+        BATCH_BYTES_FULL.saturating_sub(self.end.position - self.closed_end())
+    }
+
     /// The most that one append can add to a segment of this size.
     pub fn room_when_empty(segment_bytes: u64) -> u64 {
         segment_bytes - BLOCK_BYTES - SLACK_BYTES
@@ -79,7 +84,7 @@ impl Appender {
 
     /// Starts a group of records that a crash must not split.
     pub fn begin_append(&mut self) {
-        if self.open.as_ref().is_some_and(|open| self.end.position - open.start >= BATCH_BYTES_FULL) {
+        if self.batch_room() == 0 {
             self.close(0);
         }
         self.open();
@@ -94,11 +99,22 @@ impl Appender {
     /// Adds a record at `self.end().position`, sealing it first. The caller has checked for room.
     #[inline]
     pub fn push(&mut self, record: &mut [u8]) {
-        let position = self.end.position;
-        let open = self.open.as_mut().expect("begin_append comes first");
-        open.digest = fold_digest(open.digest, seal_record(self.store, position, record));
-        self.tail.put(position, record);
-        self.end.position += record.len() as u64;
+        let length = record.len();
+        self.push_all(record, [length]);
+    }
+
+    /// The same for records of these lengths, end to end.
+    #[inline]
+    pub fn push_all(&mut self, records: &mut [u8], lengths: impl IntoIterator<Item = usize>) {
+        let (open, start) = (self.open.as_mut().expect("begin_append comes first"), self.end.position);
+        let mut rest = &mut *records;
+        for length in lengths {
+            let record = rest.split_off_mut(..length).expect("as many bytes as the lengths say");
+            open.digest = fold_digest(open.digest, seal_record(self.store, self.end.position, record));
+            self.end.position += length as u64;
+        }
+        assert!(rest.is_empty(), "every record is sealed");
+        self.tail.put(start, records);
     }
 
     /// Ends the segment and moves to the next, of `segment_bytes`. Gives the part of the old one that was used.

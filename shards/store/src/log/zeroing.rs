@@ -18,7 +18,7 @@ use crate::{Disk, Flush, Position, StoreError};
 
 const SLICE_BYTES: u64 = 512 << 10;
 /// Batches that average this size are large.
-const BATCH_BYTES_MAX: u64 = 12 << 10;
+const BATCH_BYTES_MAX: u64 = 64 << 10;
 /// Zeroing starts only once a log has had this many batches, so that an idle broker writes nothing.
 const BATCHES_BEFORE_START: u64 = 16;
 /// How many slices are kept zeroed.
