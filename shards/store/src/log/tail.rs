@@ -9,6 +9,8 @@ use crate::disk::BLOCK_BYTES;
 use crate::{CacheGauges, Position};
 
 const CACHE_LINE_BYTES: usize = 64;
+/// A spare is faulted in by pieces, since its thread shares the CPU of a core that may have woken.
+const FAULT_BYTES: usize = 64 << 10;
 const CHUNK_BYTES_MAX: usize = 2 << 20;
 
 struct Chunk {
@@ -147,8 +149,13 @@ fn map_chunk(bytes: usize) -> MmapMut {
 /// Takes a chunk's page faults ahead of its use. Call it off the core.
 pub(crate) fn make_spare(bytes: usize) -> MmapMut {
     let chunk = map_chunk(bytes);
-    // Kernels before 5.14 refuse this, and fault the pages in as they are used.
-    let _ = chunk.advise(Advice::PopulateWrite);
+    for start in (0..bytes).step_by(FAULT_BYTES) {
+        if start > 0 {
+            std::thread::yield_now();
+        }
+        // Kernels before 5.14 refuse this, and fault the pages in as they are used.
+        let _ = chunk.advise_range(Advice::PopulateWrite, start, FAULT_BYTES.min(bytes - start));
+    }
     chunk
 }
 
