@@ -56,8 +56,9 @@ pub use api::pop::{
 pub use api::progress::QueueProgress;
 pub use api::redrive::Destination;
 pub use api::retry::{Diverted, SendBack};
-pub use api::send::{Delivery, Durability, Outgoing, Payload, SendRequest, Sends, Stored};
+pub use api::send::{Delivery, Payload, SendRequest};
 pub use api::story::{Examined, Reception, Standing};
+pub use api::submit::{Durability, Outgoing, Sends, Stored};
 pub use broker::Broker;
 pub use cleanup::compaction::CompactionSettings;
 pub use clients::{Introduction, Question};

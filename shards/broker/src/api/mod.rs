@@ -4,6 +4,7 @@ pub(crate) mod browse;
 pub(crate) mod compose;
 pub(crate) mod consume;
 pub(crate) mod dead_letters;
+mod draft;
 pub(crate) mod locks;
 pub(crate) mod lookup;
 pub(crate) mod offsets;
@@ -15,6 +16,7 @@ pub(crate) mod reset;
 pub(crate) mod retry;
 pub(crate) mod send;
 pub(crate) mod story;
+pub(crate) mod submit;
 mod typed;
 
 use rmq_engine::catalog::{Catalog, Topic};
