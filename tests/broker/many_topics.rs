@@ -15,6 +15,7 @@ use crate::remoting::listing::Listing;
 use crate::remoting::requests::*;
 use crate::remoting::{Request, TOPIC, connect, start_with_topic};
 use crate::support::broker::Broker;
+use crate::support::process::open_file_count;
 
 const TOPICS: usize = 100_000;
 const GROUPS: usize = 5_000;
@@ -30,7 +31,7 @@ fn count_files(folder: &Path) -> usize {
 
 /// Files in the store, and open descriptors.
 fn files(broker: &Broker) -> [usize; 2] {
-    [count_files(&broker.store()), std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().count()]
+    [count_files(&broker.store()), open_file_count(broker.pid())]
 }
 
 /// Plays a name server until it has heard of every topic, and gives the number of times that it heard of one.

@@ -1,5 +1,6 @@
 //! Judges a history. It knows nothing of the servers or the faults.
 
+mod streams;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -9,7 +10,7 @@ use crate::history::{Entry, Event, Outcome, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breach {
-    /// A message that was acknowledged or read is not at that offset in a member's final read.
+    /// A message that was acknowledged or read is not at that offset in a member's final read, or never came.
     Lost,
     RefusedButStored,
     /// Nobody sent these bytes to this queue.
@@ -22,6 +23,10 @@ pub enum Breach {
     NotDelivered,
     CommitForgotten,
     TopicLost,
+    OutOfOrder,
+    Early,
+    /// A member's compacted topic lacks a key's newest value.
+    StaleValue,
 }
 
 pub struct Finding<'a> {
@@ -46,6 +51,9 @@ pub fn check<'a>(history: &[Entry<'a>]) -> Vec<Finding<'a>> {
     checker.messages_come_until_acked();
     checker.commits_hold();
     checker.topics_stay();
+    checker.streams_give_what_was_put();
+    checker.lanes_keep_their_order();
+    checker.compaction_keeps_the_newest_values();
     checker.findings
 }
 
@@ -97,13 +105,22 @@ impl<'h, 'a> Checker<'h, 'a> {
         }
     }
 
+    /// What retention has since removed, each member must have shown before.
     fn every_member_keeps_what_was_seen(&mut self) {
+        let floor = |entry: &Entry<'a>| match entry.event {
+            Event::Floor(Place { queue, offset }) => Some(((entry.server, queue), offset)),
+            _ => None,
+        };
+        let floors: BTreeMap<_, _> = self.history.iter().filter_map(floor).collect();
         let mut copies: BTreeMap<&str, HashSet<(Place, &str)>> = BTreeMap::new();
         for entry in self.history {
             // A server that ever showed a message is a member, even if its final read gave nothing.
             if let Some(sighting) = entry.sighting() {
-                let copy = copies.entry(entry.server).or_default();
-                copy.extend(matches!(entry.event, Event::Pull { is_final: true, .. }).then_some(sighting));
+                let (place, _) = sighting;
+                let is_removed =
+                    floors.get(&(entry.server, place.queue)).is_some_and(|&floor| place.offset < floor);
+                let counts = matches!(entry.event, Event::Pull { is_final, .. } if is_final || is_removed);
+                copies.entry(entry.server).or_default().extend(counts.then_some(sighting));
             }
         }
         for (place, value, entry) in self.sightings() {

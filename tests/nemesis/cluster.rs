@@ -8,6 +8,7 @@ use rustix::process::Signal;
 use crate::network::{Host, Network};
 use crate::server::Server;
 use crate::support::broker::cores_for;
+use crate::support::security;
 
 pub const BROKERS: [Host; 3] = [Host(0), Host(1), Host(2)];
 const CONTROLLERS: [Host; 3] = [Host(3), Host(4), Host(5)];
@@ -58,18 +59,21 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(shape: Shape, folder: &Path) -> Self {
+    /// `settings` are the brokers' further ones. All nodes are secured if the test has turned that on.
+    pub fn start(shape: Shape, folder: &Path, settings: &str) -> Self {
+        let secured = security::node_settings().into_iter().map(|(key, value)| format!("{key}={value}\n"));
+        let secured = String::from_iter(secured);
         let network = Network::new(CLIENTS.0 + 1);
         let mut servers = BTreeMap::new();
         let mut add = |host: Host, kind: &str, args: &[&str], config: String| {
             let folder = folder.join(format!("{kind}-{}", host.ip()));
-            servers.insert(host, Server::new(&network, host, folder, args, &config));
+            servers.insert(host, Server::new(&network, host, folder, args, &(config + &secured)));
         };
         add(NAME_SERVER, "namesrv", &["namesrv"], format!("listenPort={NAME_SERVER_PORT}\n"));
         for (index, host) in BROKERS.into_iter().enumerate() {
             // Members need not have the same number of cores.
             let cores = Vec::from_iter(cores_for([2, 2, 1][index]).iter().map(usize::to_string)).join(",");
-            add(host, "broker", &["--cores", &cores], broker_config(shape, index));
+            add(host, "broker", &["--cores", &cores], broker_config(shape, index) + settings);
         }
         if shape == Shape::Controller {
             for (index, host) in CONTROLLERS.into_iter().enumerate() {
@@ -145,7 +149,7 @@ fn broker_config(shape: Shape, index: usize) -> String {
         ),
     };
     format!(
-        "brokerName=broker-a\nbrokerIP1={}\nlistenPort={BROKER_PORT}\ngrpcServerPort=0\nnamesrvAddr={}\n\
+        "brokerName=broker-a\nbrokerIP1={}\nlistenPort={BROKER_PORT}\nnamesrvAddr={}\n\
          metricsPromExporterPort=0\n\
          storePathRootDir=~/store\nmappedFileSizeCommitLog=1MiB\nmemoryBudget=64MiB\nslaveReadEnable=true\n\
          {election}\n",

@@ -1,4 +1,5 @@
 //! What the clients saw. A line is `BEGAN ENDED SERVER OUTCOME EVENT...`, and `#` starts a comment.
+//! Times are in microseconds.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -41,6 +42,31 @@ pub enum Event<'a> {
     Create(&'a str),
     /// The topic exists at the end.
     Listed(&'a str),
+    /// In the end, retention has removed what this member had before here.
+    Floor(Place),
+    /// A message of one of the soak's streams. Those of a lane keep their order, and none comes before its delay.
+    Put {
+        stream: &'a str,
+        value: &'a str,
+        lane: Option<&'a str>,
+        delay_ms: u32,
+    },
+    /// One that `is_read` came from an offset that no other has had. Others are deliveries, which may be repeated.
+    Got {
+        stream: &'a str,
+        value: &'a str,
+        is_read: bool,
+    },
+    /// A send to the compacted topic.
+    Set {
+        key: &'a str,
+        value: &'a str,
+    },
+    /// What a member has of that topic in the end.
+    Kept {
+        key: &'a str,
+        value: &'a str,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +123,16 @@ fn parse_line(line: &str) -> Option<Entry<'_>> {
         ["query", queue, offset] => Event::Query(place(queue, offset)?),
         ["create", topic] => Event::Create(topic),
         ["listed", topic] => Event::Listed(topic),
+        ["floor", queue, offset] => Event::Floor(place(queue, offset)?),
+        ["put", stream, value, lane, delay_ms] => Event::Put {
+            stream,
+            value,
+            lane: (lane != "-").then_some(lane),
+            delay_ms: delay_ms.parse().ok()?,
+        },
+        [kind @ ("got" | "read"), stream, value] => Event::Got { stream, value, is_read: kind == "read" },
+        ["set", key, value] => Event::Set { key, value },
+        ["kept", key, value] => Event::Kept { key, value },
         _ => return None,
     };
     Some(Entry { line, began: began.parse().ok()?, ended: ended.parse().ok()?, server, outcome, event })

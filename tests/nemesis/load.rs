@@ -10,7 +10,10 @@ use crate::cluster::{
     BROKER_PORT, BROKERS, CLIENTS, Cluster, NAME_SERVER, NAME_SERVER_PORT, RAFT_PORT, addresses,
 };
 use crate::java::{VERSION_5, java};
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, security};
+
+/// The file in a run's folder.
+pub const HISTORY: &str = "history";
 
 pub struct Load {
     jvm: Child,
@@ -18,14 +21,18 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(cluster: &Cluster, folder: &Path, history: &Path, seed: u64) -> Self {
+    /// `program` is a Maven profile and its main class.
+    pub fn start(cluster: &Cluster, folder: &Path, (profile, class): (&str, &str), seed: u64) -> Self {
         let home = folder.join("clients");
         fs::create_dir(&home).unwrap();
-        let mut command = java(VERSION_5, Some("nemesis"), &home);
+        let mut command = java(VERSION_5, Some(profile), &home);
         command
             .args(["-Drocketmq.log.level=warn", "-Dcom.rocketmq.remoting.client.connect.timeout=1000"])
-            .arg("nemesis.Main")
-            .arg(history)
+            .arg("-Drocketmq.client.rebalance.lockInterval=1000")
+            .arg(format!("-Dtls.enable={}", security::is_on()))
+            .envs(security::environment())
+            .arg(class)
+            .arg(folder.join(HISTORY))
             .arg(seed.to_string())
             .arg(addresses(&[NAME_SERVER], NAME_SERVER_PORT))
             .arg(addresses(&BROKERS, BROKER_PORT))

@@ -13,7 +13,7 @@ use crate::support::PATIENCE;
 
 /// Unless its name says otherwise, a fault strikes the master.
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+pub enum Fault {
     Kill,
     Pause,
     Stop,
@@ -37,11 +37,15 @@ enum Fault {
     /// Both followers have missed the last writes, which it must cut from its log on its return.
     KillWithUncopiedTail,
     KillAll,
-    WipeFollower,
     PauseRaftLeader,
+    WipeFollower,
+    KillFollower,
+    StopFollower,
+    PauseFollower,
+    IsolateFollower,
 }
 
-fn deck(shape: Shape) -> Vec<Fault> {
+pub fn deck(shape: Shape) -> Vec<Fault> {
     use Fault::*;
     let mut deck = vec![Kill, Kill, Kill, Pause, Stop, Wipe, Isolate, Unplug, Mute, Deafen, KillAndRestart];
     deck.extend([KillWithRaftLeader, KillWithNameServer, KillTwice, KillTwice, KillWhileFollowerLags]);
@@ -54,11 +58,11 @@ fn deck(shape: Shape) -> Vec<Fault> {
 
 pub struct Nemesis {
     load: Load,
-    cluster: Cluster,
-    random: Rng,
-    master: Host,
+    pub cluster: Cluster,
+    pub random: Rng,
+    pub master: Host,
     leader: Host,
-    failovers: usize,
+    pub failovers: usize,
 }
 
 impl Nemesis {
@@ -80,20 +84,22 @@ impl Nemesis {
                 faults = deck(self.cluster.shape);
                 self.random.shuffle(&mut faults);
             }
-            let fault = faults.pop().unwrap();
-            self.mark(&format!(
-                "{fault:?}: the master is {}, and {} leads Raft",
-                self.master.ip(),
-                self.leader.ip()
-            ));
-            self.load.ask("rush").unwrap();
-            self.strike(fault);
-            self.make_whole();
+            let follower = BROKERS[(self.master.0 + self.random.usize(1..BROKERS.len())) % BROKERS.len()];
+            self.inflict(faults.pop().unwrap(), follower);
         }
     }
 
+    /// Ends when the group is whole again. `follower` is for a fault that takes one.
+    pub fn inflict(&mut self, fault: Fault, follower: Host) {
+        let (master, leader) = (self.master.ip(), self.leader.ip());
+        self.mark(&format!("{fault:?}: the master is {master}, and {leader} leads Raft"));
+        self.load.ask("rush").unwrap();
+        self.strike(fault, follower);
+        self.make_whole();
+    }
+
     /// Ends the load with the final reads. An error says what was left undone, which the checker may explain.
-    pub fn finish(mut self) -> Result<(), String> {
+    pub fn finish(&mut self) -> Result<(), String> {
         let drained = self.wait(|nemesis| nemesis.load.ask("drain"));
         let finished = self.wait(|nemesis| nemesis.load.ask("finish"));
         self.cluster.assert_no_panic();
@@ -101,9 +107,8 @@ impl Nemesis {
     }
 
     /// Wherever a majority is left, another master must serve while the fault lasts.
-    fn strike(&mut self, fault: Fault) {
+    fn strike(&mut self, fault: Fault, follower: Host) {
         let (master, leader, nodes) = (self.master, self.leader, self.cluster.shape.nodes());
-        let follower = BROKERS[(master.0 + self.random.usize(1..BROKERS.len())) % BROKERS.len()];
         let cluster = &mut self.cluster;
         match fault {
             Fault::Kill => cluster.kill(&[master]),
@@ -150,6 +155,19 @@ impl Nemesis {
                 cluster.kill(&[follower]);
                 return cluster.server(follower).wipe();
             }
+            Fault::KillFollower => {
+                cluster.kill(&[follower]);
+                return self.linger(3000);
+            }
+            Fault::StopFollower => return cluster.stop(follower),
+            Fault::PauseFollower => {
+                cluster.server(follower).signal(Signal::STOP);
+                return self.linger(3000);
+            }
+            Fault::IsolateFollower => {
+                cluster.separate(follower, &nodes);
+                return self.linger(3000);
+            }
             Fault::CutFromFollowers => {
                 cluster.separate(master, &BROKERS);
                 return self.linger(5000);
@@ -193,7 +211,8 @@ impl Nemesis {
         self.cluster.assert_no_panic();
     }
 
-    fn mark(&mut self, text: &str) {
+    /// The history's file then has all that came before.
+    pub fn mark(&mut self, text: &str) {
         self.load.ask(&format!("mark {text}")).unwrap();
     }
 
@@ -203,7 +222,7 @@ impl Nemesis {
     }
 
     /// Tries until it succeeds or [`PATIENCE`] is over.
-    fn wait<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, String>) -> Result<T, String> {
+    pub fn wait<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, String>) -> Result<T, String> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             self.cluster.assert_no_exit();

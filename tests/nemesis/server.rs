@@ -8,6 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::network::{Host, Network};
+use crate::support::process::binary;
 use crate::support::wait_for;
 
 pub struct Server {
@@ -15,6 +16,7 @@ pub struct Server {
     folder: PathBuf,
     command: Command,
     process: Option<Child>,
+    start_count: usize,
 }
 
 impl Server {
@@ -22,12 +24,11 @@ impl Server {
     pub fn new(network: &Network, host: Host, folder: PathBuf, args: &[&str], config: &str) -> Self {
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("conf"), config).unwrap();
-        let binary = std::env::var_os("NEMESIS_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rmq-shard").into());
-        let mut command = Command::new(binary);
+        let mut command = Command::new(binary());
         command.args(args).args(["-c", "conf"]).current_dir(&folder);
         command.env("HOME", &folder).env("NO_COLOR", "1").env_remove("NAMESRV_ADDR");
         let name = folder.file_name().unwrap().to_string_lossy().into_owned();
-        Self { name, command: network.on(host, &command), folder, process: None }
+        Self { name, command: network.on(host, &command), folder, process: None, start_count: 0 }
     }
 
     /// Starts or resumes the process, unless it runs.
@@ -36,6 +37,7 @@ impl Server {
             return self.signal(Signal::CONT);
         }
         self.note("start");
+        self.start_count += 1;
         let (stdout, stderr) = (self.log(), self.log());
         self.process = Some(self.command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap());
     }
@@ -57,7 +59,19 @@ impl Server {
     pub fn wipe(&mut self) {
         assert!(self.process.is_none());
         self.note("wiped");
-        fs::remove_dir_all(self.folder.join("store")).unwrap();
+        fs::remove_dir_all(self.store()).unwrap();
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.folder.join("store")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn start_count(&self) -> usize {
+        self.start_count
     }
 
     pub fn assert_no_exit(&mut self) {

@@ -5,13 +5,15 @@ use std::fmt;
 
 use crate::history::{Entry, Event, Outcome};
 
-const FAILOVERS: &str = "failovers";
+/// A deposed master passes sends on, so one failover can bring several.
+const FAILOVERS: &str = "changes of the acknowledging server";
 
 /// The least that each failover must bring with it.
-const MINIMUM: [(&str, usize); 7] = [
+const MINIMUM: [(&str, usize); 8] = [
     (FAILOVERS, 1),
     ("sends acknowledged", 10),
     ("messages pulled", 10),
+    ("messages in final reads", 10),
     ("acks", 10),
     ("redeliveries", 1),
     ("commits", 1),
@@ -40,7 +42,11 @@ impl Totals {
                 (Event::Commit(_), _) => "commits",
                 (Event::Query(_), _) => "queries",
                 (Event::Create(_), _) => "topics created",
-                (Event::Listed(_), _) => continue,
+                (Event::Set { .. }, _) => "compacted values set",
+                (Event::Floor(_), _) => "floors raised by retention",
+                (Event::Listed(_) | Event::Put { .. } | Event::Got { .. } | Event::Kept { .. }, _) => {
+                    continue;
+                }
             };
             *totals.0.entry(name).or_default() += 1;
         }
@@ -93,6 +99,9 @@ fn a_history_in_which_little_happened_is_lacking() {
     assert_eq!(Totals::of(&[]).lacking(1).len(), MINIMUM.len());
     let history = "1 2 a ok send 0 0 m0\n3 4 b ok send 0 1 m1\n5 6 b ok commit 0 1\n7 8 b ok query 0 1";
     let totals = Totals::of(&crate::history::parse(history));
-    assert_eq!(totals.lacking(1), ["sends acknowledged", "messages pulled", "acks", "redeliveries"]);
+    assert_eq!(
+        totals.lacking(1),
+        ["sends acknowledged", "messages pulled", "messages in final reads", "acks", "redeliveries"]
+    );
     assert!(totals.lacking(2).contains(&FAILOVERS));
 }

@@ -13,7 +13,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use tempfile::TempDir;
 
 use super::ports::Ports;
-use super::process::{Process, rmq_shard, run_refused, status_field};
+use super::process::{Process, memory_bytes, rmq_shard, run_refused};
 use super::{security, wait_until};
 
 pub const BROKER_NAME: &str = "broker-a";
@@ -250,10 +250,7 @@ impl Broker {
     /// The largest resident set that the running process has had.
     /// Without the pages of mapped files, most of which are a debug build's code.
     pub fn peak_rss_bytes(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let bytes =
-            |name| status_field(&status, name).trim_end_matches(" kB").parse::<usize>().unwrap() * 1024;
-        bytes("VmHWM").saturating_sub(bytes("RssFile"))
+        memory_bytes(self.pid(), "VmHWM").saturating_sub(memory_bytes(self.pid(), "RssFile"))
     }
 
     pub fn cores(&self) -> &[usize] {

@@ -1,5 +1,6 @@
 //! A child process whose output is kept, and which never outlives its test.
 
+use std::ffi::OsString;
 use std::fs;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -8,9 +9,14 @@ use tempfile::NamedTempFile;
 
 use super::{wait_for, wait_until};
 
+/// This build's, unless the variable names another, such as an optimized one.
+pub fn binary() -> OsString {
+    std::env::var_os("NEMESIS_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rmq-shard").into())
+}
+
 /// The binary under test, shielded from the caller's own RocketMQ environment.
 pub fn rmq_shard() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rmq-shard"));
+    let mut command = Command::new(binary());
     command
         .env_remove("NAMESRV_ADDR")
         .env_remove("RUST_LOG")
@@ -116,6 +122,16 @@ impl Drop for Process {
 
 fn read_lossy(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
+}
+
+/// One of the sizes in a running process's `/proc/.../status`, such as `RssAnon`.
+pub fn memory_bytes(pid: u32, name: &str) -> usize {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status_field(&status, name).trim_end_matches(" kB").parse::<usize>().unwrap() * 1024
+}
+
+pub fn open_file_count(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
 
 /// The value of one `Name: value` line in a `/proc/.../status` file.

@@ -133,3 +133,47 @@ fn finds_a_forgotten_commit() {
 fn finds_a_lost_topic() {
     assert_eq!(without("listed"), [TopicLost]);
 }
+
+#[test]
+fn a_member_must_have_shown_what_retention_took() {
+    let after_retention = |member: &str| {
+        let floor = format!("{member} ok floor 0 1");
+        replacing(&format!("{member} ok final 0 0 m0 0"), &floor)
+    };
+    assert_eq!((after_retention("a"), after_retention("b")), (vec![], vec![Lost]));
+}
+
+#[test]
+fn a_stream_gives_what_was_put_and_no_more() {
+    assert_eq!(adding("60 61 b ok put s v - 0\n62 62 b ok got s v\n63 63 b ok got s v"), []);
+    assert_eq!(adding("60 61 b unknown put s v - 0\n60 61 b unknown put s w - 0\n62 62 b ok read s v"), []);
+    assert_eq!(adding("60 61 b ok put s v - 0\n62 62 b ok got other v"), [Lost, NeverSent]);
+    assert_eq!(adding("60 61 b failed put s v - 0\n62 62 b ok got s v"), [RefusedButStored]);
+    assert_eq!(adding("60 61 b ok put s v - 0\n62 62 b ok read s v\n63 63 b ok read s v"), [StoredTwice]);
+}
+
+#[test]
+fn a_message_waits_for_its_delay() {
+    let arriving_at = |micros| adding(&format!("0 1 b ok put s v - 100\n{micros} {micros} b ok got s v"));
+    assert_eq!((arriving_at(100_000), arriving_at(90_000)), (vec![], vec![Early]));
+}
+
+#[test]
+fn only_a_lanes_first_arrivals_are_in_order() {
+    let arriving = |lane: &str, values: &str| {
+        let arrivals = String::from_iter(values.chars().map(|value| format!("\n64 64 b ok got s {value}")));
+        adding(&format!("60 61 b ok put s v 0 0\n62 63 b ok put s w {lane} 0{arrivals}"))
+    };
+    assert_eq!([arriving("0", "vwv"), arriving("1", "wv"), arriving("-", "wv")], [[]; 3]);
+    assert_eq!(arriving("0", "wv"), [OutOfOrder]);
+}
+
+#[test]
+fn every_member_keeps_a_keys_newest_value() {
+    let keeping = |kept: &str| {
+        let sets = "60 61 b unknown set k late\n62 63 b ok set k old\n64 65 b ok set k new";
+        adding(&format!("{sets}\n66 66 a ok kept k new\n66 66 b ok kept {kept}"))
+    };
+    assert_eq!([keeping("k new"), keeping("k late")], [[]; 2]);
+    assert_eq!([keeping("k old"), keeping("other new")], [[StaleValue]; 2]);
+}

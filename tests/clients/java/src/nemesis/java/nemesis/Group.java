@@ -2,6 +2,9 @@ package nemesis;
 
 import java.nio.ByteBuffer;
 import java.util.List;
+import java.util.Map;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.impl.CommunicationMode;
@@ -15,6 +18,7 @@ import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.common.sysflag.PullSysFlag;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.remoting.netty.NettyClientConfig;
 import org.apache.rocketmq.remoting.protocol.ResponseCode;
 import org.apache.rocketmq.remoting.protocol.header.PullMessageRequestHeader;
@@ -31,21 +35,39 @@ final class Group {
     static final int ROUTE_POLL_MILLIS = 200;
     static final int BATCH = 32;
 
+    /** A name and a password, or nothing unless the servers are secured. */
+    static final String[] APPLICATION = keys("APPLICATION_KEYS");
+
     private static final String CLUSTER = "DefaultCluster";
 
     final String nameServer;
     final List<String> members;
     final MQClientAPIExt api;
+    final MQClientAPIExt admin;
 
     private volatile String master = "nobody";
 
     Group(String nameServer, List<String> members) {
         this.nameServer = nameServer;
         this.members = members;
-        api = new MQClientAPIExt(
-            new ClientConfig(), new NettyClientConfig(), new DoNothingClientRemotingProcessor(null), null);
-        api.updateNameServerAddressList(nameServer);
-        api.start();
+        api = connect(APPLICATION);
+        admin = connect(keys("OPERATOR_KEYS"));
+    }
+
+    private static String[] keys(String variable) {
+        return System.getenv().getOrDefault(variable, ":").split(":");
+    }
+
+    static RPCHook signer(String[] keys) {
+        return keys.length == 0 ? null : new AclClientRPCHook(new SessionCredentials(keys[0], keys[1]));
+    }
+
+    private MQClientAPIExt connect(String[] keys) {
+        MQClientAPIExt client = new MQClientAPIExt(
+            new ClientConfig(), new NettyClientConfig(), new DoNothingClientRemotingProcessor(null), signer(keys));
+        client.updateNameServerAddressList(nameServer);
+        client.start();
+        return client;
     }
 
     static MessageQueue queue(int id) {
@@ -63,21 +85,25 @@ final class Group {
         }
     }
 
-    void createTopic(String server, String name, int queues) throws Exception {
-        api.createTopic(server, CLUSTER, new TopicConfig(name, queues, queues, 6), TIMEOUT_MILLIS);
+    void createTopic(String server, String name, int queues, Map<String, String> attributes) throws Exception {
+        TopicConfig config = new TopicConfig(name, queues, queues, 6);
+        config.setAttributes(attributes);
+        admin.createTopic(server, CLUSTER, config, TIMEOUT_MILLIS);
     }
 
-    void createConsumerGroup(String name) throws Exception {
+    void createConsumerGroup(String name, boolean isOrderly, Map<String, String> attributes) throws Exception {
         SubscriptionGroupConfig config = new SubscriptionGroupConfig();
         config.setGroupName(name);
-        api.createSubscriptionGroup(master, config, TIMEOUT_MILLIS);
+        config.setConsumeMessageOrderly(isOrderly);
+        config.setAttributes(attributes);
+        admin.createSubscriptionGroup(master, config, TIMEOUT_MILLIS);
     }
 
-    List<MessageExt> pull(String server, String consumerGroup, int queue, long offset) throws Exception {
+    List<MessageExt> pull(String server, String consumerGroup, MessageQueue queue, long offset) throws Exception {
         PullMessageRequestHeader header = new PullMessageRequestHeader();
         header.setConsumerGroup(consumerGroup);
-        header.setTopic(TOPIC);
-        header.setQueueId(queue);
+        header.setTopic(queue.getTopic());
+        header.setQueueId(queue.getQueueId());
         header.setQueueOffset(offset);
         header.setMaxMsgNums(BATCH);
         header.setSysFlag(PullSysFlag.buildSysFlag(false, false, true, false));
@@ -105,6 +131,11 @@ final class Group {
             }
             throw refusal;
         }
+    }
+
+    /** The first offset that retention has left. */
+    long floor(String server, int queue) throws Exception {
+        return api.getMinOffset(server, queue(queue), TIMEOUT_MILLIS);
     }
 
     long end(int queue) throws Exception {

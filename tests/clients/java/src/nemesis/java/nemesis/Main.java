@@ -19,21 +19,22 @@ import org.apache.rocketmq.remoting.protocol.body.BrokerReplicasInfo.ReplicasInf
  * <p>Each line on stdin is a command. It is answered on stdout by {@code ok} and its result, or by {@code no} and the
  * reason, and may then be repeated. The JVM ends when stdin does.
  */
-public final class Main {
-    private final History history;
+public class Main {
+    final History history;
+    final Group group;
+    final Producers producers;
+    final List<Reader> lastReaders = new ArrayList<>();
+    final Workers sending = new Workers();
+    final Workers consuming = new Workers();
+
     private final long seed;
-    private final Group group;
     private final List<String> controllers;
-    private final Producers producers;
     private final PullConsumer puller;
     private final PopConsumer popper;
     private final List<Reader> readers = new ArrayList<>();
-    private final List<Reader> lastReaders = new ArrayList<>();
-    private final Workers sending = new Workers();
-    private final Workers consuming = new Workers();
     private int topicCount;
 
-    private Main(String[] args) throws IOException {
+    Main(String[] args) throws IOException {
         history = new History(args[0]);
         seed = Long.parseUnsignedLong(args[1]);
         group = new Group(args[2], List.of(args[3].split(";")));
@@ -48,18 +49,21 @@ public final class Main {
     }
 
     public static void main(String[] args) throws IOException {
+        new Main(args).serve();
+    }
+
+    final void serve() throws IOException {
         PrintStream answers = new PrintStream(System.out, true, StandardCharsets.UTF_8);
         System.setOut(System.err);
-        Main clients = new Main(args);
         BufferedReader commands = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = commands.readLine(); line != null; line = commands.readLine()) {
             try {
-                answers.println("ok " + clients.obey(line));
+                answers.println("ok " + obey(line));
             } catch (Exception notYet) {
                 answers.println("no " + notYet.toString().replace('\n', ' '));
             }
         }
-        clients.history.note("the end");
+        history.note("the end");
         Runtime.getRuntime().halt(0);
     }
 
@@ -77,8 +81,7 @@ public final class Main {
                 start();
                 break;
             case "mark":
-                history.note(words[1]);
-                producers.mark();
+                mark(words[1]);
                 break;
             case "rush":
                 rush();
@@ -95,16 +98,16 @@ public final class Main {
         return "";
     }
 
-    private void prepare() throws Exception {
+    void prepare() throws Exception {
         group.pollRoute();
         require(group.members.contains(group.master()), "the route has no master");
-        group.createTopic(group.master(), Group.TOPIC, Group.QUEUES);
+        group.createTopic(group.master(), Group.TOPIC, Group.QUEUES, Map.of());
         for (String name : List.of(Reader.CONSUMER_GROUP, PullConsumer.CONSUMER_GROUP, PopConsumer.CONSUMER_GROUP)) {
-            group.createConsumerGroup(name);
+            group.createConsumerGroup(name, false, Map.of());
         }
     }
 
-    private void start() throws Exception {
+    void start() throws Exception {
         producers.start(sending, group.nameServer, seed);
         consuming.repeat(() -> {
             group.pollRoute();
@@ -117,6 +120,11 @@ public final class Main {
         }
     }
 
+    void mark(String text) {
+        history.note(text);
+        producers.mark();
+    }
+
     /** Raises the load and creates a topic, for a fault that comes right after the answer. */
     private void rush() throws InterruptedException {
         producers.rush();
@@ -125,7 +133,7 @@ public final class Main {
         long began = history.now();
         String server = group.master();
         try {
-            group.createTopic(server, topic, 1);
+            group.createTopic(server, topic, 1, Map.of());
             history.ok(began, server, "create", topic);
         } catch (Exception thrown) {
             history.thrown(began, server, thrown, "create", topic);
@@ -133,7 +141,7 @@ public final class Main {
     }
 
     /** Every member serves messages sent since the mark, and the controllers have them all in sync. */
-    private String masterAndLeaderOfWholeGroup() throws Exception {
+    String masterAndLeaderOfWholeGroup() throws Exception {
         Map<Integer, Long> sent = producers.firstOffsets();
         require(sent.size() == Group.QUEUES, "sends are acknowledged only in the queues " + sent.keySet());
         for (Reader reader : readers) {
@@ -142,11 +150,11 @@ public final class Main {
         }
         Set<String> leaders = new HashSet<>();
         for (String controller : controllers) {
-            leaders.add(group.api.getControllerMetaData(controller).getControllerLeaderAddress());
+            leaders.add(group.admin.getControllerMetaData(controller).getControllerLeaderAddress());
         }
         String leader = leaders.iterator().next();
         require(leaders.size() == 1 && leader != null, "the controllers name the leaders " + leaders);
-        ReplicasInfo state = group.api.getInSyncStateData(leader, List.of(Group.NAME)).getReplicasInfoTable()
+        ReplicasInfo state = group.admin.getInSyncStateData(leader, List.of(Group.NAME)).getReplicasInfoTable()
             .get(Group.NAME);
         Set<String> inSync = new HashSet<>();
         state.getInSyncReplicas().stream().filter(replica -> Boolean.TRUE.equals(replica.getAlive()))
@@ -158,7 +166,7 @@ public final class Main {
         return master + " " + leader;
     }
 
-    private void drain() throws Exception {
+    void drain() throws Exception {
         sending.stop();
         popper.ackAllFromNowOn();
         for (int queue = 0; queue < Group.QUEUES; queue++) {
@@ -168,7 +176,7 @@ public final class Main {
     }
 
     /** Reads all that each member holds. */
-    private void finish() throws Exception {
+    void finish() throws Exception {
         consuming.stop();
         group.pollRoute();
         for (int queue = 0; queue < Group.QUEUES; queue++) {
@@ -183,14 +191,14 @@ public final class Main {
             }
         }
         long began = history.now();
-        for (String topic : group.api.getAllTopicConfig(group.master(), Group.TIMEOUT_MILLIS).getTopicConfigTable()
+        for (String topic : group.admin.getAllTopicConfig(group.master(), Group.TIMEOUT_MILLIS).getTopicConfigTable()
             .keySet()) {
             history.ok(began, group.master(), "listed", topic);
         }
         history.note("all is read");
     }
 
-    private static void require(boolean condition, String otherwise) {
+    static void require(boolean condition, String otherwise) {
         if (!condition) {
             throw new IllegalStateException(otherwise);
         }

@@ -76,17 +76,21 @@ final class Producers implements SendMessageHook {
     }
 
     private DefaultMQProducer producer(String name, String nameServer, int routePollMillis) throws MQClientException {
-        DefaultMQProducer producer = new DefaultMQProducer(name);
-        producer.setNamesrvAddr(nameServer);
-        producer.setInstanceName(name);
-        producer.setPollNameServerInterval(routePollMillis);
+        DefaultMQProducer producer = new DefaultMQProducer(name, Group.signer(Group.APPLICATION));
+        configure(producer, nameServer, routePollMillis);
         // A heartbeat to a silent broker would hold up the polls, which share its thread.
         producer.setHeartbeatBrokerInterval(Integer.MAX_VALUE);
-        producer.setSendMsgTimeout(Group.TIMEOUT_MILLIS);
-        producer.setRetryTimesWhenSendFailed(0);
         inner(producer).registerSendMessageHook(this);
         producer.start();
         return producer;
+    }
+
+    static void configure(DefaultMQProducer producer, String nameServer, int routePollMillis) {
+        producer.setNamesrvAddr(nameServer);
+        producer.setInstanceName(producer.getProducerGroup());
+        producer.setPollNameServerInterval(routePollMillis);
+        producer.setSendMsgTimeout(Group.TIMEOUT_MILLIS);
+        producer.setRetryTimesWhenSendFailed(0);
     }
 
     @SuppressWarnings("deprecation") // There is no other way to a producer's hooks.

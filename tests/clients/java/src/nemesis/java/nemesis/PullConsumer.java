@@ -1,5 +1,7 @@
 package nemesis;
 
+import java.util.List;
+import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.remoting.protocol.header.UpdateConsumerOffsetRequestHeader;
 
 /** Keeps no offset of its own: each time it asks for the committed one, pulls from there and commits. */
@@ -20,8 +22,8 @@ final class PullConsumer {
             long offset = query(queue);
             long began = history.now();
             String server = group.master();
-            long next = Reader.record(
-                history, began, server, "pull", offset, group.pull(server, CONSUMER_GROUP, queue, offset));
+            List<MessageExt> found = group.pull(server, CONSUMER_GROUP, Group.queue(queue), offset);
+            long next = Reader.record(history, began, server, "pull", offset, found);
             if (next != offset) {
                 commit(queue, next);
             }

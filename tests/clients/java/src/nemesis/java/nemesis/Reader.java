@@ -37,12 +37,20 @@ final class Reader {
         return offsets.get(queue);
     }
 
+    /** Passes over what retention has removed. */
+    void skipTo(int queue, long floor) {
+        if (floor > offset(queue)) {
+            history.ok(history.now(), server, "floor", queue, floor);
+            offsets.set(queue, floor);
+        }
+    }
+
     /** Pulls each queue once, and says whether there may be more. */
     boolean advance() throws Exception {
         boolean hasMore = false;
         for (int queue = 0; queue < Group.QUEUES; queue++) {
             long began = history.now();
-            List<MessageExt> found = group.pull(server, CONSUMER_GROUP, queue, offset(queue));
+            List<MessageExt> found = group.pull(server, CONSUMER_GROUP, Group.queue(queue), offset(queue));
             offsets.set(queue, record(history, began, server, event, offset(queue), found));
             hasMore |= found.size() == Group.BATCH;
         }
