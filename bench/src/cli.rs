@@ -124,6 +124,7 @@ impl SendArgs {
             batch: self.batch,
             seconds: self.duration.or(self.count.is_none().then_some(SECONDS_DEFAULT)),
             count: self.count,
+            count_min: 0,
             rate: self.rate,
             end_to_end: self.end_to_end,
             read_back: !self.no_read_back,

@@ -16,12 +16,13 @@ pub enum Subject {
     OursLocal,
     OursCrossing,
     OursBesideIdle,
+    OursCold,
     OursTwoShards,
     OursTwoCores,
 }
 
 impl Subject {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::OursSync,
         Self::OursAsync,
         Self::OursBusyPoll,
@@ -31,6 +32,7 @@ impl Subject {
         Self::OursLocal,
         Self::OursCrossing,
         Self::OursBesideIdle,
+        Self::OursCold,
         Self::OursTwoShards,
         Self::OursTwoCores,
     ];
@@ -47,6 +49,7 @@ impl Subject {
             Self::OursLocal => ("ours-local", "rmq-shard, no send crosses"),
             Self::OursCrossing => ("ours-crossing", "rmq-shard, every send crosses"),
             Self::OursBesideIdle => ("ours-beside-idle", "rmq-shard, 10,000 idle consumers"),
+            Self::OursCold => ("ours-cold", "rmq-shard SYNC_FLUSH, cold caches"),
             Self::OursTwoShards => ("ours-two-shards", "rmq-shard, 2 shards on 1 core"),
             Self::OursTwoCores => ("ours-two-cores", "rmq-shard, 2 shards on 2 cores"),
         }
@@ -75,6 +78,13 @@ impl Subject {
         !self.is_peer() && self != Self::Limit
     }
 
+    pub fn shards(self) -> usize {
+        match self {
+            Self::OursLocal | Self::OursCrossing | Self::OursTwoShards | Self::OursTwoCores => 2,
+            _ => 1,
+        }
+    }
+
     pub fn flush_disk_type(self) -> &'static str {
         match self {
             Self::OursAsync | Self::OursBusyPoll | Self::PeerAsync => "ASYNC_FLUSH",
@@ -91,6 +101,7 @@ impl Subject {
             Self::PeerAsync => &[Launch, Send128, Send1k, Drain, Connections, OneInFlight, FixedRate],
             Self::Limit => &[Send128, Send1k, Connections, OneInFlight, FixedRate],
             Self::OursAsync | Self::PeerSync => &[OneInFlight, FixedRate],
+            Self::OursCold => &[Send128],
             Self::OursBusyPoll => &[OneInFlight],
             Self::OursLocal | Self::OursCrossing => &[Crossing],
             Self::OursBesideIdle => &[IdleConsumers],

@@ -8,20 +8,17 @@ use crate::cli::{between, seconds};
 use crate::harness::peer::WARM_UP_SECONDS;
 use crate::harness::rig::{Rig, RigOptions};
 use crate::harness::terms::not_comparable;
-use crate::harness::workload::Workload;
-use crate::load::SendPlan;
+use crate::harness::workload::{TOPIC, Workload};
+use crate::load::{SendPlan, record_bytes};
 
 const RUNS: usize = 3;
-const RUN_SECONDS: f64 = 4.0;
-/// rmq-shard's default.
-pub const SEGMENT_BYTES: u64 = 64 << 20;
-/// So many messages of 1 KiB fill a segment and a quarter.
-const SLOW_RUN_MESSAGES: u64 = 70_000;
-const SLOW_RUN_SECONDS_MAX: f64 = 60.0;
+const RUN_SECONDS: f64 = 3.0;
+/// rmq-shard's default, and a tenth more.
+const SEGMENT_BYTES: u64 = (64 << 20) * 11 / 10;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A smoke test: a 10 s warm-up and one run of 1 s. Its figures are not comparable
+    /// A smoke test: a 10 s warm-up, cold caches and one run of 1 s. Its figures are not comparable
     #[arg(long)]
     quick: bool,
     /// Run only these servers; `ours` and `peer` name their variants. `--only ours,limit` needs no Java
@@ -33,7 +30,7 @@ pub struct Options {
     /// Runs of each workload [default: 3]
     #[arg(long, value_parser = between(1, 100))]
     runs: Option<usize>,
-    /// Length of every run [default: 4, or longer to roll a segment]
+    /// Length of every run [default: 3, or longer to roll a segment]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     duration: Option<f64>,
     /// Load on the peer before it is measured [default: 170]
@@ -51,7 +48,7 @@ pub struct Settings {
     pub runs: usize,
     duration: Option<f64>,
     pub warm_up_seconds: f64,
-    pub drain_messages: u64,
+    pub is_quick: bool,
     pub rig: Rig,
 }
 
@@ -77,7 +74,7 @@ impl Options {
             runs: self.runs.unwrap_or(if self.quick { 1 } else { RUNS }),
             duration: self.duration.or(self.quick.then_some(1.0)),
             warm_up_seconds: self.warm_up.unwrap_or(if self.quick { 10.0 } else { WARM_UP_SECONDS }),
-            drain_messages: if self.quick { 16_000 } else { 400_000 },
+            is_quick: self.quick,
             rig,
         })
     }
@@ -88,17 +85,22 @@ impl Settings {
         self.matrix.iter().flat_map(|(_, subjects)| subjects).any(|subject| subject.is_peer())
     }
 
+    pub fn drain_messages(&self) -> u64 {
+        if self.is_quick { 16_000 } else { 400_000 }
+    }
+
     pub fn run_seconds(&self) -> f64 {
         self.duration.unwrap_or(RUN_SECONDS)
     }
 
-    /// A slow load goes on until rmq-shard has rolled a segment. The limit has nothing to read.
+    /// Without --duration, rmq-shard's run goes on until each shard has rolled a segment. The limit has nothing to read.
     pub fn sends(&self, subject: Subject, workload: Workload) -> SendPlan {
         let mut plan = workload.sends(self.run_seconds());
-        let is_slow =
-            workload == Workload::FixedRate || workload == Workload::OneInFlight && subject.is_ours();
-        if is_slow && self.duration.is_none() {
-            (plan.count, plan.seconds) = (Some(SLOW_RUN_MESSAGES), Some(SLOW_RUN_SECONDS_MAX));
+        let messages = subject.shards() as u64 * SEGMENT_BYTES / record_bytes(TOPIC, plan.body_bytes) as u64;
+        match (self.duration, plan.rate) {
+            (None, Some(rate)) => plan.seconds = Some(messages as f64 / rate as f64),
+            (None, None) if subject.is_ours() => plan.count_min = messages,
+            _ => {}
         }
         if subject == Subject::Limit {
             (plan.read_back, plan.end_to_end) = (false, false);
@@ -106,24 +108,12 @@ impl Settings {
         plan
     }
 
-    pub fn caveat(&self, all_rolled: bool) -> Option<String> {
+    pub fn caveat(&self) -> Option<String> {
         not_comparable(&[
             (self.runs_peer() && self.warm_up_seconds < WARM_UP_SECONDS, "the peer is not fully warmed up"),
-            (self.runs < RUNS || self.run_seconds() < RUN_SECONDS, "the runs are too few or too short"),
-            (!all_rolled, "some of rmq-shard's runs did not fill a segment"),
-            (self.drain_messages < 400_000, "this is a --quick run"),
+            (self.runs < RUNS, "the runs are too few"),
+            (self.duration.is_some(), "runs of a set length may not roll a segment"),
+            (self.is_quick, "this is a --quick run"),
         ])
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::harness::workload::TOPIC;
-    use crate::load::record_bytes;
-
-    #[test]
-    fn a_slow_run_fills_a_segment() {
-        assert!(SLOW_RUN_MESSAGES * record_bytes(TOPIC, 1024) as u64 > SEGMENT_BYTES);
     }
 }

@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::matrix::Subject;
-use super::options::{SEGMENT_BYTES, Settings};
+use super::options::Settings;
 use super::{Results, verdict};
 use crate::harness::disk::{self, Operation, Probe, Space};
 use crate::harness::peer::{self, Peer};
 use crate::harness::workload::{CONNECTIONS, IN_FLIGHT, QUEUES, TOPIC, Workload};
-use crate::load::{Run, record_bytes};
+use crate::load::record_bytes;
 use crate::report::figure::{self, or_absent};
 use crate::report::{Report, Table};
 
@@ -26,7 +26,7 @@ pub fn report(mut results: Results, settings: &Settings, peer: Option<&Peer>) ->
                 syncs before it acknowledges (SYNC_FLUSH), and is set against RocketMQ, which does not (ASYNC_FLUSH).";
     let report = Report {
         title: format!("rmq-shard against Apache RocketMQ {}", peer::VERSION),
-        caveats: settings.caveat(all_rolled(&results)).into_iter().collect(),
+        caveats: settings.caveat().into_iter().collect(),
         verdicts: verdict::verdicts(&results),
         summary: vec![verdict::peer_table(&results)],
         appendix: vec![launch_table(&results), disk_table(&results.disk), limit_table(&results)],
@@ -36,13 +36,6 @@ pub fn report(mut results: Results, settings: &Settings, peer: Option<&Peer>) ->
         measurements: results.measurements,
     };
     report.settle_targets(["rmq-shard", "Against"], note)
-}
-
-/// Whether each of our runs stored more than a segment.
-fn all_rolled(results: &Results) -> bool {
-    let rolled = |run: &Run| run.body_bytes + run.messages * record_bytes(TOPIC, 0) as u64 > SEGMENT_BYTES;
-    let ours = results.measurements.iter().filter(|measured| measured.broker.starts_with("ours"));
-    ours.flat_map(|measured| &measured.runs).all(rolled)
 }
 
 fn launch_table(results: &Results) -> Table {
@@ -167,10 +160,13 @@ fn setup(results: &Results, settings: &Settings, peer: Option<&Peer>) -> Vec<(St
     add(
         "Runs",
         format!(
-            "{runs} of {run_seconds} s, or of a segment for slow loads; rates are medians, latencies are merged"
+            "{runs} of {run_seconds} s, or until rmq-shard has rolled a segment; rates are medians, latencies are merged"
         ),
     );
-    add("rmq-shard", format!("{}; a fresh store for each run", rig.ours.describe()));
+    add(
+        "rmq-shard",
+        format!("{}; a fresh store for each run, with its caches filled before sends", rig.ours.describe()),
+    );
     peer.into_iter().flat_map(Peer::describe).for_each(|(item, value)| add(&item, value));
     for warm_up in &results.warm_ups {
         let rates: Vec<String> = warm_up.per_second.iter().map(|&rate| figure::number(rate)).collect();

@@ -11,7 +11,7 @@ use super::options::Settings;
 use crate::harness::broker::{Broker, Launch, Program, Recipe};
 use crate::harness::names::NameServer;
 use crate::harness::peer::Peer;
-use crate::harness::workload::{Workload, drain_plan};
+use crate::harness::workload::{Workload, drain_plan, flat_out};
 use crate::load::{self, Run, SendPlan, Target};
 use crate::machine;
 use crate::report::figure;
@@ -30,7 +30,7 @@ const WARM_UP_BYTES_PER_SECOND: f64 = 40e6;
 const WAKE_UP_SECONDS: f64 = 1.5;
 const BUSY_POLL: &str = "busyPollMicros=200";
 const IDLE_CONSUMERS: usize = 10_000;
-/// Before the broker's memory is read, and before the sends begin.
+/// Before the broker's memory is read.
 const IDLE_SETTLE: Duration = Duration::from_secs(1);
 
 #[derive(serde::Serialize)]
@@ -102,54 +102,62 @@ impl<'a> Trial<'a> {
             (None, Subject::OursBusyPoll) => Program::Ours(rig.ours.with_fixed(&[BUSY_POLL.into()])?),
             (None, _) => Program::Ours(rig.ours.clone()),
         };
-        let cores = match self.subject {
-            Subject::OursTwoShards => vec![rig.broker_core; 2],
-            Subject::OursTwoCores | Subject::OursLocal | Subject::OursCrossing => {
-                vec![rig.broker_core, rig.second_core()]
-            }
-            _ => vec![rig.broker_core],
-        };
+        let second_core =
+            if self.subject == Subject::OursTwoShards { rig.broker_core } else { rig.second_core() };
+        let cores = [rig.broker_core, second_core][..self.subject.shards()].to_vec();
         Ok(Recipe { program, cores, flush_disk_type: self.subject.flush_disk_type() })
     }
 
     fn measure(&self, broker: &mut Broker, workload: Workload, takes: &mut Takes) -> Result<()> {
-        let (target, label) = (&broker.target.clone(), workload.label().1);
-        let sends = self.settings.sends(self.subject, workload);
         let run = match workload {
             Workload::Launch => return broker.measure_launch().map(|launch| takes.launches.push(launch)),
             Workload::Drain => {
-                let messages = self.settings.drain_messages;
-                if takes.runs.is_empty() || !self.subject.is_peer() {
-                    let fill = SendPlan { seconds: None, count: Some(messages), ..sends };
-                    load::send(target, &fill, "filling")?.sound().context("while filling the topic")?;
-                }
-                load::drain(target, &drain_plan(messages, self.settings.run_seconds()), label)?
+                self.drain(&broker.target, takes.runs.is_empty() || !self.subject.is_peer())?
             }
-            Workload::Crossing => {
-                let crosses = self.subject == Subject::OursCrossing;
-                let lanes = crossing::lanes(target, broker.http()?, sends.connections, crosses)?;
-                load::send_on(target, &sends, label, lanes)?.read_back(target)?
-            }
-            Workload::IdleConsumers => {
+            _ if self.subject == Subject::OursBesideIdle => {
+                // Memory comes first, as filling the caches leaves freed memory for the consumers to use.
+                let (pid, idle) =
+                    (broker.server.pid(), Target { topic: "Idle".into(), ..broker.target.clone() });
                 let resident_kib = || {
                     std::thread::sleep(IDLE_SETTLE);
-                    anyhow::Ok(machine::process_mib(broker.server.pid(), "VmRSS")? * 1024.0)
+                    machine::process_mib(pid, "VmRSS").map(|mib| mib * 1024.0)
                 };
                 let before_kib = resident_kib()?;
-                if self.subject == Subject::OursBesideIdle {
-                    let idle = Target { topic: "Idle".into(), ..target.clone() };
-                    load::beside_idle_consumers(&idle, IDLE_CONSUMERS, || {
-                        takes.consumer_kib.push((resident_kib()? - before_kib) / IDLE_CONSUMERS as f64);
-                        load::send(target, &sends, label)
-                    })?
-                } else {
-                    load::send(target, &sends, label)?
-                }
+                load::beside_idle_consumers(&idle, IDLE_CONSUMERS, || {
+                    takes.consumer_kib.push((resident_kib()? - before_kib) / IDLE_CONSUMERS as f64);
+                    self.send(broker, workload)
+                })?
             }
-            _ => load::send(target, &sends, label)?,
+            _ => self.send(broker, workload)?,
         };
         takes.runs.push(run);
         Ok(())
+    }
+
+    fn send(&self, broker: &mut Broker, workload: Workload) -> Result<Run> {
+        if self.subject.is_ours() && self.subject != Subject::OursCold && !self.settings.is_quick {
+            broker.fill_caches()?;
+        }
+        let (plan, target) = (self.settings.sends(self.subject, workload), broker.target.clone());
+        let lanes = match workload {
+            Workload::Crossing => crossing::lanes(
+                &target,
+                broker.http()?,
+                plan.connections,
+                self.subject == Subject::OursCrossing,
+            )?,
+            _ => Vec::new(),
+        };
+        load::send_on(&target, &plan, workload.label().1, lanes)?.read_back(&target)
+    }
+
+    fn drain(&self, target: &Target, fills: bool) -> Result<Run> {
+        let messages = self.settings.drain_messages();
+        if fills {
+            let plan = SendPlan { read_back: true, ..flat_out(1024, messages) };
+            load::send(target, &plan, "filling")?.sound().context("while filling the topic")?;
+        }
+        load::drain(target, &drain_plan(messages, self.settings.run_seconds()), Workload::Drain.label().1)
     }
 
     /// Readies the peer for a run.

@@ -5,22 +5,27 @@ use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::http::Metrics;
 use super::names::NameServer;
 use super::peer::Peer;
 use super::process::{OUTPUT, Scratch, Server, free_port, grpc_port, http_port, loopback};
 use super::rig::{Ours, Rig};
-use super::workload::{QUEUES, TOPIC};
-use crate::load::Target;
+use super::workload::{QUEUES, TOPIC, flat_out};
 use crate::load::admin::Admin;
 use crate::load::shield::Security;
-use crate::machine;
+use crate::load::{self, SendPlan, Target};
+use crate::{interrupt, machine};
 
 /// How long after its first answer a broker counts as idle.
 const SETTLE: Duration = Duration::from_secs(2);
+/// A broker that uses next to no CPU for this long has finished its background work.
+const QUIET: Duration = Duration::from_millis(100);
+const QUIET_WAIT_MAX: Duration = Duration::from_secs(5);
+const FILL_BODY_BYTES: usize = 64 << 10;
 
 /// How a broker is started.
 #[derive(Clone)]
@@ -130,6 +135,32 @@ impl Broker {
         let address = loopback(http_port(self.target.address.port()));
         self.server.await_listener(address)?;
         Ok(address)
+    }
+
+    /// Brings ours to its steady state. Until its logs' caches are full, each new page of them costs a fault.
+    pub fn fill_caches(&mut self) -> Result<()> {
+        let cache_bytes = Metrics::of(self.http()?)?.total("cache_limit_bytes", r#"cache="tail""#)?;
+        let count = (1.05 * cache_bytes) as usize / FILL_BODY_BYTES;
+        let plan = SendPlan { in_flight: 16, ..flat_out(FILL_BODY_BYTES, count as u64) };
+        load::send(&Target { topic: "Fill".into(), ..self.target.clone() }, &plan, "filling the caches")?
+            .sound()?;
+        self.await_quiet()?;
+        self.home.settle();
+        Ok(())
+    }
+
+    /// Returns the CPU time that it has had since its launch.
+    pub fn await_quiet(&self) -> Result<Duration> {
+        let (pid, started) = (self.server.pid(), Instant::now());
+        loop {
+            let before = machine::process_cpu(pid)?;
+            std::thread::sleep(QUIET);
+            interrupt::check()?;
+            let spent = machine::process_cpu(pid)?;
+            if spent - before < QUIET / 20 || started.elapsed() > QUIET_WAIT_MAX {
+                return Ok(spent);
+            }
+        }
     }
 
     /// Kills the broker if it still runs, and starts it on the same store and port. Returns the time

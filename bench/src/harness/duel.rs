@@ -144,12 +144,13 @@ impl<'a, Load: Contest> Duels<'a, Load> {
         repeat(load.label(), broker, self.terms.runs_or(runs), || run(seconds * self.terms.scale))
     }
 
-    /// Every run has a fresh store.
+    /// Every run has a fresh store, and full caches.
     fn ours(&self, load: Load) -> Result<Measurement> {
         let (rig, mut per_second) = (&self.terms.rig, OUR_FIRST_GUESS);
         let recipe = Recipe { cores: vec![rig.broker_core; load.shards()], ..Recipe::ours(rig, &[])? };
         self.measure_side(load, OURS, |seconds| {
             let run = Broker::on_fresh(rig, &recipe, |broker| {
+                broker.fill_caches()?;
                 load.run(broker, seconds, per_second, load.label().1)
             })?;
             let [early, again] = [run.early, run.redelivered].map(Option::unwrap_or_default);

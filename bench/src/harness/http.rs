@@ -1,5 +1,6 @@
 //! rmq-shard's HTTP port: the console's API and the metrics.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
@@ -44,18 +45,30 @@ impl Metrics {
         Ok(Self(String::from_utf8(body)?))
     }
 
+    /// The sum of those values of one of rmq-shard's own metrics that have the `label`, such as `cache="tail"`.
+    pub fn total(&self, name: &str, label: &str) -> Result<f64> {
+        let samples = self.samples(name)?;
+        Ok(samples.iter().filter(|(labels, _)| labels.contains(&label)).map(|sample| sample.1).sum())
+    }
+
     /// The values of one of rmq-shard's own metrics, by the number in its `label`.
     pub fn by(&self, name: &str, label: &str) -> Result<Vec<f64>> {
-        let (start, key) = (format!("rmq_shard_{name}{{"), format!("{label}=\""));
-        let sample = |line: &str| {
+        let key = format!("{label}=\"");
+        let number = |pair: &&str| pair.strip_prefix(&key)?.strip_suffix('"')?.parse::<usize>().ok();
+        let numbered = |(labels, value): (Vec<&str>, f64)| Some((labels.iter().find_map(number)?, value));
+        let values: Option<BTreeMap<_, _>> = self.samples(name)?.into_iter().map(numbered).collect();
+        Ok(values.with_context(|| format!("rmq_shard_{name} has no label {label}"))?.into_values().collect())
+    }
+
+    /// Each with its labels.
+    fn samples(&self, name: &str) -> Result<Vec<(Vec<&str>, f64)>> {
+        let start = format!("rmq_shard_{name}{{");
+        let samples = Vec::from_iter(self.0.lines().filter_map(|line| {
             let (labels, value) = line.strip_prefix(&start)?.rsplit_once("} ")?;
-            let number = labels.split(',').find_map(|pair| pair.strip_prefix(&key)?.strip_suffix('"'))?;
-            Some((number.parse::<usize>().ok()?, value.parse::<f64>().ok()?))
-        };
-        let mut samples = Vec::from_iter(self.0.lines().filter_map(sample));
-        ensure!(!samples.is_empty(), "the broker's metrics have no rmq_shard_{name} by {label}");
-        samples.sort_by_key(|sample| sample.0);
-        Ok(samples.into_iter().map(|sample| sample.1).collect())
+            Some((labels.split(',').collect(), value.parse().ok()?))
+        }));
+        ensure!(!samples.is_empty(), "the broker's metrics have no rmq_shard_{name}");
+        Ok(samples)
     }
 }
 
@@ -64,5 +77,6 @@ fn a_metric_is_read_in_the_order_of_its_label() {
     let page = "# HELP rmq_shard_queues Queues\nrmq_shard_queues{node=\"a\",shard=\"10\"} 7\n\
                 rmq_shard_queues_total{shard=\"0\"} 9\nrmq_shard_queues{shard=\"2\",node=\"a\"} 1.5\n";
     assert_eq!(Metrics(page.into()).by("queues", "shard").unwrap(), [1.5, 7.0]);
+    assert_eq!(Metrics(page.into()).total("queues", "node=\"a\"").unwrap(), 8.5);
     assert!(Metrics(page.into()).by("queues", "core").is_err());
 }

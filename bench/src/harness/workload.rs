@@ -75,6 +75,7 @@ pub fn flat_out(body_bytes: usize, count: u64) -> SendPlan {
         batch: 1,
         seconds: None,
         count: Some(count),
+        count_min: 0,
         rate: None,
         end_to_end: false,
         read_back: false,

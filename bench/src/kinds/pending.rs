@@ -27,9 +27,6 @@ const PERIOD_MS: u64 = 1 << 20;
 const LOOK_AHEAD_MS: u64 = 60_000;
 /// No near timer is due for this long, in which its store must be filled and all the kills be over.
 const GRACE_MS: u64 = 150_000;
-/// A broker that uses next to no CPU for this long has finished what its start set off.
-const QUIET: Duration = Duration::from_millis(100);
-const QUIET_WAIT_MAX: Duration = Duration::from_secs(5);
 const OVERDUE_DELAY: Duration = Duration::from_millis(500);
 
 /// Due times in a period that the broker is already reading, or else how long to wait for one.
@@ -46,7 +43,7 @@ fn await_near_period() -> Result<Due> {
     loop {
         match near_period(SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64) {
             Ok(due) => return Ok(due),
-            Err(wait) => std::thread::sleep(wait.min(QUIET)),
+            Err(wait) => std::thread::sleep(wait.min(Duration::from_millis(100))),
         }
         interrupt::check()?;
     }
@@ -132,17 +129,10 @@ impl Victim {
 
     /// Keeps its work out of the next broker's restart. Returns the CPU time that it has had since its launch.
     fn await_quiet(&mut self) -> Result<Duration> {
-        let (pid, started) = (self.broker.server.pid(), Instant::now());
-        loop {
-            let before = machine::process_cpu(pid)?;
-            std::thread::sleep(QUIET);
-            interrupt::check()?;
-            let spent = machine::process_cpu(pid)?;
-            if spent - before < QUIET / 20 || started.elapsed() > QUIET_WAIT_MAX {
-                self.outcome.peak_mib = self.outcome.peak_mib.max(machine::process_mib(pid, "VmHWM")?);
-                return Ok(spent);
-            }
-        }
+        let spent = self.broker.await_quiet()?;
+        self.outcome.peak_mib =
+            self.outcome.peak_mib.max(machine::process_mib(self.broker.server.pid(), "VmHWM")?);
+        Ok(spent)
     }
 
     /// Kills the broker once `answered` sends of `plan` are, and notes its peak memory just before.

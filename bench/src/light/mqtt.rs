@@ -28,8 +28,13 @@ const IDLE_CONNECTIONS: f64 = 10_000.0;
 const IDLE_KIB_MAX: f64 = 20.0;
 const SETTLE: Duration = Duration::from_secs(2);
 
-/// Runs `work` on a fresh server: mosquitto if it is given, or else ours.
-fn on_fresh<T>(rig: &Rig, mosquitto: Option<&Mosquitto>, work: impl FnOnce(&Site) -> Result<T>) -> Result<T> {
+/// Runs `work` on a fresh server: mosquitto if it is given, or else ours after `prepare`.
+fn on_fresh<T>(
+    rig: &Rig,
+    mosquitto: Option<&Mosquitto>,
+    prepare: fn(&mut Broker) -> Result<()>,
+    work: impl FnOnce(&Site) -> Result<T>,
+) -> Result<T> {
     if let Some(mosquitto) = mosquitto {
         let running = mosquitto.launch(rig)?;
         return work(&Site { address: running.address, first_level: TOPIC, pid: running.server.pid() });
@@ -40,6 +45,7 @@ fn on_fresh<T>(rig: &Rig, mosquitto: Option<&Mosquitto>, work: impl FnOnce(&Site
     Broker::on_fresh(rig, &Recipe::ours(rig, &settings.map(String::from))?, |broker| {
         Admin::of(&broker.target)?.ensure_topics(&broker.target)?;
         broker.server.await_listener(address)?;
+        prepare(broker)?;
         work(&Site { address, first_level: TOPIC, pid: broker.server.pid() })
     })
 }
@@ -53,7 +59,9 @@ pub fn measure_rate(terms: &Terms, mosquitto: Option<&Mosquitto>) -> Result<Find
     let (servers, plan) = (servers(mosquitto), PairsPlan { seconds: PLAN.seconds * terms.scale, ..PLAN });
     let workload = ("mqtt", "MQTT QoS 1, 64 pairs");
     let measurements = measure_in_turns(workload, &SIDES[..servers.len()], terms.runs_or(ROUNDS), |side| {
-        on_fresh(&terms.rig, servers[side], |site| mqtt::pairs(site, &plan, SIDES[side].1))
+        on_fresh(&terms.rig, servers[side], Broker::fill_caches, |site| {
+            mqtt::pairs(site, &plan, SIDES[side].1)
+        })
     })?;
     let rates = [0, 1].map(|side| measurements.get(side)?.sound_rate());
     let label = ("mqtt-per-second", "MQTT QoS 1 messages a second end to end, against mosquitto");
@@ -102,7 +110,8 @@ impl Idle {
 pub fn measure_idle(terms: &Terms, mosquitto: Option<&Mosquitto>) -> Result<Findings> {
     let connections = (IDLE_CONNECTIONS * terms.scale) as usize;
     let measure = |(server, (_, title))| {
-        on_fresh(&terms.rig, server, |site| Idle::measure(title, site, connections)).context(title)
+        on_fresh(&terms.rig, server, |_| Ok(()), |site| Idle::measure(title, site, connections))
+            .context(title)
     };
     let idle: Vec<Idle> = servers(mosquitto).into_iter().zip(SIDES).map(measure).collect::<Result<_>>()?;
     let label = ("idle-kib", "Memory of each of 10,000 idle MQTT connections, against the limit");

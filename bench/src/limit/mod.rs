@@ -21,9 +21,10 @@ use memchr::memmem::Finder;
 use crate::harness::process::loopback;
 
 const FILE_BYTES: u64 = 256 << 20;
-/// Also the largest frame. A connection's buffer takes memory only as far as it is used.
-const INPUT_BYTES: usize = 256 << 10;
-const _: () = assert!(AROUND_BYTES + INPUT_BYTES <= BATCH_BYTES_MAX);
+const INPUT_BYTES_FIRST: usize = 4 << 10;
+/// Also the largest frame.
+const INPUT_BYTES_MAX: usize = 256 << 10;
+const _: () = assert!(AROUND_BYTES + INPUT_BYTES_MAX <= BATCH_BYTES_MAX);
 const RING_ENTRIES: u32 = 4096;
 /// The `opaque` is among the last fields of a header.
 const HEADER_TAIL_BYTES: usize = 80;
@@ -55,7 +56,8 @@ pub fn run(options: &Options) -> Result<Infallible> {
 
 struct Connection {
     socket: TcpStream,
-    input: Box<[u8]>,
+    /// It doubles whenever a read fills it.
+    input: Vec<u8>,
     filled: usize,
     /// Replies for the next write to the socket.
     output: Vec<u8>,
@@ -127,7 +129,11 @@ impl Server {
             })?,
             RECEIVE => match result {
                 Ok(bytes @ 1..) => {
-                    self.connection(number).filled += bytes;
+                    let Connection { input, filled, .. } = self.connection(number);
+                    *filled += bytes;
+                    if *filled == input.len() {
+                        input.resize(INPUT_BYTES_MAX.min(2 * *filled), 0);
+                    }
                     self.received.push(number);
                 }
                 _ => self.end(number),
@@ -148,7 +154,7 @@ impl Server {
         self.drained.push(self.connections.len());
         self.connections.push(Some(Connection {
             socket,
-            input: vec![0; INPUT_BYTES].into(),
+            input: vec![0; INPUT_BYTES_FIRST],
             filled: 0,
             output: Vec::new(),
             sending: Vec::new(),
@@ -248,7 +254,7 @@ impl Connection {
         let (mut rest, mut outcome) = (&self.input[..self.filled], Cut::Whole);
         while let Some((length, after)) = rest.split_first_chunk() {
             let length =
-                Some(u32::from_be_bytes(*length) as usize).filter(|length| 4 + length <= INPUT_BYTES)?;
+                Some(u32::from_be_bytes(*length) as usize).filter(|length| 4 + length <= INPUT_BYTES_MAX)?;
             let Some((frame, next)) = after.split_at_checked(length) else { break };
             let (header_bytes, frame) = frame.split_first_chunk()?;
             let (header, body) = frame.split_at_checked(u32::from_be_bytes(*header_bytes) as usize)?;

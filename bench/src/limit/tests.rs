@@ -39,6 +39,13 @@ fn more_than_the_batches_and_the_file_hold_is_all_answered_and_the_file_does_not
 }
 
 #[test]
+fn a_run_outlasts_its_time_until_it_has_its_fewest_messages() {
+    let folder = tempfile::tempdir().unwrap();
+    let plan = SendPlan { seconds: Some(0.0), count_min: 500, ..flat_out(100, 1000) };
+    assert_eq!(load::send(&start(folder.path()).0, &plan, "").unwrap().messages, 500);
+}
+
+#[test]
 fn a_malformed_frame_closes_only_its_connection() {
     let folder = tempfile::tempdir().unwrap();
     let (target, _) = start(folder.path());

@@ -31,6 +31,9 @@ pub struct SendPlan {
     pub batch: usize,
     pub seconds: Option<f64>,
     pub count: Option<u64>,
+    /// Flat out, a run outlasts `seconds` until it has sent this many.
+    #[serde(skip)]
+    pub count_min: u64,
     /// Messages a second; flat out if absent.
     pub rate: Option<u64>,
     pub end_to_end: bool,
@@ -95,7 +98,7 @@ pub fn send_until(target: &Target, plan: &SendPlan, label: &str, end: End) -> Re
     send_counting(target, plan, label, end, plan.read_back && waits, Vec::new())
 }
 
-/// For plain messages, on connections that are already open.
+/// For plain messages. The first connections are the `lanes`, which are already open.
 pub fn send_on(target: &Target, plan: &SendPlan, label: &str, lanes: Vec<Lane>) -> Result<Sent> {
     send_counting(target, plan, label, End::AsPlanned, false, lanes)
 }
@@ -188,7 +191,7 @@ impl<'a> Sender<'a> {
     }
 
     fn has_more(&self, now_ns: u64) -> bool {
-        self.producer.sent < self.count && now_ns < self.stop_ns
+        self.producer.sent < self.count && (now_ns < self.stop_ns || self.producer.sent < self.plan.count_min)
     }
 
     fn send_all(&mut self, label: &str, end: &End) -> Result<()> {

@@ -81,6 +81,7 @@ fn plan() -> SendPlan {
         batch: 1,
         seconds: None,
         count: Some(120),
+        count_min: 0,
         rate: None,
         end_to_end: false,
         read_back: true,
