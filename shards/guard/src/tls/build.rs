@@ -169,8 +169,7 @@ impl Contents {
         let key = (provider.key_provider.load_private_key(self.key(pair)?)).map_err(|_| {
             pair.key.fault("is not an RSA key of 2048 to 4096 bits, or an ECDSA or Ed25519 key")
         })?;
-        let certified =
-            parse(&chain[0]).and_then(|own| own.tbs_certificate().subject_public_key_info().to_der().ok());
+        let certified = public_key(&chain[0]);
         if key.public_key().is_some_and(|public| Some(&*public) != certified.as_deref()) {
             let other = pair.chain.path.display();
             return Err(pair
@@ -203,6 +202,10 @@ impl Contents {
 
 pub(super) fn parse(certificate: &CertificateDer) -> Option<CertificateInner<Raw>> {
     CertificateInner::from_der(certificate).ok()
+}
+
+pub(super) fn public_key(certificate: &CertificateDer) -> Option<Vec<u8>> {
+    parse(certificate)?.tbs_certificate().subject_public_key_info().to_der().ok()
 }
 
 fn self_signed(provider: &CryptoProvider) -> Result<CertifiedKey, TlsError> {

@@ -113,7 +113,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Secured<S> {
                     return Poll::Ready(Err(io::Error::new(ErrorKind::ConnectionAborted, text)));
                 }
                 let mut rest = &buffer[..count];
-                while session.feed(&mut rest)? {}
+                // After a fault this sends the alert that says why.
+                while session.feed(&mut rest).inspect_err(|_| _ = session.poll_send(&mut socket, context))? {}
             }
         });
         handshake.await?;
@@ -185,9 +186,12 @@ impl Session {
         if bytes.is_empty() || self.connection.read_tls(bytes)? == 0 {
             return Ok(false);
         }
-        let was_handshaking = self.connection.is_handshaking();
+        let (was_handshaking, was_writing) =
+            (self.connection.is_handshaking(), self.connection.wants_write());
         let processed = self.connection.process_new_packets();
-        self.owes_handshake |= was_handshaking || processed.is_err();
+        // Even after the handshake a read may call for an answer, as when it refuses a renegotiation.
+        self.owes_handshake |=
+            was_handshaking || processed.is_err() || (!was_writing && self.connection.wants_write());
         self.is_closed = processed.map_err(fault)?.peer_has_closed();
         Ok(true)
     }
@@ -269,7 +273,13 @@ impl<S: AsyncWrite + Unpin> Write for Polled<'_, '_, S> {
 }
 
 fn fault(error: rustls::Error) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, format!("TLS: {error}"))
+    let mut text = format!("TLS: {error}");
+    if text.contains("UnsupportedCertVersion") {
+        text.push_str(
+            "; only X.509 version 3 can be verified, so issue the certificate again with an extension",
+        );
+    }
+    io::Error::new(ErrorKind::InvalidData, text)
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Secured<S> {

@@ -113,7 +113,64 @@ fn a_users_certificate_cannot_pass_for_a_server() {
         |name, issued: Issued| open(Settings { server: pair(folder, name, &issued), ..Settings::default() });
     assert!(identity(&serving("node", issuer.node(&[], later()).unwrap()), &client).is_ok());
     assert!(identity(&serving("user", issuer.user("billing", later()).unwrap()), &client).is_err());
-    assert!(identity(&open(Settings::default()), &client).is_err());
+    let told = identity(&open(Settings::default()), &client).unwrap_err().to_string();
+    assert!(told.contains("UnknownCA"), "{told}");
+}
+
+#[test]
+fn a_certificate_of_version_1_serves_wherever_it_is_not_verified() {
+    let (folder, (issuer, ca)) = (tempfile::tempdir().unwrap(), Issuer::create(later()).unwrap());
+    let (folder, issued) = (folder.path(), issuer.node(&[], later()).unwrap());
+    let old = pair(folder, "old", &Issued { certificate: as_version_1(&issued.certificate), ..issued });
+    for protocol in ["TLSv1.2", "TLSv1.3"] {
+        let both = Settings {
+            server: old.clone(),
+            client: old.clone(),
+            client_auth: ClientAuth::Require,
+            protocols: vec![protocol.into()],
+            ..Settings::default()
+        };
+        assert_eq!(identity(&open(both.clone()), &open(both.clone())).unwrap(), None);
+        let wary = Settings { client_trust: Some(file(folder, "ca", &ca.certificate)), ..both.clone() };
+        let refusal = identity(&open(wary), &open(both)).unwrap_err().to_string();
+        assert!(refusal.contains("only X.509 version 3"), "{refusal}");
+    }
+}
+
+/// Without its version and its extensions, and so with a signature that no longer holds.
+fn as_version_1(pem: &str) -> String {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use rustls::pki_types::CertificateDer;
+    use rustls::pki_types::pem::PemObject;
+    use x509_cert::der::{Any, Decode, Encode, Tag, Tagged};
+
+    let mut parts = Vec::<Any>::from_der(&CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap();
+    let mut fields = Vec::<Any>::from_der(&parts[0].to_der().unwrap()).unwrap();
+    fields.retain(|field| !matches!(field.tag(), Tag::ContextSpecific { .. }));
+    parts[0] = Any::encode_from(&fields).unwrap();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        BASE64_STANDARD.encode(parts.to_der().unwrap())
+    )
+}
+
+#[test]
+fn a_renegotiation_is_refused_though_the_server_has_nothing_to_write() {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = Command::new("openssl");
+    client.args(["s_client", "-tls1_2", "-connect", &listener.local_addr().unwrap().to_string()]);
+    let mut client =
+        client.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut typed = client.stdin.take().unwrap();
+    typed.write_all(b"R\n").unwrap();
+    let socket = listener.accept().unwrap().0;
+    socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    let _ = block_on(open(Settings::default()).accept(AssertAsync::new(socket)).read(&mut [0; 4096]));
+    let printed = String::from_utf8(client.wait_with_output().unwrap().stderr).unwrap();
+    assert!(printed.contains("no renegotiation"), "{printed}");
 }
 
 #[test]

@@ -1,11 +1,19 @@
 //! RocketMQ's checks of a certificate, where they are not the web's. The peer must always hold the certificate's key.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    verify_tls13_signature_with_raw_key,
+};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
+};
+use webpki::RawPublicKeyEntity;
+
+use super::build::public_key;
 
 /// Any server that one of `roots` has certified, under whatever name. Nodes are known by addresses, which move.
 #[derive(Debug)]
@@ -21,6 +29,26 @@ pub(super) struct AnyClient {
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// The key of a certificate that rustls cannot read, as one of X.509 version 1. Such a one never passes for verified.
+fn key_unless_readable(certificate: &CertificateDer) -> Option<SubjectPublicKeyInfoDer<'static>> {
+    ParsedCertificate::try_from(certificate).err().and_then(|_| public_key(certificate)).map(Into::into)
+}
+
+/// rustls has this only for TLS 1.3.
+fn verify_tls12_signature_with_raw_key(
+    message: &[u8],
+    key: &SubjectPublicKeyInfoDer,
+    signature: &DigitallySignedStruct,
+    algorithms: &WebPkiSupportedAlgorithms,
+) -> Result<HandshakeSignatureValid, Error> {
+    let key = RawPublicKeyEntity::try_from(key).map_err(|_| CertificateError::BadEncoding)?;
+    let mut named = algorithms.mapping.iter().filter(|it| it.0 == signature.scheme).flat_map(|it| it.1);
+    match named.any(|&algorithm| key.verify_signature(algorithm, message, signature.signature()).is_ok()) {
+        true => Ok(HandshakeSignatureValid::assertion()),
+        false => Err(CertificateError::BadSignature.into()),
+    }
+}
+
 macro_rules! check_signatures {
     () => {
         fn verify_tls12_signature(
@@ -29,7 +57,10 @@ macro_rules! check_signatures {
             certificate: &CertificateDer,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls12_signature(message, certificate, signature, &self.algorithms)
+            match key_unless_readable(certificate) {
+                Some(key) => verify_tls12_signature_with_raw_key(message, &key, signature, &self.algorithms),
+                None => verify_tls12_signature(message, certificate, signature, &self.algorithms),
+            }
         }
 
         fn verify_tls13_signature(
@@ -38,7 +69,10 @@ macro_rules! check_signatures {
             certificate: &CertificateDer,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signature, &self.algorithms)
+            match key_unless_readable(certificate) {
+                Some(key) => verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms),
+                None => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+            }
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
