@@ -33,6 +33,8 @@ const HEARTBEAT: Duration = Duration::from_millis(240);
 const LEASE: Duration = Duration::from_millis(250);
 /// A leader that has been silent for this long, or whose majority has, is given up.
 const SILENCE_MAX: Duration = Duration::from_millis(1400);
+/// By then the others have given up a leader that is stuck on its disk.
+pub const REPORT_AGE_MAX: Duration = SILENCE_MAX.saturating_mul(2);
 const COMMIT_TIMEOUT: Duration = Duration::from_millis(2500);
 const SNAPSHOT_CHUNK_BYTES: u64 = 128 << 10;
 
@@ -106,7 +108,8 @@ impl Node {
         self.identity.members.get(id.filter(|_| self.has_leader())? as usize).map(String::as_str)
     }
 
-    /// Changes, at the least, whenever [`is_active`](Self::is_active) does.
+    /// Changes, at the least, whenever [`is_active`](Self::is_active) does, and at every beat. But openraft reports
+    /// nothing while it waits for a write, so after [`REPORT_AGE_MAX`] the last report no longer holds.
     pub fn changes(&self) -> watch::Receiver<RaftMetrics<NodeId, EmptyNode>> {
         self.metrics.clone()
     }

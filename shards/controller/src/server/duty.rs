@@ -9,25 +9,27 @@ use tokio::time::{sleep, timeout};
 use super::Shared;
 use crate::lock;
 use crate::protocol::Status;
-use crate::raft::Change;
+use crate::raft::{Change, REPORT_AGE_MAX};
 
 /// How often silences are looked at.
 const TICK: Duration = Duration::from_millis(50);
 
 impl Shared {
     pub(super) async fn track_leadership(&self) {
-        let mut changes = self.node.changes();
+        let (mut changes, mut is_fresh) = (self.node.changes(), true);
         loop {
-            let is_active = self.node.is_active();
+            let is_active = is_fresh && self.node.is_active();
             if self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active) {
                 let role = if is_active { "the active controller" } else { "a standby controller" };
                 tracing::info!("{} is now {role}", self.node.identity);
                 self.news.notify_one();
             }
-            if changes.changed().await.is_err() {
+            let changed = timeout(REPORT_AGE_MAX, changes.changed()).await;
+            if let Ok(Err(_)) = changed {
                 self.is_active.send_replace(false);
                 return;
             }
+            is_fresh = changed.is_ok();
         }
     }
 

@@ -5,7 +5,7 @@ use openraft::{LogId, Vote};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::stage::{LIMIT, SLOW_DISK, Stage, member, until};
+use super::stage::{HUNG_DISK, LIMIT, SLOW_DISK, Stage, member, until};
 use crate::caller::Caller;
 use crate::protocol::{Identity, PeerCall, Reply, Request};
 use crate::{Decision, Server, ServerSettings, StartError};
@@ -188,6 +188,17 @@ async fn a_leader_is_elected_though_every_sync_outlasts_a_vote() {
     let active = stage.active().await;
     stage.kill(active).await;
     assert_eq!(one.propose(&[1, 2]).await, Decision::Accepted);
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_hangs_stops_calling_itself_active() {
+    let stage = Stage::start(3).await;
+    let [one, _two, _three] = stage.group().await;
+    let old = stage.active().await;
+    std::fs::write(stage.settings[old].folder.join(HUNG_DISK), "").unwrap();
+    assert_eq!(one.propose(&[1, 2]).await, Decision::Accepted);
+    until("it is a standby", || (!stage.servers[old].as_ref().unwrap().is_active()).then_some(())).await;
+    assert_ne!(stage.active().await, old);
 }
 
 #[tokio::test]

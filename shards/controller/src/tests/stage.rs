@@ -31,10 +31,15 @@ pub async fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 
 /// A file of this name in a member's folder slows its disk.
 pub const SLOW_DISK: &str = "slow";
+/// And one of this name holds every sync until it is removed.
+pub const HUNG_DISK: &str = "hung";
 
 pub fn delay_sync(log: &std::path::Path) {
     if log.with_file_name(SLOW_DISK).exists() {
         std::thread::sleep(Duration::from_millis(700));
+    }
+    while log.with_file_name(HUNG_DISK).exists() {
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

@@ -56,6 +56,15 @@ impl Image {
         self.snapshot.as_ref().is_some_and(|snapshot| snapshot.applied >= log_id)
     }
 
+    /// What a crash leaves between a snapshot's arrival and the purge. openraft closes that hole at its start, but
+    /// finds it by log ids, and so misses it behind an abandoned entry of a later term.
+    fn snapshot_past_the_log(&self) -> Option<LogId<NodeId>> {
+        self.snapshot
+            .as_ref()?
+            .applied
+            .filter(|applied| self.last_log_id().is_none_or(|last| last.index < applied.index))
+    }
+
     fn apply(&mut self, record: Record) {
         match record {
             Record::Identity(identity) => self.identity = Some(identity),
@@ -110,7 +119,13 @@ impl Store {
                 let (found, configured) = (found.to_string(), identity.to_string());
                 return Err(StartError::OtherMember { path: journal.path().into(), found, configured });
             }
-            Ok(Self { image: Arc::new(Mutex::new(image)), journal: Arc::new(Mutex::new(Some(journal))) })
+            let (path, unpurged) = (journal.path().to_owned(), image.snapshot_past_the_log());
+            let store =
+                Self { image: Arc::new(Mutex::new(image)), journal: Arc::new(Mutex::new(Some(journal))) };
+            if let Some(log_id) = unpurged {
+                store.write_here(Record::Purge(log_id)).map_err(|source| StartError::Io { path, source })?;
+            }
+            Ok(store)
         };
         spawn_blocking(open).await.map_err(|error| StartError::Raft(error.to_string()))?
     }
@@ -149,4 +164,26 @@ impl Store {
         *slot = Some(journal);
         Ok(())
     }
+}
+
+#[tokio::test]
+async fn a_crash_between_a_snapshot_and_its_purge_leaves_no_hole() {
+    use openraft::{CommittedLeaderId, EntryPayload};
+
+    let (folder, id) =
+        (tempfile::tempdir().unwrap(), |term, index| LogId::new(CommittedLeaderId::new(term, 0), index));
+    let identity = Identity { group: "group".into(), members: vec!["n0".into()], name: "n0".into() };
+    let open = async || Store::open(folder.path().into(), identity.clone()).await.unwrap();
+    let (store, mut snapshot) = (open().await, State::default());
+    snapshot.applied = Some(id(4, 10));
+    store
+        .write(Record::Entries(vec![Entry { log_id: id(5, 0), payload: EntryPayload::Blank }]))
+        .await
+        .unwrap();
+    store.write(Record::Snapshot(snapshot.into())).await.unwrap();
+    store.close().await;
+
+    let store = open().await;
+    let image = store.image();
+    assert_eq!((image.last_log_id(), image.entries.len()), (Some(id(4, 10)), 0));
 }
