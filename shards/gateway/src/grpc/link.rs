@@ -145,9 +145,9 @@ impl<B: Backend> Link<B> {
             }
             while let Poll::Ready(Some(())) = calls.poll_next(context) {}
         }
-        let (was_backed_up, sent) = (transport.is_backed_up(), transport.poll_send(context));
+        let sent = transport.poll_send(context);
         // h2 may be waiting for the socket, which now has nothing to wake it for.
-        if was_backed_up && sent.is_ready() {
+        if sent.is_ready() && transport.take_refusal() {
             context.waker().wake_by_ref();
         }
         let Flow { sending, receiving, unsent, arriving, .. } = &self.flow;

@@ -77,7 +77,7 @@ async fn serve<B: Backend>(
     make: &GrpcClient,
 ) -> Result<(), Fault> {
     clients::check_id(call)?;
-    link.permit(call, METHOD, &[]).await?;
+    inbound.during(link.permit(call, METHOD, &[])).await?;
     call.begin()?;
     link.front.absentees.hear(&call.client_id);
     let (front, client) = (&*link.front, link.clients.find_or_add(call));

@@ -25,6 +25,8 @@ pub(super) struct Transport<'a> {
     gate: &'a Gate,
     socket: RefCell<Secured<TcpStream>>,
     has_heard: Cell<bool>,
+    /// A write of h2's has had to wait.
+    has_refused: Cell<bool>,
     inbox: RefCell<Buffer>,
     outbox: RefCell<Buffer>,
     charge: RefCell<Charge>,
@@ -57,6 +59,7 @@ impl<'a> Transport<'a> {
             gate,
             socket: RefCell::new(tls.accept_http2(socket.into())),
             has_heard: Cell::new(false),
+            has_refused: Cell::new(false),
             inbox: RefCell::default(),
             outbox: RefCell::default(),
             charge: RefCell::new(flow.replies.charge(0)),
@@ -101,6 +104,11 @@ impl<'a> Transport<'a> {
             self.flow.sending.moved(count);
             self.flow.last_active.set(Instant::now());
         }
+    }
+
+    /// Whether h2 has waited for the socket since the last such call.
+    pub fn take_refusal(&self) -> bool {
+        self.has_refused.take()
     }
 
     /// Whether the client has left so much unread that nothing more should be made for it.
@@ -155,8 +163,9 @@ impl tokio::io::AsyncWrite for &Transport<'_> {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        if self.is_backed_up() {
-            ready!(self.poll_send(context))?;
+        if self.is_backed_up() && self.poll_send(context)?.is_pending() {
+            self.has_refused.set(true);
+            return Poll::Pending;
         }
         let out = &mut self.outbox.borrow_mut().bytes;
         let mut count = 0;
