@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use rmq_guard::alert::{Disk, Lag};
 
+use crate::api::pop::lite::Parents;
 use crate::shard::{Shard, queue_of};
 use crate::{BrokerError, Core, host};
 
@@ -54,12 +55,16 @@ impl Core {
 impl Shard {
     /// By the ids of group and topic.
     async fn lags(self: Rc<Self>) -> BTreeMap<(u32, u32), u64> {
-        let (mut lags, offsets) = (BTreeMap::new(), Vec::from_iter(self.store.machine().0.offsets()));
+        let (mut lags, mut parents) = (BTreeMap::new(), Parents::default());
+        let mut offsets = Vec::from_iter(self.store.machine().0.offsets());
+        offsets.extend(self.unread_lite_topics().await.into_iter().map(|key| (key, 0)));
         for slice in offsets.chunks(SLICE_OFFSETS) {
             for (key, offset) in slice {
                 let bounds = self.store.bounds(queue_of(*key));
-                if let lag @ 1.. = bounds.max_offset.saturating_sub(bounds.min_offset.max(*offset)) {
-                    *lags.entry((key.group, key.topic)).or_default() += lag;
+                if let lag @ 1.. = bounds.max_offset.saturating_sub(bounds.min_offset.max(*offset))
+                    && let Some(topic) = parents.topic_of(&self, *key)
+                {
+                    *lags.entry((key.group, topic)).or_default() += lag;
                 }
             }
             host::yield_now().await;

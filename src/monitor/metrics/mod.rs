@@ -127,8 +127,12 @@ impl Reading {
     /// One part after another, so that a core has one slice to do in each of its turns.
     async fn of(broker: &Broker, probe: &Probe) -> Self {
         let is_follower = broker.is_follower();
-        let indexed =
-            async { (if is_follower { Vec::new() } else { broker.lags().await }, broker.waits().await) };
+        let indexed = async {
+            (
+                if is_follower { Vec::new() } else { broker.lags_with_lite_topics().await },
+                broker.waits().await,
+            )
+        };
         let indexed = timeout(INDEX_PATIENCE, indexed).await;
         let (is_partial, (lags, waits)) = (indexed.is_err(), indexed.unwrap_or_default());
         Self {

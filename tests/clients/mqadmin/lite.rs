@@ -1,4 +1,4 @@
-//! The commands for lite topics, and the console's view of the same scene.
+//! The commands for lite topics, and the console's and the metrics' view of the same scene.
 
 use rmq_client::{NewMessage, Request};
 use rmq_wire::code::request::{ACK_MESSAGE, POP_LITE_TOPICS, SYNC_LITE_TOPICS};
@@ -9,6 +9,7 @@ use serde_json::json;
 use super::shell::Mqadmin;
 use crate::console::http::{Api, column};
 use crate::java::VERSION_5;
+use crate::support::metrics::Scrape;
 
 /// As a proxy makes it.
 fn of_client(code: i32) -> Request {
@@ -60,9 +61,19 @@ fn the_lite_commands_and_the_console_give_true_figures() {
     mqadmin.run("triggerLiteDispatch -p chat -g agents", &["broker-a dispatched"]);
     mqadmin.run("triggerLiteDispatch -p chat -g TOOLS_CONSUMER", &["broker-a error"]);
 
+    let lag = |name| format!("rocketmq_consumer_{name}_messages consumer_group=agents topic=chat");
+    let figures =
+        || ["lag", "inflight"].map(|name| Scrape::of(mqadmin.broker.http_address()).sum(&lag(name)));
+    assert_eq!(figures(), [2.0, 1.0]);
+
     let shown = &Api::of(&mqadmin.broker).get("/groups/agents")["lite"];
     assert_eq!(json!([shown["parent"], shown["model"], shown["lag"]]), json!(["chat", "Exclusive", 2]));
     let columns = ["liteTopic", "lag", "inFlight"].map(|name| column(&shown["topics"], name));
     assert_eq!(json!(columns), json!([["busy", "quiet"], [2, 0], [1, 0]]));
     assert_eq!(shown["clients"], json!([{ "clientId": "desk-1", "liteTopics": 2 }]));
+
+    // A lite topic counts once a client subscribes to it, and for as long as its group has an offset in it.
+    let sync = rmq_wire::body::encode(&LiteSync::new(Action::Replace, "unread"));
+    broker.call_ok(&of_client(SYNC_LITE_TOPICS).body(sync)).unwrap();
+    assert_eq!(figures(), [3.0, 1.0]);
 }

@@ -6,6 +6,7 @@ use rmq_engine::shard_state::GroupQueue;
 use rmq_store::QueueKey;
 use rustc_hash::FxHashMap;
 
+use crate::api::pop::lite::Parents;
 use crate::shard::{Shard, now_ms, queue_of};
 use crate::{Broker, host};
 
@@ -57,10 +58,19 @@ pub(super) type Times = FxHashMap<(QueueKey, u64), i64>;
 impl Broker {
     /// Of every group and topic that exist, in the order of the groups' ids and then the topics'.
     pub async fn lags(&self) -> Vec<GroupLag> {
+        self.sum_lags(false).await
+    }
+
+    /// The same, with each group's lite topics counted as queues of their parent.
+    pub async fn lags_with_lite_topics(&self) -> Vec<GroupLag> {
+        self.sum_lags(true).await
+    }
+
+    async fn sum_lags(&self, with_lite: bool) -> Vec<GroupLag> {
         let mut sums = FxHashMap::<_, GroupLag>::default();
         for queues in self.on_every_shard(Shard::queue_lags).await {
             for slice in queues.chunks(64 * SLICE_OFFSETS) {
-                for lag in slice {
+                for (lag, _) in slice.iter().filter(|&&(_, is_lite)| with_lite || !is_lite) {
                     sums.entry((lag.group, lag.topic)).and_modify(|sum| sum.add(lag)).or_insert(*lag);
                 }
                 futures_lite::future::yield_now().await;
@@ -76,16 +86,20 @@ impl Broker {
 }
 
 impl Shard {
-    async fn queue_lags(self: Rc<Self>) -> Vec<GroupLag> {
+    /// Each with whether it is a lite topic's.
+    async fn queue_lags(self: Rc<Self>) -> Vec<(GroupLag, bool)> {
         let mut earlier = self.meter.known_times.lock().await;
-        let keys = self.offset_keys().await;
+        let (mut keys, mut parents) = (self.offset_keys().await, Parents::default());
+        keys.extend(self.unread_lite_topics().await);
         let mut times = Times::with_capacity_and_hasher(earlier.len(), Default::default());
         let mut lags = Vec::with_capacity(keys.len());
         for slice in keys.chunks(SLICE_OFFSETS) {
             host::yield_now().await;
             let now_ms = now_ms();
             for &key in slice {
-                lags.extend(self.queue_lag(key, now_ms, &earlier, &mut times).await);
+                let Some(topic) = parents.topic_of(&self, key) else { continue };
+                let lag = self.queue_lag(key, now_ms, &earlier, &mut times).await;
+                lags.extend(lag.map(|lag| (GroupLag { topic, ..lag }, queue_of(key).is_light())));
             }
         }
         *earlier = times;
@@ -116,7 +130,7 @@ impl Shard {
         let queue = queue_of(key);
         let bounds = self.store.bounds(queue);
         let within = |offset: u64| offset.clamp(bounds.min_offset, bounds.max_offset);
-        let consumed = within(self.progress_in(key).offset(key)?);
+        let consumed = within(self.progress_in(key).offset(key).or(queue.is_light().then_some(0))?);
         let lag =
             GroupLag { group: key.group, topic: key.topic, slowest_queue: key.queue, ..GroupLag::default() };
         if consumed == bounds.max_offset {

@@ -86,6 +86,10 @@ impl Inboxes {
         self.by_subscriber.borrow().get(subscriber).cloned()
     }
 
+    pub(super) fn all(&self) -> Vec<Rc<Inbox>> {
+        self.by_subscriber.borrow().values().cloned().collect()
+    }
+
     pub(super) fn open<'a>(&'a self, subscriber: &'a Subscriber) -> Opened<'a> {
         let new = || Rc::new(Inbox { group: subscriber.audience.group, ..Inbox::default() });
         let inbox = self.by_subscriber.borrow_mut().entry(subscriber.clone()).or_insert_with(new).clone();

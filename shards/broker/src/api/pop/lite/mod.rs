@@ -4,6 +4,7 @@
 //! subscriber an inbox, so a receive costs what is waiting for it, however many lite topics it has.
 
 mod inbox;
+mod lag;
 mod report;
 mod sync;
 mod take;
@@ -12,6 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use inbox::Inboxes;
+pub(crate) use lag::Parents;
 pub use report::{LiteClientReport, LiteGroupReport, LiteLag, LiteTopicReport, LiteTotals};
 use rmq_engine::catalog::LiteRules;
 use rmq_engine::lite::{Audience, LiteError, Subscriber};
