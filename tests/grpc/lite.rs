@@ -15,7 +15,7 @@ const CALLS: Program = Program::Python("lite.py");
 const SCENARIO: &str = "lite_topics_and_priority";
 
 /// The parent `Lite`, whose lite topic `old` has a message from a Remoting producer, and groups that try twice.
-fn furnish(remoting: &mut Connection) {
+pub fn furnish(remoting: &mut Connection) {
     let attributes = [("message.type".into(), "LITE".into())].into();
     remoting.create_topic(&TopicConfig { attributes, ..TopicConfig::new("Lite", QUEUES) }).unwrap();
     remoting.create_topic(&TopicConfig::new("%DLQ%Shared", 1)).unwrap();

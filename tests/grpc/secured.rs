@@ -44,11 +44,13 @@ on_both!(
     a_revocation_ends_polls_and_streams,
     a_certificate_is_an_identity_only_if_the_ca_stands_behind_it,
     a_quota_slows_its_tenant,
+    lite_topics_count_under_their_parent_and_group,
     a_body_is_masked_or_refused
 );
 
 fn guard(scenario: &str, is_proxied: bool) {
     let stage = stage();
+    crate::lite::furnish(&mut stage.remoting());
     create_user(&mut stage.remoting(), "idle", &[]);
     create_user(&mut stage.remoting(), "tenant", &[("Topic:Normal", "Pub,Sub"), ("Group:Simple", "Sub")]);
     let proxy = is_proxied.then(|| Proxy::new(stage.broker.name_server_address(), 1).started());

@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod alerts;
 mod audit;
+mod light;
 mod manual;
 mod nodes;
 mod plain_acl;

@@ -111,3 +111,20 @@ fn a_move_that_its_tool_abandons_is_finished_and_outlives_the_old_leaders_master
         route.topic_queue_mapping_by_broker.keys().eq([BROKER_NAME])
     });
 }
+
+#[test]
+fn a_logical_queue_is_held_to_its_topics_quotas() {
+    let broker = secured().started();
+    create_user(&mut broker.connect(), TENANT, &[("Topic:mine", "Pub,Sub"), ("Group:readers", "Sub")]);
+    assert_eq!(put(&mut broker.connect(), BROKER_NAME, 1, &[item(0, BROKER_NAME, 0)]), SUCCESS);
+    let tenant = &mut login(&broker, TENANT);
+    (0..30).for_each(|_| assert_eq!(send(tenant, NewMessage::new(MINE, 1, b"body")).code, SUCCESS));
+
+    operate(&broker, "quota set Topic:mine consume-messages=5 consume-bytes=10 send-bytes=10");
+    assert_eq!(Pulled::from_reply(pull(tenant, GROUP, 0)).unwrap().next_offset, 5);
+    assert_eq!(pull(tenant, GROUP, 5).code, FLOW_CONTROL);
+    assert_eq!(send(tenant, NewMessage::new(MINE, 1, &[0; 10_000])).code, SUCCESS);
+    assert_eq!(send(tenant, NewMessage::new(MINE, 1, b"refused")).code, SYSTEM_BUSY);
+    // This call names the physical queue.
+    assert_eq!(broker.connect().max_offset(MINE, 0).unwrap(), 31);
+}

@@ -133,6 +133,27 @@ def a_quota_slows_its_tenant() -> None:
     other.send(message("Normal"))
 
 
+def lite_topics_count_under_their_parent_and_group() -> None:
+    client, lite_topics = user("application"), list("abcd")
+    for lite_topic in 3 * lite_topics:
+        client.send(message("Lite", lite_topic=lite_topic))
+    names = {"topic": {"name": "Lite"}, "group": {"name": "Shared"}}
+    assert client.code("SyncLiteSubscription", action="PARTIAL_ADD", lite_topic_set=lite_topics, **names) == "OK"
+    operate("quota", "set", "Group:Shared", "consume-messages=5")
+    operate("quota", "set", "Topic:Lite", "consume-bytes=10")
+    assert len(client.receive("Lite", "Shared", wait=0)) == 5
+    refused = next(client.poll("Lite", "Shared", wait=0)).status
+    assert name(refused) == "TOO_MANY_REQUESTS" and "consume-bytes=10" in refused.message, refused
+
+    def recorded() -> int:
+        lines = operate("audit", "--user", "application", "--kind", "consume", "--json").splitlines()
+        records = [json.loads(line) for line in lines]
+        return sum(it["count"] for it in records if (it["resource"], it["group"]) == ("Topic:Lite", "Shared"))
+
+    while recorded() != 5:
+        time.sleep(0.2)
+
+
 def a_body_is_masked_or_refused() -> None:
     operate("topic", "create", "Cards", "--queues", "1", "--attribute", "mask.body.number=redact")
     client = user("application")

@@ -68,6 +68,9 @@ impl Quota {
     pub fn check(&self) -> Result<(), String> {
         let QuotaSubject { kind, name } = &self.subject;
         match kind {
+            SubjectKind::Topic if name::is_light(name) => {
+                name::check_light(name).map_err(|error| error.to_string())?
+            }
             SubjectKind::Topic => name::check_topic(name).map_err(|error| error.to_string())?,
             SubjectKind::Group => name::check_group(name).map_err(|error| error.to_string())?,
             SubjectKind::User if name == "*" || !(1..=USER_BYTES_MAX).contains(&name.len()) => {
