@@ -10,6 +10,7 @@ mod compaction;
 mod console;
 mod container;
 mod controller;
+mod devices;
 mod failover;
 mod go;
 mod import;

@@ -15,6 +15,7 @@ mod programs;
 mod mosquitto;
 mod recovery;
 mod server;
+mod settings;
 mod tools;
 
 use rmq_wire::body::TopicConfig;

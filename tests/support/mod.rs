@@ -10,6 +10,7 @@ pub mod container;
 pub mod controller;
 pub mod files;
 pub mod metrics;
+pub mod mosquitto;
 pub mod name_server;
 pub mod ports;
 pub mod process;

@@ -81,7 +81,10 @@ impl Gateway {
     pub fn start_with(broker: &Broker, settings: Settings, grpc: Option<grpc::Rules>) -> Self {
         let absentees = grpc::Absentees::default();
         let (agency, errands) = Agency::open();
+        // It carries nothing, and closes when the last core has ended its connections.
+        let (serving, all_served) = async_channel::bounded::<()>(1);
         let start = |index| {
+            let (serving, all_served) = (serving.clone(), all_served.clone());
             let errands = (index == 0).then(|| errands.clone());
             let (absentees, settings) = (absentees.clone(), settings.clone());
             let (sockets, accepted) = async_channel::unbounded();
@@ -90,12 +93,16 @@ impl Gateway {
             let stopped = Box::pin(broker.run_on(index, move |core| async move {
                 let site = Site::new(core, settings);
                 let (warden, meters) = (site.warden.clone(), site.meters.clone());
+                rmq_clock::spawn(site.core.clone().employ_notary(warden.clone()));
                 if let Some(errands) = errands {
                     rmq_clock::spawn(agent::serve(site.clone(), errands));
                 }
                 let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, absentees, grpc_accepted));
                 rmq_clock::spawn(meters.answer(asked, None));
                 futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
+                // Another core's connections may leave their wills in this one's trail.
+                drop(serving);
+                let _ = all_served.recv().await;
                 warden.scribe.finish().or(rmq_clock::sleep(LAST_RECORDS_TIMEOUT)).await;
             }));
             CoreHandle { sockets, grpc_sockets, questions, connection_count: Arc::default(), stopped }

@@ -22,7 +22,7 @@ def user(stage: Stage, login: str, name: str = "", **options: Any) -> Device:
 def operate(*arguments: str, typed: str = "") -> str:
     keys = {"RMQ_ACCESS_KEY": "operator", "RMQ_SECRET_KEY": "operator-hunter2", "RMQ_TLS_CA": str(CA)}
     command = [os.environ["RMQ_SHARD"], "-n", os.environ["NAME_SERVER"], *arguments]
-    return subprocess.run(command, env=keys, check=True, input=typed, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(command, env=keys, check=True, input=typed, capture_output=True, text=True).stdout
 
 
 def new_user(stage: Stage) -> str:
@@ -30,6 +30,17 @@ def new_user(stage: Stage) -> str:
     operate("user", "create", stage.root, typed=f"{stage.root}-hunter2\n")
     operate("acl", "grant", f"User:{stage.root}", f"Topic:{stage.root}", "Pub,Sub")
     return stage.root
+
+
+def await_trail(login: str, *wanted: tuple[str, str]) -> list[dict[str, Any]]:
+    """Waits for records of these kinds and topics, and gives all of the user's."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        records = [json.loads(line) for line in operate("audit", "--user", login, "--json").splitlines()]
+        if {(kind, f"Topic:{topic}") for kind, topic in wanted} <= {(it["kind"], it.get("resource")) for it in records}:
+            return records
+        assert time.monotonic() < deadline, records
+        time.sleep(0.5)
 
 
 def assert_refused(device: Device, topic: str, reason: int | None, retain: bool = False) -> None:
@@ -131,13 +142,59 @@ def the_trail_has_sends_deliveries_and_denials(stage: Stage) -> None:
     device = user(stage, login).subscribe(stage / "a")
     device.drain(device, stage / "a")
     assert_refused(device, "Mine/a", NOT_AUTHORIZED)
-    wanted = {("send", f"Topic:{stage.root}"), ("consume", f"Topic:{stage.root}"), ("denial", "Topic:Mine")}
-    seen, deadline = set[tuple[str, str]](), time.monotonic() + PATIENCE
-    while not wanted <= seen:
-        assert time.monotonic() < deadline, seen
-        time.sleep(0.5)
-        records = map(json.loads, operate("audit", "--user", login, "--json").splitlines())
-        seen = {(record["kind"], record.get("resource", "")) for record in records}
+    await_trail(login, ("send", stage.root), ("consume", stage.root), ("denial", "Mine"))
+
+
+@in_5
+def a_will_is_in_the_trail_and_counts_against_a_quota(stage: Stage) -> None:
+    login = new_user(stage)
+    operate("quota", "set", f"Topic:{stage.root}", "send-bytes=1")
+    user(stage, login, will=Will(stage / "a", "x" * 10_000)).vanish()
+    same([record["bytes"] for record in await_trail(login, ("send", stage.root))], [10_000])
+    try:
+        operate("send", stage.root, "over")
+    except subprocess.CalledProcessError as refusal:
+        assert "over its quota" in refusal.stderr, refusal.stderr
+    else:
+        raise AssertionError("the will has left the quota as it was")
+
+
+@in_5
+def a_will_needs_its_permission_when_it_is_due(stage: Stage) -> None:
+    login, application = new_user(stage), user(stage, "application").subscribe(stage / "a")
+    for command in [("acl", "revoke", f"User:{login}", f"Topic:{stage.root}"), ("user", "disable", login)]:
+        device = user(stage, login, "device", will=Will(stage / "a"))
+        operate(*command)
+        device.vanish()
+        # A client id is given again only after its will has been dealt with.
+        user(stage, "operator", "device").leave()
+        same(payloads(application.drain(application, stage / "a")), [], command)
+        operate("acl", "grant", f"User:{login}", f"Topic:{stage.root}", "Pub,Sub")
+    await_trail(login, ("denial", stage.root))
+
+
+@in_5
+def a_member_that_returns_without_its_permission_takes_nothing_from_its_share(stage: Stage) -> None:
+    login, share, sent = new_user(stage), f"$share/g/{stage / 'a'}", list("abcdef")
+    user(stage, login, "device", resumes=True).subscribe(share).leave()
+    operate("acl", "revoke", f"User:{login}", f"Topic:{stage.root}")
+    revoked, application = user(stage, login, "device", resumes=True), user(stage, "application").subscribe(share)
+    for payload in sent:
+        application.publish(stage / "a", payload)
+    same(sorted(payloads(application.receive(len(sent)))), sent)
+    application.leave()
+    user(stage, "application").publish(stage / "a", "waiting")
+    operate("acl", "grant", f"User:{login}", f"Topic:{stage.root}", "Sub")
+    assert "waiting" in payloads(revoked.drain(user(stage, "application"), stage / "a"))
+
+
+@in_5
+def a_revocation_also_ends_a_connection_that_resumed_its_subscription(stage: Stage) -> None:
+    login = new_user(stage)
+    user(stage, login, "device", resumes=True).subscribe(stage / "a").leave()
+    device = user(stage, login, "device", resumes=True)
+    operate("acl", "revoke", f"User:{login}", f"Topic:{stage.root}")
+    device.await_closing()
 
 
 @in_5

@@ -5,7 +5,8 @@ import time
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from device import Device, payloads, value
-from stage import Stage, in_5, in_both, play, same
+from stage import Stage, in_5, in_both, ours_in_both, play, same
+from wire import PUBCOMP, PUBREL, Wire
 
 
 @in_both
@@ -82,6 +83,21 @@ def one_that_was_not_acknowledged_comes_again(stage: Stage) -> None:
     subscriber.leave()
     got = Device(stage, "keeper", resumes=True).drain(publisher, stage / "a")
     same([(it.payload, it.mid, it.dup) for it in got], [(b"kept", first.mid, True)])
+
+
+@ours_in_both
+def its_successor_does_not_come_under_its_packet_id(stage: Stage) -> None:
+    """A client that holds the id would take the new one for a repeat, and one that does not would get it twice."""
+    publisher, subscriber = Device(stage), Wire(stage).resume("keeper")
+    publisher.publish(stage / "a", "old", qos=2, retain=True)
+    first = subscriber.subscribe(stage / "a", 2).delivery()
+    subscriber.socket.close()
+    publisher.publish(stage / "a", "new", qos=2, retain=True)
+    subscriber = Wire(stage).resume("keeper")
+    subscriber.expect_step(PUBREL, first.id)
+    second = subscriber.delivery()
+    same([first.payload, second.payload, second.id == first.id], ["old", "new", False])
+    subscriber.step(PUBCOMP, first.id).ping()
 
 
 @in_5

@@ -1,29 +1,37 @@
 //! Delivers a session's subscriptions, one read at a time and in turn.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_lite::future::{BoxedLocal, poll_once};
 use futures_lite::{FutureExt, StreamExt};
-use futures_util::future::{AbortHandle, Abortable, abortable};
+use futures_util::future::{Abortable, abortable};
 use futures_util::stream::FuturesUnordered;
 use rmq_engine::mqtt::window::Source;
 use rmq_wire::message::Message;
 
-use super::link::{Link, State};
-use super::retained::is_live;
-use super::{Outlet, Parcel, Qos, Retained, topic};
+use super::link::{Feed, Link, State};
+use super::read::passes_over;
+use super::{Outlet, Parcel, Qos, topic};
 use crate::shard::now_ms;
-use crate::{BrokerError, Limit, Pulled, Queue, host};
+use crate::{BrokerError, host};
 
-const READ_BYTES: usize = 256 << 10;
-/// While memory is short.
-const SMALL_READ_BYTES: usize = 16 << 10;
-/// A flight of a retained message is stored with its topic, so there are few.
-const RETAINED_FLIGHTS_MAX: usize = 64;
+/// How often a subscription that has messages, and may not take them, asks again.
+const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
-/// Gives a feed's number, and what it was lent if it is shared. `None` if its share is missing.
-type Wait = Abortable<BoxedLocal<Option<(u32, std::ops::Range<u64>)>>>;
+/// A feed's number, and what it was lent if it is shared. `None` if its share is missing.
+type Woken = Option<(u32, Range<u64>)>;
+type Wait = Abortable<BoxedLocal<Woken>>;
+
+impl Feed {
+    fn begin_wait(&mut self, wait: BoxedLocal<Woken>) -> Wait {
+        let (wait, handle) = abortable(wait);
+        self.wait = Some(handle);
+        wait
+    }
+}
 
 impl Link {
     /// Sends again what was in flight, and then whatever comes. It ends only with an error, and may be dropped.
@@ -43,7 +51,10 @@ impl Link {
             }
             let next = self.state.borrow_mut().ready.pop_front();
             if let Some(number) = next {
-                Box::pin(self.serve(number, outlet)).await?;
+                match self.hold_back(number, outlet) {
+                    Some(wait) => waits.push(wait),
+                    None => Box::pin(self.serve(number, outlet)).await?,
+                }
                 continue;
             }
             let stirred = async {
@@ -67,13 +78,11 @@ impl Link {
                     Some((number, 0..0))
                 }),
             };
-            let (wait, handle): (_, AbortHandle) = abortable(wait);
-            feed.wait = Some(handle);
-            waits.push(wait);
+            waits.push(feed.begin_wait(wait));
         }
     }
 
-    fn wake_feed(&self, woken: Option<(u32, std::ops::Range<u64>)>) -> Result<(), BrokerError> {
+    fn wake_feed(&self, woken: Woken) -> Result<(), BrokerError> {
         let (number, loan) = woken.ok_or(BrokerError::from(rmq_store::NoSpace))?;
         let state = &mut *self.state.borrow_mut();
         if let Some(feed) = state.feeds.get_mut(&number) {
@@ -83,16 +92,34 @@ impl Link {
         Ok(())
     }
 
+    /// `None` if the feed may go on. If not, its messages wait, and a share's go to its other members.
+    fn hold_back(&self, number: u32, outlet: &impl Outlet) -> Option<Wait> {
+        let State { feeds, members, window, .. } = &mut *self.state.borrow_mut();
+        let feed = feeds.get_mut(&number)?;
+        if self.core.is_readable(&feed.subscription.filter) && !outlet.is_barred(&feed.subscription.filter) {
+            return None;
+        }
+        if !std::mem::take(&mut feed.loan).is_empty() {
+            members[&number].give_back(&self.core, window.shared_offsets(number));
+        }
+        Some(feed.begin_wait(Box::pin(async move {
+            host::sleep(RECHECK_PERIOD).await;
+            Some((number, 0..0))
+        })))
+    }
+
     async fn serve(&self, number: u32, outlet: &impl Outlet) -> Result<(), BrokerError> {
-        let has_retained = |state: &State| {
-            state.feeds.get(&number).is_some_and(|it| it.subscription.cursor.retained_after.is_some())
+        let has_retained = || {
+            self.state
+                .borrow()
+                .feeds
+                .get(&number)
+                .is_some_and(|it| it.subscription.cursor.retained_after.is_some())
         };
-        while has_retained(&self.state.borrow()) {
-            Box::pin(self.serve_retained(number, outlet)).await?;
+        while has_retained() && Box::pin(self.serve_retained(number, outlet)).await? {
             host::yield_now().await;
         }
-        let has_more = self.serve_queue(number, outlet).await?;
-        if has_more || has_retained(&self.state.borrow()) {
+        if has_retained() || self.serve_queue(number, outlet).await? || has_retained() {
             self.state.borrow_mut().ready.push_back(number);
             host::yield_now().await;
         } else {
@@ -112,31 +139,24 @@ impl Link {
                 if is_shared { feed.loan.clone() } else { feed.subscription.cursor.offset..u64::MAX };
             (feed.queue, offsets, is_shared, state.window.room())
         };
+        if offsets.is_empty() {
+            return Ok(false);
+        }
         let count = (offsets.end - offsets.start).min(room.min(outlet.count_max()) as u64) as usize;
         let (pulled, _charge) = self.read(queue, offsets.start, count, outlet).await?;
 
-        let (mut parcels, mut records, now_ms) = (Vec::new(), &pulled.messages[..], now_ms());
-        let has_more = {
+        let (parcels, has_more) = {
             let State { feeds, window, settled, is_unsaved, .. } = &mut *self.state.borrow_mut();
             let Some(feed) = feeds.get_mut(&number) else { return Ok(false) };
-            let (filter, options) = (topic::unshared(&feed.subscription.filter), feed.subscription.options);
+            let Some((mut parcels, places)) = self.choose(feed, &pulled.messages, offsets.end, outlet) else {
+                return Ok(true);
+            };
             let mut in_flight = Vec::new();
-            let messages = std::iter::from_fn(|| Message::decode(&mut records));
-            for message in messages.take_while(|message| message.queue_offset < offsets.end) {
-                let (offset, waited_ms) = (message.queue_offset, now_ms - message.stored_at_ms);
-                let Some(mut parcel) = Parcel::of_message(&message, filter, options) else { continue };
-                let is_stale = parcel.letter.qos == Qos::AtMostOnce && offset < feed.live_from && !is_shared;
-                let is_own = options.no_local && parcel.letter.client == self.client();
-                if is_stale || is_own || parcel.letter.has_expired(waited_ms) || !outlet.admits(&parcel) {
-                    continue;
-                }
-                parcel.letter.age(waited_ms);
-                if let Some(ack) = parcel.awaits() {
-                    let source = if is_shared { Source::Shared(offset) } else { Source::Queued(offset) };
-                    parcel.id = window.send(ack, number, source);
-                    in_flight.extend(is_shared.then_some(offset));
-                }
-                parcels.push(parcel);
+            for (parcel, offset) in parcels.iter_mut().zip(places) {
+                let Some(ack) = parcel.awaits() else { continue };
+                let source = if is_shared { Source::Shared(offset) } else { Source::Queued(offset) };
+                parcel.id = window.send(ack, number, source);
+                in_flight.extend(is_shared.then_some(offset));
             }
             if is_shared {
                 // What was lent was committed, so a read that makes no headway shows that it has expired.
@@ -148,99 +168,59 @@ impl Link {
                 let done = (offsets.start..end).filter(|offset| in_flight.binary_search(offset).is_err());
                 done.for_each(|offset| settled.entry(number).or_default().push(offset));
                 feed.loan.start = end;
-                !feed.loan.is_empty()
+                (parcels, !feed.loan.is_empty())
             } else {
                 if pulled.next_offset != offsets.start {
                     (feed.subscription.cursor.offset, feed.has_moved, *is_unsaved) =
                         (pulled.next_offset, true, true);
                 }
-                pulled.next_offset < pulled.max_offset
+                (parcels, pulled.next_offset < pulled.max_offset)
             }
         };
         self.hand_over(&parcels, outlet).await.map(|()| has_more)
     }
 
-    /// It gives at least one message, whatever its size. One that the outlet has no room for is read again when it has.
-    pub(super) async fn read<O: Outlet>(
+    /// What the client is to get of the records before `end`, with their offsets. `None` if the feed is barred.
+    fn choose<'a>(
         &self,
-        queue: Queue,
-        offset: u64,
-        count: usize,
-        outlet: &O,
-    ) -> Result<(Pulled, O::Charge), BrokerError> {
-        let mut needed = SMALL_READ_BYTES;
-        loop {
-            outlet.room_for(needed).await;
-            let _turn = self.core.mqtt.reads.acquire().await;
-            let bytes = if outlet.has_room(READ_BYTES) { READ_BYTES } else { SMALL_READ_BYTES };
-            let pulled = self.core.read_light(queue, offset, Limit { count, bytes }).await?;
-            let read_bytes = pulled.messages.len();
-            if read_bytes <= SMALL_READ_BYTES || outlet.has_room(read_bytes) {
-                return Ok((pulled, outlet.charge(read_bytes)));
-            }
-            needed = if bytes == SMALL_READ_BYTES { read_bytes } else { SMALL_READ_BYTES };
-        }
-    }
-
-    /// Sends some of the feed's retained messages, or fetches more of them.
-    async fn serve_retained(&self, number: u32, outlet: &impl Outlet) -> Result<(), BrokerError> {
-        let room = |state: &State| {
-            state.window.room().min(RETAINED_FLIGHTS_MAX.saturating_sub(state.window.flights().len()))
-        };
-        self.until(|state| room(state) > 0).await;
-        let Some((subscription, page)) = self
-            .state
-            .borrow_mut()
-            .feeds
-            .get_mut(&number)
-            .map(|feed| (feed.subscription.clone(), feed.page.take()))
-        else {
-            return Ok(());
-        };
-        let after = subscription.cursor.retained_after;
-        let mut page = match page {
-            Some(page) => page,
-            None => {
-                self.core.retained_matches(&subscription.filter, after.as_deref().unwrap_or_default()).await?
-            }
-        };
-        let (mut bytes, count_max) = (0, room(&self.state.borrow()).min(outlet.count_max()));
-        let fits = |retained: &&std::sync::Arc<Retained>| {
-            let fits = bytes < SMALL_READ_BYTES;
-            bytes += if fits { retained.byte_count() } else { 0 };
-            fits
-        };
-        let count = page.messages.iter().take(count_max).take_while(fits).count();
-        outlet.room_for(bytes).await;
-        let (_charge, messages) = (outlet.charge(bytes), Vec::from_iter(page.messages.drain(..count)));
-
-        let mut parcels = Vec::new();
-        {
-            let (State { feeds, window, is_unsaved, .. }, now_ms) = (&mut *self.state.borrow_mut(), now_ms());
-            // It may have been subscribed to again meanwhile.
-            let is_current = |feed: &&mut Box<super::link::Feed>| {
-                feed.page.is_none() && feed.subscription.cursor.retained_after == after
-            };
-            let Some(feed) = feeds.get_mut(&number).filter(is_current) else { return Ok(()) };
-            for retained in messages.iter().filter(|retained| is_live(&self.core.catalog(), retained, now_ms))
+        feed: &Feed,
+        mut records: &'a [u8],
+        end: u64,
+        outlet: &impl Outlet,
+    ) -> Option<(Vec<Parcel<'a>>, Vec<u64>)> {
+        let (written, options) = (&feed.subscription.filter, feed.subscription.options);
+        let (filter, catalog, now_ms) = (topic::unshared(written), self.core.catalog(), now_ms());
+        let live_from = if topic::is_shared(written) { 0 } else { feed.live_from };
+        let (mut parcels, mut offsets) = (Vec::new(), Vec::new());
+        let messages = std::iter::from_fn(|| Message::decode(&mut records));
+        for message in messages.take_while(|message| message.queue_offset < end) {
+            let (offset, waited_ms) = (message.queue_offset, now_ms - message.stored_at_ms);
+            let Some(mut parcel) = Parcel::of_message(&message, filter, options) else { continue };
+            let is_stale = parcel.letter.qos == Qos::AtMostOnce && offset < live_from;
+            let is_own = options.no_local && parcel.letter.client == self.client();
+            if is_stale
+                || is_own
+                || parcel.letter.has_expired(waited_ms)
+                || passes_over(&catalog, filter, message.topic)
             {
-                let mut parcel = Parcel::of_retained(retained, subscription.options, now_ms);
-                if outlet.admits(&parcel) {
-                    let source = || Source::Retained((*retained.letter.topic).into());
-                    parcel.id = parcel.awaits().map_or(0, |ack| window.send(ack, number, source()));
-                    parcels.push(parcel);
-                }
+                continue;
             }
-            (feed.subscription.cursor.retained_after, feed.page) = match messages.last() {
-                Some(last) if !page.messages.is_empty() => (Some(last.letter.topic.to_string()), Some(page)),
-                _ => (page.resume_after, None),
-            };
-            (feed.has_moved, *is_unsaved) = (true, true);
+            if outlet.admits(&parcel) {
+                parcel.letter.age(waited_ms);
+                parcels.push(parcel);
+                offsets.push(offset);
+            } else if outlet.is_barred(written) {
+                return None;
+            }
         }
-        self.hand_over(&parcels, outlet).await
+        Some((parcels, offsets))
     }
 
-    async fn hand_over(&self, parcels: &[Parcel<'_>], outlet: &impl Outlet) -> Result<(), BrokerError> {
+    pub(super) async fn hand_over(
+        &self,
+        parcels: &[Parcel<'_>],
+        outlet: &impl Outlet,
+    ) -> Result<(), BrokerError> {
         self.go_on();
         #[cfg(test)]
         if crate::sim::Bug::SendUnloggedId.is_planted() {

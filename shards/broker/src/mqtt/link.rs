@@ -14,9 +14,10 @@ use rmq_engine::membership::ConnectionId;
 use rmq_engine::mqtt::session::{Session, Subscription};
 use rmq_engine::mqtt::window::Window;
 
+use super::Will;
 use super::dealer::Member;
 use super::seats::Admission;
-use super::{Page, Will};
+use super::welcome::Unsent;
 use crate::shard::now_ms;
 use crate::{BrokerError, Core, Queue};
 
@@ -64,6 +65,8 @@ pub struct Link {
 pub(super) struct State {
     pub window: Window,
     pub feeds: BTreeMap<u32, Box<Feed>>,
+    /// The feeds' numbers, by their filters.
+    pub numbers: BTreeMap<Arc<str>, u32>,
     pub next_feed: u32,
     /// Subscriptions that have ended, until their flights have been sent again.
     pub parted: BTreeMap<u32, Subscription>,
@@ -86,7 +89,7 @@ pub(super) struct Feed {
     pub live_from: u64,
     pub has_moved: bool,
     /// Retained messages that have been fetched and not sent.
-    pub page: Option<Page>,
+    pub page: Option<Unsent>,
     /// The same, of what a share has lent.
     pub loan: Range<u64>,
     pub wait: Option<AbortHandle>,
@@ -116,6 +119,7 @@ impl Core {
             state: RefCell::new(State {
                 window: Window::new(Vec::new(), hello.flights_max),
                 feeds: BTreeMap::new(),
+                numbers: BTreeMap::new(),
                 next_feed: 0,
                 parted: BTreeMap::new(),
                 ready: VecDeque::new(),
@@ -154,6 +158,11 @@ impl Core {
 impl Link {
     pub fn client(&self) -> &str {
         &self.hello.client
+    }
+
+    /// Of its subscriptions, as the client wrote them.
+    pub fn filters(&self) -> Vec<Arc<str>> {
+        self.state.borrow().numbers.keys().cloned().collect()
     }
 
     /// Ends when another connection wants the session.

@@ -10,12 +10,15 @@ mod link;
 mod parcel;
 mod progress;
 mod publish;
+mod read;
 mod resend;
 mod retained;
 mod routes;
 mod seats;
 mod start;
 mod subscribe;
+mod welcome;
+mod will;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
@@ -39,6 +42,7 @@ pub use rmq_engine::mqtt::{Qos, topic};
 use rmq_engine::shard_state::{ShardRecord, StateFull};
 pub(crate) use start::{load, start};
 pub use subscribe::{SendRetained, Wish};
+pub use will::Notary;
 
 use crate::shard::Shard;
 use crate::{BrokerError, Core, Queue};
@@ -58,6 +62,7 @@ pub(crate) struct CoreMqtt {
     /// About what the links' subscriptions take.
     subscription_bytes: Cell<usize>,
     reads: async_lock::Semaphore,
+    office: will::Office,
     received: Cell<u64>,
     delivered: Cell<u64>,
     /// Only on the home core: how many sessions have each shared subscription.
@@ -67,8 +72,8 @@ pub(crate) struct CoreMqtt {
 impl Default for CoreMqtt {
     fn default() -> Self {
         let (links, next_link, subscription_bytes, received, delivered, share_counts) = Default::default();
-        let reads = async_lock::Semaphore::new(READS_MAX);
-        Self { links, next_link, subscription_bytes, reads, received, delivered, share_counts }
+        let (reads, office) = (async_lock::Semaphore::new(READS_MAX), Default::default());
+        Self { links, next_link, subscription_bytes, reads, office, received, delivered, share_counts }
     }
 }
 

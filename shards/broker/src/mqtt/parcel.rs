@@ -28,8 +28,11 @@ pub trait Outlet {
     /// Ends when the client has taken most of what it was sent, and may be sent this much more.
     fn room_for(&self, bytes: usize) -> impl Future<Output = ()>;
     fn charge(&self, bytes: usize) -> Self::Charge;
-    /// One that is not admitted is passed over for good. It has no id yet.
+    /// One that is not admitted is passed over for good, unless its subscription is barred. It has no id yet.
     fn admits(&self, parcel: &Parcel) -> bool;
+    /// Whether the subscription must stand still, since what it passed over would be lost to those who may have it:
+    /// the client's next connection, or the other members of its share.
+    fn is_barred(&self, written: &str) -> bool;
     fn send(&self, parcels: &[Parcel]);
     /// A PUBREL.
     fn release(&self, id: u16);

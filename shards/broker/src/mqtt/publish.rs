@@ -13,7 +13,7 @@ use rmq_wire::body::PERM_WRITE;
 use rmq_wire::name::AUTO_CREATE_TEMPLATE;
 
 use super::link::Link;
-use super::{Letter, Qos, RECORD_OVERHEAD_BYTES, Will, too_large_for_a_segment, topic};
+use super::{Letter, Qos, RECORD_OVERHEAD_BYTES, too_large_for_a_segment, topic};
 use crate::api::find_topic;
 use crate::shard::{Shard, now_ms};
 use crate::{BrokerError, Core, Delivery, Durability, Outgoing, Payload, SendRequest, Stored};
@@ -109,10 +109,10 @@ impl Core {
     }
 
     /// The retained copy is in place before the message is sent, so a new subscriber gets at least one of the two.
-    async fn stage_letter_alone(
+    pub(super) async fn stage_letter_alone(
         self: &Rc<Self>,
         (letter, born_host): (Letter<'static>, SocketAddr),
-        ticket: Ticket,
+        receipt: Option<u16>,
     ) -> Result<Batch, BrokerError> {
         let parent = topic::parent_of(&letter.topic);
         if self.catalog().topic(parent).is_none() {
@@ -120,7 +120,7 @@ impl Core {
             self.create_topic_for_send(parent, AUTO_CREATE_TEMPLATE, queue_count).await?;
         }
         let mut batch = Batch::expecting(0);
-        self.stage_letter(&mut batch, &self.catalog(), (&letter, born_host), ticket)?;
+        self.stage_letter(&mut batch, &self.catalog(), (&letter, born_host), Ticket { index: 0, receipt })?;
         if letter.retain {
             batch.retained = Some(self.retain(letter).await?);
         }
@@ -128,7 +128,7 @@ impl Core {
     }
 
     /// `receipts` may give a record for each shard's part, which is then stored together with it.
-    fn submit_batch<R: FnMut(u8, &[Ticket]) -> Option<Vec<u8>>>(
+    pub(super) fn submit_batch<R: FnMut(u8, &[Ticket]) -> Option<Vec<u8>>>(
         self: &Rc<Self>,
         batch: Batch,
         mut receipts: R,
@@ -153,17 +153,6 @@ impl Core {
                 stored.iter_mut().for_each(|stored| stored.outcome = Ok(doubt));
             }
             stored
-        }
-    }
-
-    /// An unknown outcome is an error, so that the will is tried again.
-    pub(super) async fn publish_will(self: &Rc<Self>, will: &Will) -> Result<(), BrokerError> {
-        let ticket = Ticket { index: 0, receipt: None };
-        let batch = self.stage_letter_alone((will.letter.clone(), will.born_host), ticket).await?;
-        match self.submit_batch(batch, |_, _| None).await.pop().expect("a message that was staged").outcome? {
-            Durability::Committed | Durability::NoSlave => Ok(()),
-            Durability::Unknown => Err(BrokerError::DiskStalled),
-            Durability::SlaveTimeout => Err(BrokerError::ReplicasStalled),
         }
     }
 }
@@ -212,7 +201,7 @@ impl Link {
     /// It creates the parent if the settings allow, and keeps the retained copy. Its ticket's index is 0.
     pub async fn stage_alone(&self, letter: Letter<'static>, id: u16) -> Result<Batch, BrokerError> {
         let receipt = (letter.qos == Qos::ExactlyOnce).then_some(id);
-        let batch = self.core.stage_letter_alone((letter, self.peer), Ticket { index: 0, receipt }).await?;
+        let batch = self.core.stage_letter_alone((letter, self.peer), receipt).await?;
         // Once its receipt is logged it is never taken again, so a crash must not leave that without the copy.
         if let Some((shard, end)) = batch.retained.filter(|_| receipt.is_some() && self.lasting().is_some()) {
             self.core.call_shard(shard, move |shard| async move { shard.store.committed(end).await }).await;

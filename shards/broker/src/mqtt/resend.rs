@@ -5,7 +5,7 @@ use rmq_wire::message::Message;
 
 use super::link::Link;
 use super::retained::is_live;
-use super::{Outlet, Parcel, Qos, topic};
+use super::{Outlet, Parcel, Qos, Retained, topic};
 use crate::BrokerError;
 use crate::shard::now_ms;
 
@@ -34,7 +34,7 @@ impl Link {
         Ok(())
     }
 
-    /// False if the message or its subscription has gone, or the client may no longer have it.
+    /// False if the message has gone or been replaced, or its subscription has gone, or the client may no longer have it.
     async fn resend_message(&self, flight: &Flight, outlet: &impl Outlet) -> Result<bool, BrokerError> {
         let subscription = {
             let (state, number) = (self.state.borrow(), &flight.subscription);
@@ -48,7 +48,10 @@ impl Link {
             if is_admitted && self.state.borrow().window.get(flight.id) == Some(flight) {
                 outlet.send(&[Parcel { id: flight.id, is_duplicate: true, ..parcel }]);
             }
-            is_admitted
+            if is_admitted || !outlet.is_barred(&subscription.filter) {
+                return Ok(is_admitted);
+            }
+            Err(BrokerError::Forbidden("the user or one of its permissions has gone".into()))
         };
         match &flight.source {
             &Source::Queued(offset) | &Source::Shared(offset) => {
@@ -62,15 +65,21 @@ impl Link {
                     parcel.letter.age(now_ms() - message.stored_at_ms);
                     Some(parcel)
                 });
-                Ok(parcel.is_some_and(send))
+                parcel.map_or(Ok(false), send)
             }
-            Source::Retained(topic) => {
-                let found = self.core.retained_matches(&(**topic).into(), "").await?.messages.pop();
-                let Some(retained) = found.filter(|it| is_live(&self.core.catalog(), it, now_ms())) else {
-                    return Ok(false);
-                };
+            Source::Retained(label) => {
+                let found = self
+                    .core
+                    .retained_matches(&Retained::topic_of_label(label).into(), "")
+                    .await?
+                    .messages
+                    .pop();
+                // One that has taken its place comes through the queue, with an id of its own.
+                let found =
+                    found.filter(|it| it.has_label(label) && is_live(&self.core.catalog(), it, now_ms()));
+                let Some(retained) = found else { return Ok(false) };
                 outlet.room_for(retained.byte_count()).await;
-                Ok(send(Parcel::of_retained(&retained, subscription.options, now_ms())))
+                send(Parcel::of_retained(&retained, subscription.options, now_ms()))
             }
         }
     }

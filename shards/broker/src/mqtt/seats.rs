@@ -13,6 +13,7 @@ use rmq_engine::mqtt::session::{OVERHEAD_BYTES, Session, SessionChange};
 use rmq_engine::mqtt::state::MqttRecord;
 
 use super::Hello;
+use super::will::Failure;
 use crate::shard::{Shard, now_ms};
 use crate::{BrokerError, host};
 
@@ -101,7 +102,12 @@ impl Shard {
             _ => self.check_session_room(2 * OVERHEAD_BYTES + will_bytes(&will))?,
         }
         let admission = match old {
-            Some(old) => {
+            Some(mut old) => {
+                // It was opened before the broker had users. Its will needs one, and no other may take it from now on.
+                if old.user.is_empty() && !hello.user.is_empty() {
+                    old.user = hello.user;
+                    self.log_mqtt(MqttRecord::Opened { client, session: Cow::Borrowed(&old) })?;
+                }
                 self.change_session(client, SessionChange::Resumed { expiry_seconds, will })?;
                 Admission::Resumed(old.into())
             }
@@ -161,14 +167,15 @@ impl Shard {
             let now_ms = now_ms().max(session.left_at_ms.unwrap_or(0));
             let is_due =
                 |at_ms: Option<i64>| occasion == Occasion::CleanStart || at_ms.is_some_and(|it| it <= now_ms);
-            (session.will.clone().filter(|_| is_due(session.will_due_ms())), is_due(session.ends_at_ms()))
+            let will = session.will.clone().filter(|_| is_due(session.will_due_ms()));
+            (will.map(|will| (session.user.clone(), will)), is_due(session.ends_at_ms()))
         };
         let core = self.running_core();
-        if let Some(will) = will {
-            match Box::pin(core.publish_will(&will)).await {
+        if let Some((user, will)) = will {
+            match Box::pin(core.publish_will(&user, &will)).await {
                 Ok(()) => {}
-                Err(error) if occasion == Occasion::Absence && may_pass(&error) => return Err(error),
-                Err(error) if self.mqtt.warnings.allows() => {
+                Err(Failure { error, may_pass: true }) if occasion == Occasion::Absence => return Err(error),
+                Err(Failure { error, .. }) if self.mqtt.warnings.allows() => {
                     tracing::warn!("dropped the will of the MQTT client {client:?}: {error}");
                 }
                 Err(_) => {}
@@ -247,9 +254,4 @@ fn check_owner(owner: &str, hello: &Hello) -> Result<(), BrokerError> {
         return Ok(());
     }
     Err(BrokerError::Forbidden("the client id has a session of another user; choose another id".into()))
-}
-
-fn may_pass(error: &BrokerError) -> bool {
-    use BrokerError::*;
-    matches!(error, NoSpace(_) | DiskLimit(_) | DiskStalled | ReplicasStalled)
 }

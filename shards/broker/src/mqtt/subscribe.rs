@@ -1,11 +1,11 @@
 //! Subscribing and unsubscribing.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures_util::future::OptionFuture;
 use rmq_engine::mqtt::session::{Cursor, OVERHEAD_BYTES, Options, SessionChange, Subscription};
-use rmq_engine::mqtt::window::Source;
 use rmq_engine::shard_state::StateFull;
 
 use super::dealer::Member;
@@ -41,12 +41,6 @@ impl Wish {
     }
 }
 
-impl State {
-    fn feed_of(&self, filter: &str) -> Option<u32> {
-        self.feeds.iter().find(|(_, feed)| &*feed.subscription.filter == filter).map(|(&number, _)| number)
-    }
-}
-
 impl Link {
     /// Ends when all are in force on every core, and committed if the session is stored; after an error none is.
     /// Nothing is delivered for them before it returns. It must not be cancelled, or overlap another change.
@@ -77,7 +71,11 @@ impl Link {
 
         // So that what the client publishes next does not reach it twice, as retained and as new.
         let fetch = async |(_, it): &(u32, Subscription)| {
-            self.core.retained_matches(&it.filter, it.cursor.retained_after.as_deref()?).await.ok()
+            self.core
+                .retained_matches(&it.filter, it.cursor.retained_after.as_deref()?)
+                .await
+                .ok()
+                .map(Into::into)
         };
         let pages = futures_util::future::join_all(plans.iter().take(PREFETCHES_MAX).map(fetch)).await;
         let (state, mut pages, mut queues) =
@@ -115,16 +113,18 @@ impl Link {
         if wishes.len() > count_max || first_new > u32::MAX - count_max as u32 {
             return Err(too_many());
         }
+        let mut places = BTreeMap::new();
         for wish in wishes {
             let (known, options) =
-                (state.feed_of(&wish.filter), Options { qos: wish.granted(), ..wish.options });
+                (state.numbers.get(&wish.filter).copied(), Options { qos: wish.granted(), ..wish.options });
             let wants_retained = match wish.retained {
                 SendRetained::Always => true,
                 SendRetained::IfNew => known.is_none(),
                 SendRetained::Never => false,
             };
             let retained_after = (wants_retained && !topic::is_shared(&wish.filter)).then(String::new);
-            if let Some((_, earlier)) = plans.iter_mut().find(|(_, it)| it.filter == wish.filter) {
+            let place = *places.entry(wish.filter.clone()).or_insert(plans.len());
+            if let Some((_, earlier)) = plans.get_mut(place) {
                 earlier.options = options;
                 earlier.cursor.retained_after = earlier.cursor.retained_after.take().or(retained_after);
                 continue;
@@ -148,8 +148,9 @@ impl Link {
                 "unsubscribe from {SUBSCRIPTIONS_MAX} filters at a time"
             )));
         }
-        let known = Vec::from_iter(filters.iter().map(|filter| self.state.borrow().feed_of(filter)));
-        let numbers = std::collections::BTreeSet::from_iter(known.iter().flatten().copied());
+        let known =
+            Vec::from_iter(filters.iter().map(|filter| self.state.borrow().numbers.get(filter).copied()));
+        let numbers = BTreeSet::from_iter(known.iter().flatten().copied());
         self.go_on();
         // What they have in flight is logged before they end, so that it is sent again if need be.
         let saved = (!numbers.is_empty() && self.state.borrow().is_unsaved).then(|| self.save());
@@ -166,10 +167,7 @@ impl Link {
     fn end_feed(&self, number: u32) -> Arc<str> {
         let state = &mut *self.state.borrow_mut();
         if let Some(member) = state.members.remove(&number) {
-            let kept = Vec::from_iter(state.window.flights().filter_map(|flight| match flight.source {
-                Source::Shared(offset) if flight.subscription == number => Some(offset),
-                _ => None,
-            }));
+            let kept = state.window.shared_offsets(number);
             state.members.extend((!kept.is_empty()).then(|| (number, member.clone())));
             member.give_back(&self.core, kept);
         }
@@ -189,6 +187,7 @@ impl Link {
     ) -> &'a mut Feed {
         let (filter, cursor) = (&subscription.filter, &subscription.cursor);
         self.core.mqtt.subscription_bytes.update(|bytes| bytes + FEED_BYTES + filter.len());
+        state.numbers.insert(filter.clone(), number);
         if topic::is_shared(filter) {
             let holder = self.core.shared.mqtt.last_holder.fetch_add(1, Ordering::Relaxed);
             state.members.insert(number, Member { name: filter.clone(), queue, holder });
@@ -213,6 +212,7 @@ impl Link {
     pub(super) fn remove_feed(&self, state: &mut State, number: u32) -> Arc<str> {
         let feed = *state.feeds.remove(&number).expect("a feed that was found");
         feed.wait.inspect(|wait| wait.abort());
+        state.numbers.remove(&feed.subscription.filter);
         self.core.mqtt.subscription_bytes.update(|bytes| bytes - FEED_BYTES - feed.subscription.filter.len());
         feed.subscription.filter
     }

@@ -149,7 +149,7 @@ impl Session {
             .chain(self.parted.values())
             .map(|it| OVERHEAD_BYTES + it.filter.len());
         let flights = self.flights.iter().map(|flight| match &flight.source {
-            Source::Retained(topic) => size_of::<Flight>() + topic.len(),
+            Source::Retained(label) => size_of::<Flight>() + label.len(),
             Source::Queued(_) | Source::Shared(_) => size_of::<Flight>(),
         });
         OVERHEAD_BYTES + self.user.len() + will + filters.chain(flights).sum::<usize>()

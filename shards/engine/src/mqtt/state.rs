@@ -13,6 +13,8 @@ use super::topic;
 
 /// Of one page of retained messages.
 const EXAMINED_MAX: usize = 4096;
+/// No topic has it.
+const MARK_START: char = '\0';
 
 /// Stored as postcard, by position: add variants at the end, and never change one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +62,23 @@ pub struct Retained {
 impl Retained {
     pub fn byte_count(&self) -> usize {
         OVERHEAD_BYTES + self.letter.topic.len() + self.letter.byte_count()
+    }
+
+    /// Its topic, and then a mark that tells it from the topic's other messages. It is stored, so keep its form.
+    pub fn label(&self) -> Box<str> {
+        let mut mark = crc32fast::Hasher::new();
+        mark.update(&self.stored_at_ms.to_le_bytes());
+        mark.update(&self.letter.body);
+        format!("{}{MARK_START}{:x}", self.letter.topic, mark.finalize()).into()
+    }
+
+    pub fn topic_of_label(label: &str) -> &str {
+        label.split_once(MARK_START).map_or(label, |(topic, _)| topic)
+    }
+
+    /// An older release stored the topic alone.
+    pub fn has_label(&self, label: &str) -> bool {
+        label == self.letter.topic || *label == *self.label()
     }
 }
 

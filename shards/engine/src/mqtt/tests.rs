@@ -170,6 +170,19 @@ fn retained(topic: &str) -> MqttRecord<'static> {
 }
 
 #[test]
+fn a_label_names_one_retained_message_and_a_bare_topic_any() {
+    let letter = Letter { topic: "t/é".into(), body: vec![7].into(), ..Letter::default() };
+    let first = Retained { letter: letter.clone(), topic_id: 3, stored_at_ms: 4 };
+    let later = Retained { stored_at_ms: 5, ..first.clone() };
+    let other = Retained { letter: Letter { body: vec![8].into(), ..letter }, ..first.clone() };
+    let label = first.label();
+    assert_eq!(&*label, "t/é\u{0}2581d001");
+    assert_eq!([&*label, "t/é"].map(Retained::topic_of_label), ["t/é"; 2]);
+    assert_eq!([&first, &later, &other].map(|it| it.has_label(&label)), [true, false, false]);
+    assert!(later.has_label("t/é"));
+}
+
+#[test]
 fn pages_of_several_shards_give_each_retained_message_once_and_in_order() {
     let mut shards = [MqttState::default(), MqttState::default()];
     let topics = Vec::from_iter((10..60).map(|number| format!("t/{number}")));

@@ -116,9 +116,13 @@ pub fn parent_of(topic: &str) -> &str {
     parent_of_level(&topic[..topic.bytes().position(|byte| byte == b'/').unwrap_or(topic.len())])
 }
 
+pub fn spans_parents(filter: &str) -> bool {
+    filter.starts_with(['+', '#'])
+}
+
 /// `None` if the filter spans them all.
 pub fn parent_of_filter(filter: &str) -> Option<&str> {
-    (!filter.starts_with(['+', '#'])).then(|| parent_of(filter))
+    (!spans_parents(filter)).then(|| parent_of(filter))
 }
 
 /// `%` is left out, so that no device writes to a group's retries or dead letters. Escaping a level does not change this.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// However many a client says it can take.
 pub const FLIGHTS_MAX: usize = 1024;
+/// What is kept of a burst's memory.
+const IDLE_CAPACITY: usize = 32;
 
 /// Stored as postcard, by position.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +33,7 @@ pub enum Source {
     Queued(u64),
     /// It is never stored: when the connection ends, it goes back to its share.
     Shared(u64),
-    /// By its topic.
+    /// By its [label](super::state::Retained::label).
     Retained(Box<str>),
 }
 
@@ -52,6 +54,15 @@ impl Window {
 
     pub fn flights(&self) -> impl ExactSizeIterator<Item = &Flight> {
         self.flights.iter()
+    }
+
+    /// What the subscription has in flight of its share's messages.
+    pub fn shared_offsets(&self, subscription: u32) -> Vec<u64> {
+        let offset = |flight: &Flight| match flight.source {
+            Source::Shared(offset) if flight.subscription == subscription => Some(offset),
+            _ => None,
+        };
+        self.flights.iter().filter_map(offset).collect()
     }
 
     /// How many more may be sent.
@@ -92,14 +103,11 @@ impl Window {
     /// Ends the flight, if it awaits just this.
     pub fn end(&mut self, id: u16, ack: Ack) -> Option<Flight> {
         let place = self.place(id).filter(|&place| self.flights[place].awaits == ack)?;
-        self.flights.remove(place)
-    }
-
-    /// Gives back the memory of a burst.
-    pub fn shrink(&mut self) {
+        let flight = self.flights.remove(place);
         if self.flights.is_empty() {
-            self.flights = VecDeque::new();
+            self.flights.shrink_to(IDLE_CAPACITY);
         }
+        flight
     }
 
     fn place(&self, id: u16) -> Option<usize> {

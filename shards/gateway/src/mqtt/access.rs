@@ -4,7 +4,8 @@ use std::cell::{Cell, Ref, RefCell};
 use std::time::Duration;
 
 use rmq_broker::Catalog;
-use rmq_guard::access::{Action, Denial, Operation, Resource};
+use rmq_broker::mqtt::topic;
+use rmq_guard::access::{Action, Caller, Denial, Operation, Resource};
 use rmq_guard::quota::{Exceeded, Pace, Usage};
 
 use crate::connection::Connection;
@@ -51,8 +52,14 @@ impl<'a> Access<'a> {
         self.warden().with_authority(|authority| {
             if self.authority_id.replace(authority.id()) != authority.id() {
                 let caller = &mut self.visitor.borrow_mut().caller;
-                *caller =
-                    authority.renew(caller).unwrap_or(rmq_guard::access::Caller::nobody(caller.address));
+                *caller = authority.renew(caller).unwrap_or_else(|denial| {
+                    // The user may be back by the time that the connection next looks.
+                    if !self.connection.passport.is_revoked() {
+                        self.warden().scribe.deny(&denial);
+                        self.connection.passport.revoke();
+                    }
+                    Caller::nobody(caller.address)
+                });
                 self.last_read.take();
             }
         });
@@ -63,13 +70,18 @@ impl<'a> Access<'a> {
         self.warden().allow_send(&self.connection.passport, &self.visitor(), Operation::Mqtt, topic)
     }
 
-    pub fn allow_subscription(&self, resource: Resource) -> Result<(), Denial> {
-        self.warden().allow(
-            &self.connection.passport,
-            &self.visitor(),
-            Operation::Mqtt,
-            Action::Sub.on(resource),
-        )
+    /// The connection is closed if it later loses this permission.
+    pub fn allow_subscription(&self, written: &str) -> Result<(), Denial> {
+        let Some(topic) = needed_topic(written) else { return Ok(()) };
+        let need = Action::Sub.on(Resource::Topic(topic));
+        self.warden().allow(&self.connection.passport, &self.visitor(), Operation::Mqtt, need)
+    }
+
+    /// The connection is about to be closed, or has resumed a share that is no longer its user's.
+    pub fn is_barred(&self, written: &str) -> bool {
+        self.warden().is_revoked(&self.connection.passport)
+            || (topic::is_shared(written)
+                && needed_topic(written).is_some_and(|topic| !self.may_read(|| topic)))
     }
 
     /// A wildcard passes over what its client may not read, and that is no offence for the audit trail.
@@ -106,4 +118,9 @@ impl<'a> Access<'a> {
                 .charge(catalog, self.visitor().tenant(topic, None), || Usage { messages: 1, bytes });
         }
     }
+}
+
+/// A member of a share takes messages from the others, so it must be allowed all that the filter can match.
+fn needed_topic(written: &str) -> Option<&str> {
+    topic::parent_of_filter(topic::unshared(written)).or(topic::is_shared(written).then_some("*"))
 }

@@ -161,6 +161,8 @@ async fn admit<'a>(
         },
     };
     let (link, is_present) = connection.site.core.mqtt_connect(connection.peer, hello).await?;
+    // One that is denied stays in the session, and is sent nothing.
+    link.filters().iter().for_each(|filter| _ = access.allow_subscription(filter));
     let (aliases, resume_at, paced_count_max, turns, fault, has_failed, failed) = Default::default();
     let admitted = Client {
         connection,

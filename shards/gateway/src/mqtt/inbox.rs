@@ -17,6 +17,8 @@ pub struct Inbox {
     /// Bytes that were read and not yet taken, from `start` on.
     pub stash: Vec<u8>,
     start: usize,
+    /// A quota has paused it. What it has read waits here through each pause, so it reads little from now on.
+    pub is_paced: bool,
 }
 
 impl Inbox {
@@ -41,7 +43,7 @@ impl Inbox {
                     let (used, taken) = take(&self.stash[self.start..]);
                     self.start += used;
                     if self.start == self.stash.len() {
-                        *self = Self::default();
+                        (self.stash, self.start) = Default::default();
                     }
                     Some(taken)
                 }
@@ -65,7 +67,7 @@ impl Inbox {
             return Err(End::Closed);
         }
         self.stash = self.stash.split_off(std::mem::take(&mut self.start));
-        let has_room = pipe.connection.requests.has_room(READ_BUFFER_BYTES);
+        let has_room = !self.is_paced && pipe.connection.requests.has_room(READ_BUFFER_BYTES);
         let read = |bytes: &[u8]| {
             let is_whole = || matches!(packet::Frame::first(bytes, publish_bytes_max), Ok(Some(_)));
             let taken = (self.stash.is_empty() && !pipe.is_websocket() && is_whole()).then(|| take(bytes));

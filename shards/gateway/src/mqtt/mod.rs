@@ -13,6 +13,7 @@ mod subscribe;
 #[cfg(test)]
 mod tests;
 mod websocket;
+mod will;
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;

@@ -47,6 +47,10 @@ impl Outlet for Client<'_> {
             && self.access.may_read(|| topic::parent_of(&parcel.letter.topic))
     }
 
+    fn is_barred(&self, written: &str) -> bool {
+        self.access.is_barred(written)
+    }
+
     fn send(&self, parcels: &[Parcel]) {
         let bytes = parcels.iter().map(|it| HEADER_BYTES + it.letter.topic.len() + it.letter.body.len());
         let mut out = Vec::with_capacity(bytes.sum());

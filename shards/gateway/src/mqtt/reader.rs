@@ -39,6 +39,7 @@ impl Client<'_> {
                 Box::pin(core.rest()).await;
             }
             if !self.connection.pause.get().is_zero() {
+                inbox.is_paced = true;
                 rmq_clock::sleep(self.connection.pause.take()).await;
             }
         }

@@ -9,7 +9,6 @@ use mqtt_proto::v5::{
 use rmq_broker::BrokerError;
 use rmq_broker::mqtt::topic::{self, TopicError};
 use rmq_broker::mqtt::{Options, SendRetained, Wish};
-use rmq_guard::access::Resource;
 
 use super::{Client, End, packet};
 
@@ -85,13 +84,11 @@ impl Client<'_> {
         Ok(())
     }
 
-    /// A member of a share takes messages from the others, so it must be allowed all that the filter can match.
     fn screen_filter(&self, written: &str) -> Result<(), (Code, String)> {
+        self.access
+            .allow_subscription(written)
+            .map_err(|denial| (Code::NotAuthorized, denial.to_string()))?;
         let parent = topic::parent_of_filter(topic::unshared(written));
-        let resource =
-            parent.map(Resource::Topic).or(topic::is_shared(written).then_some(Resource::ALL_TOPICS));
-        let allowed = resource.map_or(Ok(()), |resource| self.access.allow_subscription(resource));
-        allowed.map_err(|denial| (Code::NotAuthorized, denial.to_string()))?;
         let paced = self.access.pace(&self.connection.site.core.catalog(), parent.unwrap_or_default(), true);
         paced.map(drop).map_err(|exceeded| (Code::QuotaExceeded, exceeded.to_string()))
     }

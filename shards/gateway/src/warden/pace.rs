@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rmq_broker::{Catalog, Counted, Flow};
-use rmq_guard::audit::Meter;
+use rmq_guard::audit::{Meter, Outcome};
 use rmq_guard::quota::{Exceeded, Pace, Tenant, Usage};
 use rmq_wire::message::inner;
 
@@ -56,6 +56,18 @@ impl Warden {
         let admitted = self.admit(&catalog, (passport, visitor), tenant, PATIENCE);
         let admitted = admitted.inspect(|_| self.charge(&catalog, tenant, || usage)).map(|pace| pace.delay);
         (admitted, self.scribe.send_meter(&catalog, visitor, topic))
+    }
+
+    /// Counts a send that no connection has made, once its outcome is known.
+    pub fn note_sent(&self, visitor: &Visitor, topic: &str, usage: Usage, outcome: Outcome) {
+        if outcome == Outcome::Failed {
+            return self.scribe.note_failed_send(visitor, topic, usage.bytes);
+        }
+        let catalog = self.core.catalog();
+        self.charge(&catalog, visitor.tenant(topic, None), || usage);
+        if let Some(meter) = self.scribe.send_meter(&catalog, visitor, topic) {
+            meter.add(outcome, usage.messages as u64, usage.bytes as u64);
+        }
     }
 
     /// Before a read. Its refusal is to be held back too, since clients ask again at once.

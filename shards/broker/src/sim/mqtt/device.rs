@@ -1,19 +1,19 @@
 //! A device with a lasting session, and the gateway's part between it and its [`Link`].
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_lite::FutureExt;
 
 use super::ledger::Ledger;
-use crate::Durability;
 use crate::mqtt::{
     Ack, Batch, Farewell, Hello, Letter, Link, NEVER, Options, Outlet, Parcel, Qos, SendRetained, Will, Wish,
     topic,
 };
 use crate::sim::process::Process;
+use crate::{BrokerError, Durability};
 
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -30,17 +30,29 @@ pub struct Device {
     is_subscribed: Cell<bool>,
     /// Its own messages that are not finished, by packet id. One that has had its PUBREC has no letter.
     outbox: RefCell<VecDeque<(u16, Option<Letter<'static>>)>>,
-    /// The ids of the QoS 2 messages that it has taken, until their PUBREL.
-    held: RefCell<BTreeSet<u16>>,
+    /// The ids of the QoS 2 messages that it has taken, with their serial numbers, until their PUBREL.
+    held: RefCell<BTreeMap<u16, usize>>,
 }
 
 /// Packets on their way to the device. They are lost with the connection.
-#[derive(Default)]
-struct Wire(RefCell<VecDeque<Packet>>);
+struct Wire {
+    packets: RefCell<VecDeque<Packet>>,
+    /// After so many messages its user is revoked, until the next connection.
+    admissions_left: Cell<u64>,
+}
 
 enum Packet {
     Publish { letter: Letter<'static>, id: u16, is_duplicate: bool },
     Release(u16),
+}
+
+impl Wire {
+    async fn carry(&self, process: &Process, link: &Link) {
+        match link.deliver(self).await {
+            BrokerError::Forbidden(_) if self.is_barred("") => {}
+            error => process.excuse(&error),
+        }
+    }
 }
 
 impl Outlet for Wire {
@@ -59,17 +71,25 @@ impl Outlet for Wire {
     fn charge(&self, _: usize) {}
 
     fn admits(&self, _: &Parcel) -> bool {
-        true
+        self.admissions_left.replace(self.admissions_left.get().saturating_sub(1)) > 0
+    }
+
+    fn is_barred(&self, _: &str) -> bool {
+        self.admissions_left.get() == 0
     }
 
     fn send(&self, parcels: &[Parcel]) {
-        self.0.borrow_mut().extend(parcels.iter().map(|Parcel { letter, id, is_duplicate, .. }| {
-            Packet::Publish { letter: letter.clone().into_owned(), id: *id, is_duplicate: *is_duplicate }
-        }));
+        self.packets.borrow_mut().extend(parcels.iter().map(
+            |Parcel { letter, id, is_duplicate, .. }| Packet::Publish {
+                letter: letter.clone().into_owned(),
+                id: *id,
+                is_duplicate: *is_duplicate,
+            },
+        ));
     }
 
     fn release(&self, id: u16) {
-        self.0.borrow_mut().push_back(Packet::Release(id));
+        self.packets.borrow_mut().push_back(Packet::Release(id));
     }
 }
 
@@ -120,11 +140,12 @@ impl Device {
         self.ledger.borrow_mut().note_connack(&self.client);
         will.iter().for_each(|will| self.ledger.borrow_mut().promise(will));
 
-        let wire = Wire::default();
+        let admissions = if !is_peace && world.one_in(4) { world.number(..6) } else { u64::MAX };
+        let wire = Wire { packets: RefCell::default(), admissions_left: admissions.into() };
         let talk = async {
             self.subscribe(process, &link).await?;
             let deliver = async {
-                process.excuse(&link.deliver(&wire).await);
+                wire.carry(process, &link).await;
                 None
             };
             let act = async {
@@ -145,7 +166,7 @@ impl Device {
         // The broker does not notice that it has gone, and goes on sending.
         let process = process.clone();
         world.spawn(async move {
-            link.evicted().or(async { process.excuse(&link.deliver(&wire).await) }).await;
+            link.evicted().or(wire.carry(&process, &link)).await;
             process.world.count("sessions taken over");
             link.end(Farewell::default()).await;
         });
@@ -224,19 +245,19 @@ impl Device {
 
     async fn receive(&self, process: &Process, link: &Link, wire: &Wire) -> Option<()> {
         let world = &process.world;
-        while let Some(packet) = { wire.0.borrow_mut().pop_front() } {
+        while let Some(packet) = { wire.packets.borrow_mut().pop_front() } {
             let (id, ack) = match packet {
                 Packet::Release(id) => {
                     self.held.borrow_mut().remove(&id);
                     (id, Ack::Completed)
                 }
                 Packet::Publish { letter, id, is_duplicate } => {
-                    world.trace(format_args!(
-                        "{} gets {} as {id}",
-                        self.client,
-                        super::ledger::serial(&letter)
-                    ));
-                    let is_known = letter.qos == Qos::ExactlyOnce && !self.held.borrow_mut().insert(id);
+                    let serial = super::ledger::serial(&letter);
+                    world.trace(format_args!("{} gets {serial} as {id}", self.client));
+                    let known =
+                        (letter.qos == Qos::ExactlyOnce).then(|| self.held.borrow_mut().insert(id, serial));
+                    let is_known =
+                        known.flatten().inspect(|&it| assert_eq!(it, serial, "under the id {id}")).is_some();
                     let events = [
                         (is_duplicate, "MQTT messages sent again"),
                         (is_known, "QoS 2 messages that the device knew"),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use device::{Device, Part};
 use futures_util::future::join_all;
 use ledger::Ledger;
+use rmq_guard::audit::Outcome;
 use rmq_sim::Tally;
 use rmq_sim::seeds::Simulation;
 
@@ -18,6 +19,7 @@ use super::process::{Life, Process};
 use super::run::Run;
 use super::{Bug, hunt};
 use crate::mqtt::Qos::*;
+use crate::mqtt::{Notary, Will};
 use crate::{Flush, Settings, Tunables};
 
 const SIMULATION: Simulation = Simulation { package: "rmq-broker", test: "mqtt_sessions", simulate };
@@ -39,7 +41,7 @@ fn simulate(seed: u64, tracing: bool) -> Tally {
     let devices = Vec::from_iter(parts.into_iter().enumerate().map(|it| Device::new(it, ledger.clone())));
     for _ in 0..world.number(2..7) {
         let mut life = Life::begin(&run, adjust);
-        if life.finish(async |process| process.start().await) {
+        if life.finish(start) {
             if world.one_in(5) {
                 life.process.disks().for_each(|disk| disk.failure_odds.set(Some(100)));
             }
@@ -53,10 +55,29 @@ fn simulate(seed: u64, tracing: bool) -> Tally {
         life.end(world.one_in(2));
     }
     Life::begin(&run, adjust).finish(async move |process| {
-        assert!(process.start().await);
+        assert!(start(process).await);
         make_peace(process, &devices, &ledger).await;
     });
     world.tally.take()
+}
+
+struct Lenient;
+
+impl Notary for Lenient {
+    fn allow(&self, _: &str, _: &Will) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn record(&self, _: &str, _: &Will, _: Outcome) {}
+}
+
+/// As in the product, the gateway comes after the broker.
+async fn start(process: &Rc<Process>) -> bool {
+    let has_started = process.start().await;
+    for core in &process.cores {
+        process.world.spawn(core.clone().employ_notary(Rc::new(Lenient)));
+    }
+    has_started
 }
 
 /// What is acknowledged is promised only if it is synced, and for as long as it is kept.

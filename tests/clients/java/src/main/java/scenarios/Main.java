@@ -23,7 +23,7 @@ import java.util.stream.Stream;
  */
 public final class Main {
     private static final String SUBJECTS = "Sends,LightQueues,PushConsumers,LitePullConsumers,Lookups,Administration,"
-        + "BatchQueues,CompactedTopics,"
+        + "BatchQueues,CompactedTopics,Devices,"
         + "SqlFilters,Requests,Traces,Waits,Retries,Conflicts,PopConsumers,PopCalls,Clusters,Controllers,Failovers,"
         + "Slaves,Users";
 
