@@ -1,6 +1,7 @@
 //! The console: its API, whom that refuses, and its pages in a real browser.
 
 mod access;
+mod annex;
 mod api;
 mod changes;
 pub mod http;
@@ -32,7 +33,10 @@ fn keep_busy(mut connection: Connection, is_over: &AtomicBool) {
 fn an_operator_does_a_days_work_in_a_browser() {
     build_once(Command::new(source("console/install")).arg(output("")));
     security::turn_on_but_allow_cleartext();
-    let (mut shop, is_over) = (Shop::open(Broker::new(2)), AtomicBool::new(false));
+    // The subscriber to lite topics says nothing more.
+    let broker = Broker::new(2).with_mqtt().set("liteSubscriptionCheckTimeoutMills", 3_600_000);
+    let (mut shop, is_over) = (Shop::open(broker), AtomicBool::new(false));
+    let _device = annex::furnish(&mut shop);
     let facts = json!({
         "address": shop.broker.http_address(),
         "user": OPERATOR,

@@ -1,4 +1,4 @@
-// Goes through every page of the console in headless Chromium, on the broker that shop.rs has furnished.
+// Goes through every page of the console in headless Chromium, on the broker that shop.rs and annex.rs furnish.
 
 import assert from 'node:assert/strict';
 import { existsSync } from 'node:fs';
@@ -162,6 +162,43 @@ async function messages() {
   await picture('timers');
 }
 
+async function badges() {
+  await follow('Topics');
+  for (const texts of [
+    ['chat', 'LITE'],
+    ['bulk', 'Batch queues'],
+    ['prices', 'Compacted', 'Until replaced'],
+    ['ledger', 'Static'],
+  ])
+    await row(...texts);
+  await follow('ledger');
+  await row('Logical queue 1', 'Takes sends', 'broker-a queue 0 from 0');
+}
+
+async function liteTopics() {
+  await follow('Groups');
+  await follow('agents');
+  await row('lobby', '7');
+  await row('attic');
+  await row('help-desk', '2');
+  await picture('lite-topics');
+}
+
+async function devices() {
+  await follow('MQTT');
+  await row('lamp', 'application', 'home/# (1)');
+  await picture('mqtt');
+  await page.getByLabel('What to list').selectOption('retained');
+  await row('home/hall/heat', 'sensor', facts.markup);
+  assert.equal(await page.locator('main img, main script').count(), 0);
+  await page.getByLabel('What to list').selectOption('sessions');
+  await row('absent', 'home/+/door (1)');
+  await press('End');
+  await press('End session');
+  await see('The session has ended.');
+  await see('No such session is stored.');
+}
+
 async function markupStaysText() {
   const named = encodeURIComponent(facts.markup);
   for (const route of [
@@ -211,7 +248,8 @@ async function users() {
 }
 
 try {
-  for (const part of [overview, topics, groups, messages, markupStaysText, users]) await part();
+  const parts = [overview, topics, groups, messages, badges, liteTopics, devices, markupStaysText, users];
+  for (const part of parts) await part();
   assert.deepEqual(faults, []);
 } catch (error) {
   console.error(page.url(), faults, await page.locator('body').innerText());
