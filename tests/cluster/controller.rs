@@ -159,3 +159,12 @@ fn a_controller_runs_inside_the_name_server() {
     group[master].terminate();
     ledger.check_and_add(group[group.master()].address());
 }
+
+#[test]
+fn a_broker_that_lists_only_a_standby_controller_says_so() {
+    let controllers = Controllers::started(3);
+    let standby = controllers.addresses[(controllers.active() + 1) % 3];
+    let mut group = Group::controlled(1, 1, &[standby]);
+    group[0].launch();
+    group[0].await_log(&format!("none of the controllers at {standby} is the active one"));
+}

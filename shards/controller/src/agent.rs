@@ -17,6 +17,8 @@ use crate::protocol::{Reply, Request, Status};
 const REPORT_PATIENCE: Duration = Duration::from_secs(2);
 const PROPOSAL_PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(100);
+/// Longer than an election takes.
+const VACANCY_MAX: Duration = Duration::from_secs(5);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Dropping it closes its connections, which the controllers take for the broker's death.
@@ -70,6 +72,7 @@ impl Agent {
                 Caller::new(address.clone(), None, perimeter.clone(), REPORT_PATIENCE),
             ));
         }
+        reporters.spawn(warn_of_vacancies(shared.active.subscribe(), addresses.join(", ")));
         let callers = addresses
             .into_iter()
             .map(|address| Caller::new(address, None, perimeter.clone(), PROPOSAL_PATIENCE))
@@ -132,6 +135,18 @@ impl Agent {
 
 async fn term_ends(assignments: &mut watch::Receiver<Option<Assignment>>, term: u64) {
     let _ = assignments.wait_for(|assignment| assignment.as_ref().is_some_and(|it| it.term > term)).await;
+}
+
+/// A standby answers without an error, so nothing else would say why the broker waits.
+async fn warn_of_vacancies(mut active: watch::Receiver<Option<Active>>, addresses: String) {
+    while active.wait_for(Option::is_none).await.is_ok() {
+        if timeout(VACANCY_MAX, active.wait_for(Option::is_some)).await.is_err() {
+            tracing::warn!(
+                "none of the controllers at {addresses} is the active one; list them all, and check that a majority is up"
+            );
+            let _ = active.wait_for(Option::is_some).await;
+        }
+    }
 }
 
 impl Proposer {
