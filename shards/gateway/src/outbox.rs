@@ -78,13 +78,17 @@ impl Outbox {
         socket: &mut (impl AsyncWrite + Unpin),
         context: &mut Context,
     ) -> Poll<io::Result<usize>> {
-        let mut slices = [IoSlice::new(&[]); BUFFERS_PER_WRITE_MAX];
-        slices.iter_mut().zip(&self.buffers).for_each(|(slice, buffer)| *slice = IoSlice::new(buffer));
-        slices[0].advance(self.sent);
         let written = ready!(match self.buffers.len() {
-            1 => Pin::new(socket).poll_write(context, &slices[0]),
-            count =>
-                Pin::new(socket).poll_write_vectored(context, &slices[..count.min(BUFFERS_PER_WRITE_MAX)]),
+            1 => Pin::new(socket).poll_write(context, &self.buffers[0][self.sent..]),
+            count => {
+                let mut slices = [IoSlice::new(&[]); BUFFERS_PER_WRITE_MAX];
+                slices
+                    .iter_mut()
+                    .zip(&self.buffers)
+                    .for_each(|(slice, buffer)| *slice = IoSlice::new(buffer));
+                slices[0].advance(self.sent);
+                Pin::new(socket).poll_write_vectored(context, &slices[..count.min(BUFFERS_PER_WRITE_MAX)])
+            }
         })?;
 
         self.sent += written;
