@@ -159,7 +159,9 @@ impl Core {
         match membership.get(group).and_then(|group| group.subscriptions.get(topic)) {
             None => Err(BrokerError::NoSubscription { group: group.to_owned(), topic: topic.to_owned() }),
             Some(subscription) if subscription.version < version => Err(BrokerError::StaleSubscription),
-            Some(subscription) => Ok(subscription.filter.clone()?),
+            Some(subscription) => {
+                Ok(self.filters.own_copy(subscription.filter.as_ref().map_err(|&error| error)?))
+            }
         }
     }
 

@@ -75,6 +75,24 @@ impl Filter {
         }
     }
 
+    /// Where it lies, which its clones share.
+    pub fn address(&self) -> Option<usize> {
+        match self {
+            Self::All => None,
+            Self::Tags(tags) => Some(Arc::as_ptr(tags).addr()),
+            Self::Sql(sql) => Some(Arc::as_ptr(sql).addr()),
+        }
+    }
+
+    /// An equal one with a reference count of its own.
+    pub fn copied(&self) -> Self {
+        match self {
+            Self::All => Self::All,
+            Self::Tags(tags) => Self::Tags(Tags::clone(tags).into()),
+            Self::Sql(sql) => Self::Sql(Sql::clone(sql).into()),
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::All => 0,

@@ -5,7 +5,7 @@ use std::fmt;
 use rmq_wire::tag;
 
 /// Two are equal if they name the same tags, in any order.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tags {
     /// Each tag's hash and where it ends in `text`, sorted.
     index: Box<[(i32, u32)]>,

@@ -24,7 +24,7 @@ const NESTING_MAX: usize = 100;
 const ALLOCATION_BYTES: usize = 16;
 
 /// Two are equal if they differ only in spacing, comments or the case of keywords.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Sql {
     /// Each follows its operands, so the last is the whole condition.
     nodes: Box<[Node]>,
@@ -36,7 +36,7 @@ pub struct Sql {
 /// A place in [`Sql::nodes`].
 type NodeId = u32;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Node {
     Null,
     Bool(bool),
