@@ -74,6 +74,7 @@ fn settings(store: &Path, flush: Flush) -> Settings {
         busy_poll: Duration::ZERO,
         message_bytes_max: 1 << 20,
         memory_budget_bytes: 256 << 20,
+        memory_limit_bytes: 1 << 30,
         heartbeat_timeout: minute,
         security: Default::default(),
         sensitive: Default::default(),

@@ -92,7 +92,12 @@ pub fn load(sources: &Sources) -> Result<Loaded<Config>, ConfigError> {
 
     let mut defaults = Vec::from_iter(flat.others.extract_if(.., |entry| keys::find(&entry.key).is_some()));
     defaults.append(&mut flat.perimeter_entries);
-    for (key, value) in [("memoryBudget", share.to_string()), ("bindAddress", flat.text("bindAddress"))] {
+    let limit = (machine.memory_bytes.cast_signed() / brokers_max).max(share);
+    for (key, value) in [
+        ("memoryBudget", share.to_string()),
+        ("memoryLimit", limit.to_string()),
+        ("bindAddress", flat.text("bindAddress")),
+    ] {
         defaults.push(Entry { origin: Origin::Named("the container"), key: key.into(), value });
     }
     flat.finish(|settings| Config {

@@ -105,6 +105,7 @@ pub struct Config {
     pub flush_interval: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: u64,
+    pub memory_limit_bytes: u64,
 
     pub long_polling: bool,
     pub short_polling_time: Duration,

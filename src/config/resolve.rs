@@ -73,6 +73,7 @@ pub fn resolve(settings: &mut Settings, sources: &Sources, machine: &Machine) ->
         flush_interval: milliseconds("flushIntervalCommitLog"),
         message_bytes_max: settings.integer("maxMessageSize"),
         memory_budget_bytes: settings.integer("memoryBudget"),
+        memory_limit_bytes: settings.integer("memoryLimit"),
         long_polling: settings.bool("longPollingEnable"),
         short_polling_time: milliseconds("shortPollingTimeMills"),
         connection_idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
@@ -97,7 +98,8 @@ fn derive_sizes(settings: &mut Settings, machine: &Machine) {
         settings.refuse("mappedFileSizeCommitLog", reason);
     }
 
-    let quarter = (machine.memory_bytes / 4).cast_signed();
+    settings.default_to("memoryLimit", Value::Integer(machine.memory_bytes.cast_signed()));
+    let quarter = settings.integer::<i64>("memoryLimit") / 4;
     settings.default_to("memoryBudget", Value::Integer(quarter.max(64 * MIB)));
 }
 

@@ -49,6 +49,7 @@ pub fn for_broker(config: &Config, trail: Option<&Trail>) -> rmq_broker::Setting
         busy_poll: config.busy_poll,
         message_bytes_max: config.message_bytes_max,
         memory_budget_bytes: config.memory_budget_bytes as usize,
+        memory_limit_bytes: config.memory_limit_bytes as usize,
         heartbeat_timeout: config.heartbeat_timeout,
     }
 }

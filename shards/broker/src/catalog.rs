@@ -171,8 +171,12 @@ impl Core {
                 return Err(BrokerError::ReplicasStalled);
             }
             let mut changed = false;
-            home.catalog_writer()
-                .append(|catalog| decide(catalog).inspect(|change| changed = change.is_some()))?;
+            home.catalog_writer().append(|catalog| {
+                let Some(change) = decide(catalog)? else { return Ok(None) };
+                catalog.check_room(&change, home.settings().catalog_bytes_max())?;
+                changed = true;
+                Ok(Some(change))
+            })?;
             // A task of its own, so that the change is published even if the caller goes away.
             let (report, published) = futures_channel::oneshot::channel();
             host::spawn(async move {

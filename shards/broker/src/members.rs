@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use rmq_clock::Throttle;
 use rmq_engine::conflicts::Conflict;
-use rmq_engine::filter::Filter;
+use rmq_engine::filter::{Filter, FilterError};
 use rmq_engine::membership::{
     ConnectionId, GROUP_BYTES_MAX, Heartbeat, Rebalance, Roster, RosterFull, Subscription,
 };
@@ -41,7 +41,7 @@ impl Core {
         for data in given {
             let filter = self.filter(&data.expression_type, &data.sub_string);
             bytes += filter.as_ref().map_or(0, Filter::heap_bytes);
-            if bytes > GROUP_BYTES_MAX {
+            if bytes > GROUP_BYTES_MAX || filter == Err(FilterError::TooManyTags) {
                 return Err(RosterFull.into());
             }
             if data.sub_string.len() > LONG_EXPRESSION_BYTES {

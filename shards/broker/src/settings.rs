@@ -60,6 +60,8 @@ pub struct Settings {
     pub busy_poll: Duration,
     pub message_bytes_max: usize,
     pub memory_budget_bytes: usize,
+    /// All that the process may use. Offsets, sessions and the catalog live in what the budget leaves of it.
+    pub memory_limit_bytes: usize,
     pub heartbeat_timeout: Duration,
 }
 
@@ -96,7 +98,32 @@ impl Settings {
 
     /// How many consumer offsets a shard keeps, at about 64 bytes each.
     pub(crate) fn state_keys_per_shard(&self) -> usize {
-        (self.memory_budget_bytes / self.cores.len() / 16 / 64).max(STATE_KEYS_MIN)
+        self.state_count(512)
+    }
+
+    /// How many levels of MQTT filters with wildcards the broker keeps.
+    pub(crate) fn mqtt_filter_levels_max(&self) -> usize {
+        self.state_count(2048)
+    }
+
+    /// The limit on a shard's MQTT sessions, on its retained messages, and on a core's subscriptions.
+    pub(crate) fn mqtt_bytes_max(&self) -> usize {
+        self.mqtt_filter_levels_max() * 128
+    }
+
+    pub(crate) fn catalog_bytes_max(&self) -> usize {
+        self.spare_bytes().max(self.memory_budget_bytes) / 3
+    }
+
+    /// One for each KiB of a core's budget. A small budget gets more, if each has `spare_bytes` beyond the budget.
+    fn state_count(&self, spare_bytes: usize) -> usize {
+        let [budget, spare] =
+            [self.memory_budget_bytes, self.spare_bytes()].map(|bytes| bytes / self.cores.len());
+        (budget >> 10).max(STATE_KEYS_MIN.min(spare / spare_bytes))
+    }
+
+    fn spare_bytes(&self) -> usize {
+        self.memory_limit_bytes.saturating_sub(self.memory_budget_bytes)
     }
 
     /// How many timers a shard has in memory, at about 64 bytes each.

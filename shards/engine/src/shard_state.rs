@@ -64,7 +64,9 @@ impl ShardRecord<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the queue's shard already keeps its limit of {count_max} {what}; raise memoryBudget")]
+#[error(
+    "the queue's shard already keeps its limit of {count_max} {what}; raise memoryBudget and memoryLimit"
+)]
 pub struct StateFull {
     pub what: &'static str,
     pub count_max: usize,

@@ -5,9 +5,12 @@ use std::rc::Rc;
 
 use event_listener::{Event, EventListener};
 use futures_lite::FutureExt;
+use rmq_wire::frame::FRAME_BYTES_MAX;
 
 /// Every connection may hold this much whatever the others do, so that small requests always go on.
 pub(crate) const ALLOWANCE_BYTES: usize = 32 << 10;
+/// What is left of that for requests, once thousands of connections have used theirs.
+const ALLOWANCE_BYTES_MIN: usize = ALLOWANCE_BYTES / 4;
 const POOL_BYTES_MIN: usize = 2 << 20;
 /// Enough in flight for one connection to keep a disk or a network busy.
 const CONNECTION_BYTES_MAX: usize = 8 << 20;
@@ -63,8 +66,12 @@ impl Pools {
     /// For a core that may hold `bytes` in all.
     pub fn sharing(bytes: usize) -> Self {
         let share = (bytes / 3).max(POOL_BYTES_MIN);
-        let traffic = || Pool::new(share, (share / 4).min(CONNECTION_BYTES_MAX));
-        Self { requests: traffic(), replies: traffic(), parked: Pool::new(share, share / 2) }
+        let connection_bytes = (share / 4).min(CONNECTION_BYTES_MAX);
+        Self {
+            requests: Pool::of_requests(share, connection_bytes),
+            replies: Pool::new(share, connection_bytes),
+            parked: Pool::new(share, share / 2),
+        }
     }
 }
 
@@ -74,6 +81,8 @@ pub(crate) struct Pool {
     used: Cell<usize>,
     limit: usize,
     connection_limit: usize,
+    /// From here on, a connection has only the least allowance.
+    ceiling: usize,
     has_room: Signal,
     /// Raised when a connection has to wait for others.
     pub pressure: Signal,
@@ -81,10 +90,20 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn new(limit: usize, connection_limit: usize) -> Rc<Self> {
+        Self::with_ceiling(limit, connection_limit, usize::MAX)
+    }
+
+    /// Its ceiling leaves room for the one frame by which it may overshoot.
+    pub fn of_requests(limit: usize, connection_limit: usize) -> Rc<Self> {
+        Self::with_ceiling(limit, connection_limit, 2 * limit + FRAME_BYTES_MAX)
+    }
+
+    fn with_ceiling(limit: usize, connection_limit: usize, ceiling: usize) -> Rc<Self> {
         Rc::new(Self {
             used: Cell::new(0),
             limit,
             connection_limit,
+            ceiling,
             has_room: Signal::default(),
             pressure: Signal::default(),
         })
@@ -118,7 +137,8 @@ impl Account {
     }
 
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.held.get() + bytes <= ALLOWANCE_BYTES
+        let is_flooded = self.pool.used.get() >= self.pool.ceiling;
+        self.held.get() + bytes <= if is_flooded { ALLOWANCE_BYTES_MIN } else { ALLOWANCE_BYTES }
             || (self.held.get() < self.pool.connection_limit && !self.pool.is_full())
     }
 
@@ -198,4 +218,14 @@ fn a_full_pool_holds_up_large_requests_but_not_small_ones() {
     assert_eq!(block_on(poll_once(&mut large)), None);
     drop(charge);
     assert_eq!(block_on(poll_once(&mut large)), Some(()));
+}
+
+#[test]
+fn the_allowances_of_many_connections_do_not_add_up_without_end() {
+    let pool = Pool::of_requests(1 << 20, 1 << 20);
+    let admit =
+        |account: Rc<Account>| account.has_room(ALLOWANCE_BYTES).then(|| account.charge(ALLOWANCE_BYTES));
+    let charges = Vec::from_iter((0..10_000).filter_map(|_| admit(Account::new(&pool))));
+    assert_eq!(charges.len() * ALLOWANCE_BYTES, 18 << 20);
+    assert!(Account::new(&pool).has_room(ALLOWANCE_BYTES_MIN));
 }

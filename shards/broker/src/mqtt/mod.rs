@@ -99,13 +99,8 @@ impl Core {
         Ok(self.queue_of_filter(&crc32fast::hash(client.as_bytes()).to_string())?.shard)
     }
 
-    /// The limit on a shard's sessions, on its retained messages, and on a core's subscriptions.
-    fn mqtt_bytes_max(&self) -> usize {
-        self.settings().state_keys_per_shard() * 128
-    }
-
     fn check_mqtt_bytes(&self, what: &'static str, bytes: usize) -> Result<(), BrokerError> {
-        let count_max = self.mqtt_bytes_max();
+        let count_max = self.settings().mqtt_bytes_max();
         if bytes <= count_max { Ok(()) } else { Err(StateFull { what, count_max }.into()) }
     }
 }

@@ -40,7 +40,7 @@ impl Core {
             return Ok(());
         }
         self.call(HOME, async move |home| {
-            let count_max = home.settings().state_keys_per_shard();
+            let count_max = home.settings().mqtt_filter_levels_max();
             let mut filters = Filters::clone(&home.shared.mqtt.filters.load());
             for route in &routes {
                 add_filter(&mut filters, route);

@@ -95,6 +95,7 @@ impl Run {
             message_bytes_max: 8 << 10,
             // It sizes the caches, the window of timers and the limits on state.
             memory_budget_bytes: world.pick(&[8 << 10, 64 << 10, 4 << 20]),
+            memory_limit_bytes: 1 << 30,
             tuning: Tuning::from(Tunables {
                 auto_create_topics: false,
                 default_topic_queues: 1,

@@ -13,6 +13,9 @@ pub use tags::Tags;
 /// RocketMQ's name for the kind of expression that is not a list of tags.
 pub const SQL92: &str = "SQL92";
 
+/// As much as a group may keep. Parsing takes ten times a text's size, and does not yield.
+const TAG_TEXT_BYTES_MAX: usize = 2 << 20;
+
 /// A clone costs nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
@@ -27,6 +30,8 @@ pub enum FilterError {
     Unsupported,
     #[error("the tag expression names no tag; use * or TagA || TagB")]
     NoTag,
+    #[error("a tag expression may have {TAG_TEXT_BYTES_MAX} bytes; subscribe to fewer tags")]
+    TooManyTags,
     #[error(
         "SQL92 filters are turned off on this broker; set enablePropertyFilter=true, or subscribe by tag"
     )]
@@ -46,6 +51,9 @@ impl Filter {
         }
         if matches!(trim(expression), "" | "*") {
             return Ok(Self::All);
+        }
+        if expression.len() > TAG_TEXT_BYTES_MAX {
+            return Err(FilterError::TooManyTags);
         }
         Ok(Self::Tags(Tags::parse(expression).ok_or(FilterError::NoTag)?.into()))
     }

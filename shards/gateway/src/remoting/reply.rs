@@ -119,7 +119,7 @@ impl From<BrokerError> for Refusal {
             BrokerError::Unsupported(_)
             | BrokerError::Filter(FilterError::Unsupported)
             | BrokerError::Catalog(CatalogError::Unsupported(_)) => response::REQUEST_CODE_NOT_SUPPORTED,
-            BrokerError::Catalog(CatalogError::Full { .. })
+            BrokerError::Catalog(CatalogError::Full { .. } | CatalogError::NoRoom)
             | BrokerError::Filter(FilterError::SqlDisabled)
             | BrokerError::RosterFull(_)
             | BrokerError::Reply(_)

@@ -56,7 +56,10 @@ sections! {
             .by_default("4 MiB, or half a segment if that is less"),
         /// Memory for caches and buffers.
         derived("memoryBudget", Bytes(64 * MIB, i64::MAX)).ours()
-            .by_default("a quarter of RAM or of the cgroup's limit, whichever is less"),
+            .by_default("a quarter of `memoryLimit`"),
+        /// All that the broker may use. What lies beyond `memoryBudget` sets the [limits on its state](limits.md#a-broker).
+        derived("memoryLimit", Bytes(MIB, i64::MAX)).ours()
+            .by_default("RAM or the cgroup's limit, whichever is less"),
     }
 
     /// [Retention](retention.md) explains how these work together. Percentages are of a shard's file system,
