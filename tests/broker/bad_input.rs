@@ -3,7 +3,7 @@
 
 mod frames;
 mod hoarders;
-mod requests;
+pub mod requests;
 
 use std::time::{Duration, Instant};
 

@@ -22,7 +22,7 @@ use crate::support::broker::BROKER_NAME;
 use crate::support::wait_until;
 
 /// Longer than the tests' patience, so that no test can pass by sitting it out.
-const FOR_EVER_MS: u64 = 600_000;
+pub const FOR_EVER_MS: u64 = 600_000;
 
 /// On all queues.
 fn on_topic(code: i32) -> Request {
@@ -30,7 +30,7 @@ fn on_topic(code: i32) -> Request {
 }
 
 /// Up to 32 messages from all queues, without waiting.
-fn pop(invisible_ms: u64) -> Request {
+pub fn pop(invisible_ms: u64) -> Request {
     on_topic(POP_MESSAGE)
         .with("maxMsgNums", 32)
         .with("invisibleTime", invisible_ms)
@@ -39,7 +39,7 @@ fn pop(invisible_ms: u64) -> Request {
         .with("initMode", 0)
 }
 
-fn long_pop(invisible_ms: u64) -> Request {
+pub fn long_pop(invisible_ms: u64) -> Request {
     pop(invisible_ms).with("pollTime", FOR_EVER_MS)
 }
 
@@ -49,8 +49,8 @@ fn sleep_ms(milliseconds: u64) {
 
 /// A message, with what its receipt handle is made of.
 #[derive(Clone, Debug)]
-struct Popped {
-    body: String,
+pub struct Popped {
+    pub body: String,
     topic: String,
     queue: u32,
     offset: u64,
@@ -62,7 +62,7 @@ struct Popped {
 }
 
 impl Popped {
-    fn all_in(reply: Reply) -> Vec<Self> {
+    pub fn all_in(reply: Reply) -> Vec<Self> {
         if reply.code() == POLLING_TIMEOUT {
             return Vec::new();
         }
@@ -89,7 +89,7 @@ impl Popped {
         on_queue(code, queue).with("topic", &self.topic).with("offset", offset).with("extraInfo", handle)
     }
 
-    fn ack(&self) -> Request {
+    pub fn ack(&self) -> Request {
         self.request(ACK_MESSAGE)
     }
 
@@ -129,7 +129,7 @@ impl Connection {
     }
 
     /// Receives until it has `count` messages, and hides them for good.
-    fn pop_exactly(&mut self, count: usize) -> Vec<Popped> {
+    pub fn pop_exactly(&mut self, count: usize) -> Vec<Popped> {
         let mut messages = Vec::new();
         while messages.len() < count {
             messages.extend(self.pop(&long_pop(FOR_EVER_MS)));
@@ -139,7 +139,7 @@ impl Connection {
     }
 
     #[track_caller]
-    fn assert_nothing_to_pop(&mut self) {
+    pub fn assert_nothing_to_pop(&mut self) {
         assert_eq!(bodies(&self.pop(&pop(FOR_EVER_MS))), [""; 0]);
     }
 
@@ -153,7 +153,7 @@ impl Connection {
     }
 
     /// Waits until so many long polls are waiting for all queues.
-    fn await_pollers(&mut self, count: u64) {
+    pub fn await_pollers(&mut self, count: u64) {
         wait_until("the long polls to wait", || {
             self.ok(&on_topic(POLLING_INFO)).number("pollingNum") == count
         });

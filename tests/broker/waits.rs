@@ -2,7 +2,7 @@
 
 mod retries;
 mod timers;
-mod transactions;
+pub mod transactions;
 
 use std::time::SystemTime;
 
@@ -12,22 +12,22 @@ use crate::remoting::requests::*;
 use crate::remoting::{Connection, Reply, Request, TOPIC};
 use crate::support::wait_until;
 
-fn now_ms() -> i64 {
+pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
-fn send_with(queue: u32, body: impl Into<Vec<u8>>, properties: &[(&str, &str)]) -> Request {
+pub fn send_with(queue: u32, body: impl Into<Vec<u8>>, properties: &[(&str, &str)]) -> Request {
     send(queue, body).with("properties", property::edited("", &[], properties))
 }
 
-fn timer(queue: u32, body: impl Into<Vec<u8>>, due_ms: i64) -> Request {
+pub fn timer(queue: u32, body: impl Into<Vec<u8>>, due_ms: i64) -> Request {
     send_with(queue, body, &[("TIMER_DELIVER_MS", &due_ms.to_string())])
 }
 
-fn position_of(reply: &Reply) -> u64 {
+pub fn position_of(reply: &Reply) -> u64 {
     position_in_offset_id(reply.0.field("msgId").unwrap()).unwrap()
 }
 
-fn await_count(connection: &mut Connection, queue: u32, count: u64) {
+pub fn await_count(connection: &mut Connection, queue: u32, count: u64) {
     wait_until("the messages", || connection.offsets(TOPIC, queue).end >= count);
 }

@@ -19,6 +19,7 @@ mod catch_up;
 mod compaction;
 mod container;
 mod controller;
+mod executors;
 mod failover;
 mod fixed_roles;
 mod load;

@@ -19,7 +19,7 @@ crate::on_one_and_two_shards!(
 
 /// The request must be refused with a short, printable remark that holds `hint`.
 #[track_caller]
-fn assert_refused(connection: &mut Connection, request: &Request, hint: &str) -> i32 {
+pub fn assert_refused(connection: &mut Connection, request: &Request, hint: &str) -> i32 {
     let reply = connection.call(request);
     let (code, remark) = (reply.code(), reply.remark());
     let asked: String = format!("{request:?}").chars().take(600).collect();

@@ -17,14 +17,14 @@ crate::on_one_and_two_shards!(
     a_half_outlives_retention_only_while_it_is_open,
 );
 
-const COMMIT: i32 = 8;
+pub const COMMIT: i32 = 8;
 const ROLLBACK: i32 = 12;
 
-fn half(body: &str) -> Request {
+pub fn half(body: &str) -> Request {
     send_with(1, body, &[("TRAN_MSG", "true"), ("PGROUP", "writers"), ("KEYS", "1/0")]).with("sysFlag", 4)
 }
 
-fn verdict(position: u64, verdict: i32) -> Request {
+pub fn verdict(position: u64, verdict: i32) -> Request {
     Request::new(END_TRANSACTION)
         .with("producerGroup", "writers")
         .with("commitLogOffset", position)
