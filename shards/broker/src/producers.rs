@@ -48,7 +48,7 @@ impl Core {
     }
 
     /// The newest connection on which a producer has given this client id.
-    pub fn producer_connection(&self, client_id: &str) -> Option<ConnectionId> {
+    pub(crate) fn producer_connection(&self, client_id: &str) -> Option<ConnectionId> {
         self.shared.producers.load().of_client(client_id)
     }
 

@@ -27,7 +27,7 @@ impl<T> Table<T> {
 }
 
 /// The entries of the body's `offsetTable`, sorted by queue.
-pub fn offset_table<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<(MessageQueue, T)>> {
+pub(crate) fn offset_table<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<(MessageQueue, T)>> {
     let Table::Pairs(mut pairs) = body::decode::<Body<T>>(&with_pairs(bytes))?.offset_table else {
         return Ok(Vec::new());
     };

@@ -146,10 +146,6 @@ impl Connection {
         Ok(self.call_json::<LockBatchResponseBody>(&request)?.lock_ok_mq_set)
     }
 
-    pub fn unlock(&mut self, queues: &LockBatchRequestBody) -> Result<()> {
-        self.call_ok(&Request::new(request::UNLOCK_BATCH_MQ).json(queues)).map(drop)
-    }
-
     fn offset(&mut self, request: &Request) -> Result<u64> {
         Ok(self.call_ok(request)?.number("offset")?)
     }

@@ -19,9 +19,9 @@ use crate::raft::{NodeId, Types};
 pub const CODE: i32 = 30_001;
 /// Every request carries it in [`VERSION_FIELD`].
 pub const VERSION: u32 = 1;
-pub const VERSION_FIELD: &str = "linkVersion";
+pub(crate) const VERSION_FIELD: &str = "linkVersion";
 /// Room for a batch of the largest entries, or a chunk of a snapshot.
-pub const PEER_FRAME_BYTES_MAX: usize = 1 << 20;
+pub(crate) const PEER_FRAME_BYTES_MAX: usize = 1 << 20;
 /// For brokers and mqadmin.
 pub const FRAME_BYTES_MAX: usize = 64 << 10;
 

@@ -58,7 +58,7 @@ impl Core {
     }
 
     /// Waits until the queue has a committed entry at or after `offset`.
-    pub async fn await_light(self: &Rc<Self>, queue: Queue, offset: u64) {
+    pub(crate) async fn await_light(self: &Rc<Self>, queue: Queue, offset: u64) {
         let wait =
             move |shard: Rc<Shard>| async move { shard.store.message_committed(queue.key, offset).await };
         self.wait_on_shard(queue.shard, wait).await;

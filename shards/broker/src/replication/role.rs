@@ -11,7 +11,7 @@ pub enum Role {
 
 impl Role {
     /// A master that waits for nobody.
-    pub fn lone() -> Self {
+    pub(crate) fn lone() -> Self {
         let (lag_max, slave_timeout) = (Duration::MAX, Duration::MAX);
         Self::Master(MasterRole {
             term: 0,

@@ -76,7 +76,7 @@ struct Group {
 
 /// It holds a few words for each member of the roster.
 #[derive(Default)]
-pub struct ConflictWatch {
+pub(crate) struct ConflictWatch {
     groups: HashMap<Arc<str>, Group>,
     disputes: Disputes,
 }

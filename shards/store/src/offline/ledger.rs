@@ -89,7 +89,7 @@ impl Ledger {
         self.ends.get(&queue).copied().unwrap_or(0)
     }
 
-    pub fn add_hole(&mut self, position: Position) {
+    pub(crate) fn add_hole(&mut self, position: Position) {
         self.holes.push(position);
     }
 
@@ -126,7 +126,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn end_segment(&mut self, observer: &mut dyn Observer) -> Result<()> {
+    pub(crate) fn end_segment(&mut self, observer: &mut dyn Observer) -> Result<()> {
         self.holes.drain(..self.holes.len().saturating_sub(1));
         self.flush(observer)
     }

@@ -102,14 +102,14 @@ impl Source {
         Ok(&self.window[index(start)..index(end)])
     }
 
-    pub fn header_at(&mut self, byte: u64) -> Result<Option<BatchHeader>> {
+    pub(crate) fn header_at(&mut self, byte: u64) -> Result<Option<BatchHeader>> {
         let (store, position) = (self.store, self.start + byte);
         let header = BatchHeader::decode(store, position, self.bytes(byte..byte + BATCH_HEADER_BYTES)?);
         Ok(header.filter(|header| u64::from(header.length.get()) >= BATCH_HEADER_BYTES))
     }
 
     /// The record that starts at `byte`, if it is whole and ends by `end`.
-    pub fn record_at(&mut self, byte: u64, end: u64) -> Result<Option<Whole>> {
+    pub(crate) fn record_at(&mut self, byte: u64, end: u64) -> Result<Option<Whole>> {
         let (store, place, is_packed) = (self.store, self.start + byte, self.is_packed);
         let head = self.bytes(byte..byte + HEAD_BYTES)?;
         // The header of an empty batch has the shape of a record, and its checksum.
@@ -150,7 +150,7 @@ impl Source {
     }
 
     /// The end of the last byte from `from` on that is not zero.
-    pub fn data_end(&mut self, from: u64) -> Result<Option<u64>> {
+    pub(crate) fn data_end(&mut self, from: u64) -> Result<Option<u64>> {
         let mut last = None;
         for first in (from..self.length).step_by(BLOCK_BYTES as usize) {
             let bytes = self.bytes(first..first + BLOCK_BYTES)?;

@@ -22,7 +22,7 @@ pub enum Rule {
 
 impl Rule {
     /// The first moment at which this rule has a message gone.
-    pub fn expiry_ms(self, stored_at_ms: i64) -> i64 {
+    pub(crate) fn expiry_ms(self, stored_at_ms: i64) -> i64 {
         match self {
             Self::Default | Self::Compacted => i64::MAX,
             Self::Own(time) | Self::Sensitive(time) => stored_at_ms.saturating_add(milliseconds(time)),
