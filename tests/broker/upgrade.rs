@@ -1,5 +1,7 @@
 //! Stores that earlier releases wrote; `tests/fixtures/README.md` says what is in them.
 
+mod format_3;
+
 use std::process::Command;
 
 use rmq_wire::code::request::{END_TRANSACTION, LOCK_BATCH_MQ, POP_MESSAGE};
@@ -15,9 +17,15 @@ use crate::support::wait_until;
 
 const OTHERS: &str = "others";
 
-/// The fixtures' messages get older, and no test here may depend on that.
 fn broker_on_format(format: u32) -> Broker {
-    let broker = small_broker(2).set("fileReservedTime", 876_000);
+    let mut broker = small_broker(2);
+    give_store(&mut broker, format);
+    broker
+}
+
+/// The fixtures' messages get older, and no test here may depend on that.
+fn give_store(broker: &mut Broker, format: u32) {
+    broker.configure("fileReservedTime", 876_000);
     let fixture = format!("{}/tests/fixtures/store-format-{format}.tar.gz", env!("CARGO_MANIFEST_DIR"));
     assert!(
         Command::new("tar")
@@ -27,7 +35,6 @@ fn broker_on_format(format: u32) -> Broker {
             .unwrap()
             .success()
     );
-    broker
 }
 
 #[test]
