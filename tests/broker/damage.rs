@@ -23,7 +23,9 @@ fn stopped_broker() -> Broker {
     let (mut broker, mut connection) = start_with_topic(broker);
     connection.ok(&commit(0, 1));
     (0..COUNT).for_each(|number| _ = connection.ok(&send(0, body(number))));
-    crate::support::wait_until("the last index", || files(&broker, "index").len() == 4);
+    // It follows the last index. Without it, the next start would write that index anew.
+    let snapshot = broker.store().join("shard-000/0000000000400000.snapshot");
+    crate::support::wait_until("the last snapshot", || snapshot.exists());
     broker.terminate();
     broker
 }
