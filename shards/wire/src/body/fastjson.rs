@@ -105,6 +105,15 @@ impl BareKeys {
     }
 }
 
+macro_rules! bare_integers {
+    ($($method:ident: $integer:ty),+) => {$(
+        fn $method<W: ?Sized + Write>(&mut self, writer: &mut W, value: $integer) -> io::Result<()> {
+            self.bare = std::mem::take(&mut self.quote_pending);
+            CompactFormatter.$method(writer, value)
+        }
+    )+};
+}
+
 impl Formatter for BareKeys {
     fn begin_string<W: ?Sized + Write>(&mut self, _: &mut W) -> io::Result<()> {
         self.quote_pending = true;
@@ -121,10 +130,7 @@ impl Formatter for BareKeys {
         CompactFormatter.write_char_escape(writer, escape)
     }
 
-    fn write_i64<W: ?Sized + Write>(&mut self, writer: &mut W, value: i64) -> io::Result<()> {
-        self.bare = std::mem::take(&mut self.quote_pending);
-        CompactFormatter.write_i64(writer, value)
-    }
+    bare_integers!(write_i8: i8, write_i16: i16, write_i32: i32, write_i64: i64, write_u8: u8, write_u16: u16, write_u32: u32, write_u64: u64);
 
     fn end_string<W: ?Sized + Write>(&mut self, writer: &mut W) -> io::Result<()> {
         if std::mem::take(&mut self.bare) {
