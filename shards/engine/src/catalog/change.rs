@@ -54,7 +54,7 @@ impl Catalog {
         match serde_json::from_slice(record)
             .map_err(|error| format!("an unreadable catalog record ({error})"))?
         {
-            Change::Shards { count } => self.shard_loads.resize(count.into(), 0),
+            Change::Shards { count } => self.shard_loads.resize(self.shard_count().max(count.into()), 0),
             Change::Topic(topic) => self.insert_topic(topic)?,
             Change::Group(group) => {
                 self.keep_group_id(group.id, Some(group.clone()));
@@ -69,6 +69,11 @@ impl Catalog {
             Change::Subject { name, subject: None } => drop(self.subjects.remove(&name)),
             Change::LightQueues(placed) => self.light_queues = placed,
             Change::Quota(quota) => self.quotas.apply(quota),
+            Change::Counters { version, retention_version, .. }
+                if version.max(retention_version) >= 1 << 63 =>
+            {
+                return Err("a catalog version that is out of range".into());
+            }
             Change::Counters { version, next_id, retention_version } => {
                 (self.version, self.next_id, self.retention_version) = (version, next_id, retention_version);
             }
@@ -79,6 +84,14 @@ impl Catalog {
     }
 
     fn insert_topic(&mut self, topic: Arc<Topic>) -> Result<(), String> {
+        let is_continued =
+            match (self.topics.get(&*topic.config.topic_name), self.topics_by_id.get(&topic.id)) {
+                (Some(old), _) => old.id == topic.id && topic.placement.starts_with(&old.placement),
+                (None, same_id) => same_id.is_none(),
+            };
+        if !is_continued {
+            return Err("a topic whose name, id or queues contradict an earlier record".into());
+        }
         self.next_id = self.next_id.max(topic.id.saturating_add(1));
         self.topics_by_id.insert(topic.id, topic.clone());
         self.static_ids.extend(topic.mapping.is_some().then_some(topic.id));
@@ -102,6 +115,7 @@ impl Catalog {
         let Some(topic) = self.topics.remove(name) else { return };
         self.topics_by_id.remove(&topic.id);
         self.static_ids.remove(&topic.id);
+        self.disabled_count -= usize::from(topic.origin == Origin::Disabled);
         self.guarded_count -= usize::from(topic.is_guarded());
         self.retention_version += 1;
         for &shard in &topic.placement {

@@ -138,7 +138,7 @@ impl Session {
     }
 
     fn after_leaving(&self, seconds: u32) -> Option<i64> {
-        Some(self.left_at_ms? + i64::from(seconds) * 1000)
+        Some(self.left_at_ms?.saturating_add(i64::from(seconds) * 1000))
     }
 
     pub(super) fn byte_count(&self) -> usize {
