@@ -5,6 +5,10 @@
 pub type Position = u64;
 
 const LOG_BYTE_BITS: u32 = 55;
+/// No offset, position or count that a log has written reaches it, so sums with one that is read cannot overflow.
+pub(crate) const NUMBER_END: u64 = 3 << 62;
+/// Places within a segment have 32 bits.
+pub(crate) const SEGMENT_BYTES_MAX: u64 = 1 << 32;
 
 /// Names one log of a store. Shards count from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

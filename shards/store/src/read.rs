@@ -99,8 +99,9 @@ impl<D: Disk, M: Machine> Store<D, M> {
             if is_gone() {
                 return nothing();
             }
-            let segment =
-                self.segment_of(first.position.get()).expect("the segment of a message above the floor");
+            let Some(segment) = self.segment_of(first.start()) else {
+                return Err(self.derived.folder.damaged("", 0, "a message whose segment was dropped"));
+            };
             let cold = rest.partition_point(|entry| {
                 !self.in_memory(entry) && self.segment_of(entry.position.get()) == Some(segment)
             });

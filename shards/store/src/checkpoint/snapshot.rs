@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Derived;
 use crate::compaction::gaps::Gaps;
+use crate::ids::NUMBER_END;
 use crate::light::{Image, Light};
 use crate::queue::Queue;
 use crate::queue::directory::{Directory, Span};
@@ -155,7 +156,7 @@ impl<D: Disk, M: Machine> Derived<D, M> {
 
         let mut all = self.queues.borrow_mut();
         if let Some(light) = since_format_2.get(3) {
-            all.light = Light::decode(light).ok_or(MALFORMED)?;
+            all.light = Light::decode(light, segment).ok_or(MALFORMED)?;
         }
         let mut rest = &**queues;
         while !rest.is_empty() {
@@ -169,6 +170,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
                 ..Queue::default()
             };
             let key = QueueKey::from_bits(header.key.get());
+            if key.is_light() || !queue.fits_snapshot(key, segment) {
+                return Err(MALFORMED.into());
+            }
             all.topics.insert(key.topic);
             all.held_topics.extend(key.is_held().then_some(key.topic));
             if queue.next_offset > 0 {
@@ -216,6 +220,10 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             newest_ms: item.newest_ms.get(),
             logged_before: logged_before.map_or(item.start, |logged| logged[index]).get(),
         }));
-        Ok(())
+        let (all, logged) = (sealed.segments.borrow(), sealed.logged.get());
+        let is_sound = all.iter().map(|info| info.start).chain([end]).is_sorted_by(|one, next| one < next)
+            && all.iter().all(|info| info.logged_before <= logged && info.newest_ms >= 0)
+            && logged.max(sealed.retired_end.get()) < NUMBER_END;
+        if is_sound { Ok(()) } else { Err(MALFORMED.into()) }
     }
 }

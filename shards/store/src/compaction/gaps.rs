@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use zerocopy::little_endian::{I64, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::ids::SEGMENT_BYTES_MAX;
 use crate::queue::index::Entry;
 use crate::{Position, QueueKey};
 
@@ -121,7 +122,10 @@ impl Gaps {
         let (header, added) = ThinHeader::ref_from_prefix(record).map_err(|_| MALFORMED)?;
         let added = <[Gap]>::ref_from_bytes(added).map_err(|_| MALFORMED)?;
         let Thinned { gaps, bytes, due_ms } = self.segments.entry(header.segment.get()).or_default();
-        (*bytes, *due_ms) = (*bytes + header.bytes.get(), header.due_ms.get().min(*due_ms));
+        (*bytes, *due_ms) = (
+            bytes.saturating_add(header.bytes.get()).min(SEGMENT_BYTES_MAX),
+            header.due_ms.get().min(*due_ms),
+        );
         self.topics.extend(added.iter().map(|gap| QueueKey::from_bits(gap.queue.get()).topic));
         self.count -= gaps.len();
         gaps.extend_from_slice(added);

@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::disk::{Access, BLOCK_BYTES, DiskFile, block_end};
 use crate::error::IoContext;
+use crate::ids::{NUMBER_END, SEGMENT_BYTES_MAX};
 use crate::{Disk, Position, StoreError, StoreId};
 
 const MAGIC: [u8; 8] = *b"RMQSHARD";
@@ -49,6 +50,17 @@ impl Kind {
 
     fn code(self) -> u32 {
         (if self == Self::Base { Self::Snapshot } else { self }) as u32
+    }
+
+    /// As its header's value.
+    pub fn allows(self, value: u64) -> bool {
+        match self {
+            Self::Segment => {
+                value.is_multiple_of(BLOCK_BYTES) && (2 * BLOCK_BYTES..=SEGMENT_BYTES_MAX).contains(&value)
+            }
+            Self::Packed => value < NUMBER_END,
+            _ => true,
+        }
     }
 
     /// Whether `block` starts with a whole header of this kind.
@@ -154,6 +166,8 @@ impl<D: Disk> Folder<D> {
             Err(StoreError::Foreign { path: self.disk.path(&name) })
         } else if header.kind != kind.code() || header.position != position {
             Err(self.damaged(&name, 0, "another file's header"))
+        } else if !kind.allows(header.value.get()) {
+            Err(self.damaged(&name, 0, "an impossible file header"))
         } else {
             Ok(header.value.get())
         }

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::ids::NUMBER_END;
 use crate::queue::Queue;
 use crate::queue::directory::Directory;
 use crate::{Position, QueueKey};
@@ -31,6 +32,16 @@ struct Idle {
 struct Row {
     key: U64,
     idle: Idle,
+}
+
+impl Row {
+    fn fits_snapshot(&self, end: Position) -> bool {
+        let Idle { min_offset, next_offset, last_segment, .. } = self.idle;
+        QueueKey::from_bits(self.key.get()).is_light()
+            && min_offset <= next_offset
+            && next_offset <= NUMBER_END
+            && last_segment < end
+    }
 }
 
 impl Idle {
@@ -204,12 +215,17 @@ impl Table {
         Some(bucket.queues.len())
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
+    /// From a snapshot at `end`.
+    pub fn decode(bytes: &[u8], end: Position) -> Option<Self> {
         if bytes.is_empty() {
             return Some(Self::default());
         }
         let (first_offsets, rows) = <[U64]>::ref_from_prefix_with_elems(bytes, BUCKET_COUNT).ok()?;
         let (rows, mut counts) = (<[Row]>::ref_from_bytes(rows).ok()?, vec![0; BUCKET_COUNT]);
+        if !rows.iter().all(|row| row.fits_snapshot(end)) || first_offsets.iter().any(|&it| it >= NUMBER_END)
+        {
+            return None;
+        }
         rows.iter().for_each(|row| counts[bucket_of(row.key.get())] += 1);
         let mut buckets =
             Vec::from_iter(first_offsets.iter().zip(counts).map(|(first_offset, count)| Bucket {
@@ -245,11 +261,11 @@ fn an_image_has_the_table_as_it_was_however_that_changes_meanwhile() {
     }
     let bytes = image.borrow_mut().whole();
     assert_eq!(bytes.len(), 8 * BUCKET_COUNT + 40 * 19_999);
-    let table = Table::decode(&bytes).unwrap();
+    let table = Table::decode(&bytes, Position::MAX).unwrap();
     assert_eq!((table.row_count(), table.first_offset(keys[99])), (19_999, 100));
     for (next_offset, &key) in (1..).zip(&keys) {
         let found = table.get(key).map(|queue| (queue.next_offset, queue.directory.extent()));
         assert_eq!(found, (next_offset != 100).then_some((next_offset, Some((7, next_offset + 7)))));
     }
-    assert!(Table::decode(&bytes[..bytes.len() - 1]).is_none());
+    assert!(Table::decode(&bytes[..bytes.len() - 1], Position::MAX).is_none());
 }

@@ -58,13 +58,16 @@ pub(crate) struct Light {
 }
 
 impl Light {
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
+    /// From a snapshot at `end`.
+    pub fn decode(bytes: &[u8], end: Position) -> Option<Self> {
         let ([accepted_count, owed_count], rest) = <[U64; 2]>::read_from_prefix(bytes).ok()?;
         let (accepted, rest) =
             <[U64]>::ref_from_prefix_with_elems(rest, accepted_count.get() as usize).ok()?;
         let (owed, rest) = <[Place]>::ref_from_prefix_with_elems(rest, owed_count.get() as usize).ok()?;
-        Some(Self {
-            idle: Table::decode(rest)?,
+        let is_sound =
+            owed.iter().map(Place::position).is_sorted() && owed.iter().all(|it| it.lies_before(end));
+        is_sound.then_some(Self {
+            idle: Table::decode(rest, end)?,
             awake_count: 0,
             owed: owed.iter().copied().collect(),
             accepted: accepted.iter().map(|position| position.get()).collect(),

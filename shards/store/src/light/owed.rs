@@ -63,6 +63,10 @@ impl Place {
         })
     }
 
+    pub(super) fn lies_before(&self, end: Position) -> bool {
+        self.byte_count() > 0 && self.position().saturating_add(self.length.get().into()) <= end
+    }
+
     fn held(&self) -> Held {
         Held { queue: self.queue(), position: self.position(), length: self.length.get() }
     }

@@ -9,6 +9,7 @@ use zerocopy::little_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::{Place, WOKEN_WEIGHT};
+use crate::ids::NUMBER_END;
 use crate::log::format::{MESSAGE_PREFIX_BYTES, begin_message};
 use crate::queue::Queues;
 use crate::queue::index::Entry;
@@ -109,6 +110,9 @@ impl Queues {
         let source = usize::from(LogId::of(pointer.place.position()).ok_or("a malformed pointer")?.0);
         for item in items {
             let (key, offset) = (QueueKey::from_bits(item.queue.get()), item.offset.get());
+            if !key.is_light() || offset >= NUMBER_END {
+                return Err("a malformed pointer");
+            }
             let queue = self.wake(key);
             if offset < queue.next_offset {
                 return Err("a queue offset that is used twice");

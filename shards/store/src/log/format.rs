@@ -39,7 +39,10 @@ impl BatchHeader {
     /// The header that starts `bytes`, if it is whole and was written at `position`.
     pub fn decode(store: StoreId, position: Position, bytes: &[u8]) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
-        (header.position == position && header.checksum == header.expected_checksum(store)).then_some(header)
+        (header.position == position
+            && header.synced <= header.end()
+            && header.checksum == header.expected_checksum(store))
+        .then_some(header)
     }
 
     pub fn expected_checksum(&self, store: StoreId) -> u32 {
@@ -52,6 +55,11 @@ impl BatchHeader {
 
     pub fn is_last(&self) -> bool {
         self.flags.get() & LAST != 0
+    }
+
+    /// Whether it lies in a segment that ends there, and leaves room for the batch that ends the segment.
+    pub fn fits_before(&self, end: Position) -> bool {
+        self.end() + if self.is_last() { 0 } else { BATCH_HEADER_BYTES } <= end
     }
 
     /// Where the batch ends, padding included.

@@ -14,6 +14,8 @@ const SLOT_COUNT: u64 = 2;
 /// A second header, in the first one's sector, has the commit point. Releases without replication wrote none.
 const COMMIT_AT: usize = 64;
 const IS_COPY: u64 = 1 << 63;
+/// A log that reaches its mark can still grow by this much.
+const ROOM_BYTES: u64 = 1 << 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Marked {
@@ -27,6 +29,9 @@ pub(crate) struct Marked {
 impl Marked {
     pub fn read<D: Disk>(folder: &Folder<D>, slot: &[u8], log_start: Position) -> Result<Self, StoreError> {
         let synced = folder.read_header(slot, Kind::Mark, log_start)?;
+        if LogId::of(synced.saturating_add(ROOM_BYTES)) != LogId::of(log_start) {
+            return Err(folder.damaged(&Kind::Mark.name(log_start), 0, "a mark in another log"));
+        }
         let second = slot.get(COMMIT_AT..).unwrap_or_default();
         let value = folder.read_header(second, Kind::Mark, log_start).unwrap_or(synced);
         Ok(Self { synced, committed: value & !IS_COPY, is_copy: value & IS_COPY != 0 })

@@ -30,6 +30,18 @@ struct Extent {
     file_offset: U32,
 }
 
+/// Whether they lie apart in the segment, and in the file between its header and `end`.
+fn are_in_order(extents: &[Extent], end: u64) -> bool {
+    let precedes = |one: &Extent, next: &Extent| {
+        let length = next.file_offset.get().checked_sub(one.file_offset.get());
+        length.is_some_and(|length| {
+            Some(length) <= next.segment_offset.get().checked_sub(one.segment_offset.get())
+        })
+    };
+    extents.is_sorted_by(precedes)
+        && extents.iter().all(|it| (BLOCK_BYTES..=end).contains(&it.file_offset.get().into()))
+}
+
 pub(crate) struct PositionMap {
     segment: Position,
     extents: Vec<Extent>,
@@ -63,7 +75,8 @@ impl PositionMap {
         }
         match <[Extent]>::ref_from_bytes(&bytes[..length]) {
             Ok(extents)
-                if table.map_checksum == folder.store.checksum(segment + offset, extents.as_bytes()) =>
+                if table.map_checksum == folder.store.checksum(segment + offset, extents.as_bytes())
+                    && are_in_order(extents, offset) =>
             {
                 Ok(Self { segment, extents: extents.to_vec() })
             }

@@ -85,7 +85,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         if crate::sim::Bug::TrustStaleTail.is_planted() {
             self.chain = None;
         }
-        if self.chain.is_some_and(|chain| header.chain != chain) {
+        if self.chain.is_some_and(|chain| header.chain != chain) || !header.fits_before(self.segment.end) {
             return Ok(None);
         }
         let end = start + u64::from(header.length.get());

@@ -20,7 +20,9 @@ use crate::disk::plain::PlainDisk;
 use crate::disk::{Access, BLOCK_BYTES, DiskFile};
 use crate::error::IoContext;
 use crate::file::{Folder, Kind};
+use crate::ids::SEGMENT_BYTES_MAX;
 use crate::log::mark::Marked;
+use crate::queue::check;
 use crate::queue::index::Section;
 use crate::{Disk, Epoch, LogId, Machine, Position, QueueKey, StoreId};
 
@@ -147,7 +149,13 @@ impl<M: Machine> Log<M> {
     /// `None` unless it is there and whole.
     pub(super) fn index(&self, segment: Position) -> Result<Option<[Bytes; Section::ALL.len()]>> {
         let sections = if_whole(block_on(self.derived.folder.map_sections(Kind::Index, segment)))?;
-        Ok(sections.and_then(|sections| sections.try_into().ok()))
+        let is_sound = |sections: &[Bytes; Section::ALL.len()]| {
+            let positions = &(segment..segment + SEGMENT_BYTES_MAX);
+            Section::ALL
+                .iter()
+                .all(|&it| check::is_sound(it, &sections[it as usize], &sections[0], positions))
+        };
+        Ok(sections.and_then(|sections| sections.try_into().ok()).filter(is_sound))
     }
 
     fn read_mark(&mut self) -> Result<Option<Marked>> {

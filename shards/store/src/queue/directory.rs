@@ -38,6 +38,12 @@ impl Directory {
         Self(if segments.is_empty() { Vec::new() } else { vec![span] })
     }
 
+    /// Whether its spans are in order, and all before `end`.
+    pub fn lies_before(&self, end: Position) -> bool {
+        let segments = self.0.iter().flat_map(|span| [span.first_segment.get(), span.last_segment.get()]);
+        segments.chain([end.saturating_sub(1)]).is_sorted()
+    }
+
     /// Its first segment and its last.
     pub fn extent(&self) -> Option<(Position, Position)> {
         Some((self.0.first()?.first_segment.get(), self.0.last()?.last_segment.get()))

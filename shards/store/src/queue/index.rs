@@ -1,5 +1,7 @@
 //! A sealed segment's index: a table of runs sorted by queue, and the entries of those runs.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use rmq_wire::message::Stamp;
 use zerocopy::little_endian::{I32, I64, U32, U64};
@@ -132,9 +134,15 @@ impl Run {
         runs.binary_search_by_key(&queue.to_bits(), |run| run.queue.get()).ok().map(|index| runs[index])
     }
 
+    /// Of its entries, among those of the index.
+    pub fn places(&self) -> Range<usize> {
+        let first = self.first_entry.get() as usize;
+        first..first + self.entry_count.get() as usize
+    }
+
     pub fn entries<'a>(&self, entries: &'a [u8]) -> &'a [Entry] {
         let entries = <[Entry]>::ref_from_bytes(entries).expect("a checked section of entries");
-        &entries[self.first_entry.get() as usize..][..self.entry_count.get() as usize]
+        &entries[self.places()]
     }
 }
 

@@ -49,6 +49,14 @@ pub(crate) fn filter_tree(tree: &[u8], kept: impl Fn(u64) -> bool) -> Bytes {
     build_tree(items.filter(|item| kept(item & u64::from(u32::MAX))).collect())
 }
 
+/// Whether it has just the levels that its count asks for.
+pub(crate) fn is_tree(tree: &[u8]) -> bool {
+    let Ok([count, items @ ..]) = <[U64]>::ref_from_bytes(tree) else { return false };
+    let above = |&count: &usize| (count > NODE_ITEMS).then(|| count.div_ceil(NODE_ITEMS));
+    let count = count.get() as usize;
+    count <= items.len() && std::iter::successors(Some(count), above).sum::<usize>() == items.len()
+}
+
 fn split(tree: &[u8]) -> (usize, &[U64]) {
     let (count, rest) =
         <[U64]>::ref_from_bytes(tree).ok().and_then(<[_]>::split_first).expect("a checked tree");

@@ -1,6 +1,7 @@
 //! ConsumeQueues. There is no file per queue: the entries of unsealed segments are in memory,
 //! and each sealed segment has one index, with a run of entries for every queue in it.
 
+pub(crate) mod check;
 pub(crate) mod directory;
 pub(crate) mod index;
 pub(crate) mod keys;
@@ -17,6 +18,7 @@ use rmq_wire::message::{Message, Stamp, sys_flag};
 use rustc_hash::FxHashMap;
 
 use crate::drafts::Terms;
+use crate::ids::NUMBER_END;
 use crate::light::Light;
 use crate::{Place, Position, QueueKey};
 
@@ -73,6 +75,14 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    /// Whether a snapshot at `end` can have it.
+    pub fn fits_snapshot(&self, key: QueueKey, end: Position) -> bool {
+        let offset_end = if key.is_held() { end } else { NUMBER_END };
+        self.min_offset <= self.next_offset
+            && self.next_offset <= offset_end
+            && self.directory.lies_before(end)
+    }
+
     /// The recent entries that readers may see.
     pub fn committed(&self, commit: Position) -> &[Entry] {
         #[cfg(test)]
@@ -238,6 +248,13 @@ impl Queues {
         mut message: &[u8],
     ) -> Result<(), &'static str> {
         let message = Message::decode(&mut message).ok_or("a malformed message")?;
+        let has_its_offset = match key.is_held() {
+            true => message.queue_offset == record.start,
+            false => message.queue_offset < NUMBER_END && !key.is_light(),
+        };
+        if message.position != record.start || !has_its_offset {
+            return Err("a message that belongs elsewhere");
+        }
         if key == QueueKey::POINTERS {
             return self.replay_pointer(segment, record, &message);
         } else if self.by_key.get(&key).is_some_and(|queue| message.queue_offset < queue.next_offset) {

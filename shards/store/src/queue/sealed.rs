@@ -8,7 +8,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::index::{IndexBuilder, Run, Section};
-use super::{Contents, Queues, Target, WARMED_QUEUES, keys};
+use super::{Contents, Queues, Target, WARMED_QUEUES, check, keys};
 use crate::cache::Cache;
 use crate::file::{Folder, Kind};
 use crate::log::segment::SegmentFile;
@@ -208,7 +208,7 @@ impl<D: Disk> Sealed<D> {
 
     /// For retention, whose one look at each index should not push the readers' out of the cache.
     pub async fn section_uncached(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
-        match self.folder.map_section(Kind::Index, segment, section as usize).await {
+        match self.map(segment, section).await {
             Err(error) if error.is_lost_or_damaged() => {
                 let _loading = self.loading.lock().await;
                 self.load(segment, section).await
@@ -235,8 +235,7 @@ impl<D: Disk> Sealed<D> {
     }
 
     async fn load(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
-        let map = || self.folder.map_section(Kind::Index, segment, section as usize);
-        match map().await {
+        match self.map(segment, section).await {
             Err(error) if error.is_lost_or_damaged() => {
                 let path = self.folder.disk.path(&Kind::Index.name(segment));
                 tracing::warn!("{} is missing or damaged; rebuilding it from the log", path.display());
@@ -244,10 +243,20 @@ impl<D: Disk> Sealed<D> {
                 // The old index may have listed messages that a rewrite had already removed.
                 self.forget(segment);
                 rebuilt?;
-                map().await
+                self.map(segment, section).await
             }
             mapped => mapped,
         }
+    }
+
+    async fn map(&self, segment: Position, section: Section) -> Result<Bytes, StoreError> {
+        let map = |section| self.folder.map_section(Kind::Index, segment, section as usize);
+        let bytes = map(section).await?;
+        let runs = if section == Section::Entries { map(Section::Runs).await? } else { Bytes::new() };
+        let positions = segment..self.segment_from(segment + 1).unwrap_or(self.indexed_end.get());
+        let check = move || check::is_sound(section, &bytes, &runs, &positions).then_some(bytes);
+        let sound = self.folder.disk.offload(check).await;
+        sound.ok_or_else(|| self.folder.damaged(&Kind::Index.name(segment), 0, "a malformed index"))
     }
 
     fn remember(&self, segment: Position, section: Section, bytes: Bytes) {

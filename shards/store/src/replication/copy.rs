@@ -1,7 +1,7 @@
 //! A follower's write path: it appends its master's batches as they are, and applies them as a replay does.
 
 use crate::checkpoint::Resume;
-use crate::disk::BLOCK_BYTES;
+use crate::file::Kind;
 use crate::log::format::BatchHeader;
 use crate::log::scan::ScannedBatch;
 use crate::{Disk, Machine, Position, Store, StoreError};
@@ -9,7 +9,6 @@ use crate::{Disk, Machine, Position, Store, StoreError};
 /// With this much not yet written, or more checkpoints not yet saved, the next batch waits.
 const UNWRITTEN_BYTES_MAX: u64 = 4 << 20;
 const PENDING_CHECKPOINTS_MAX: usize = 2;
-const SEGMENT_BYTES_MAX: u64 = 1 << 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
@@ -41,14 +40,12 @@ impl<D: Disk, M: Machine> Store<D, M> {
         let (store, end) = (self.options.store, self.log.appender.borrow().end().clone());
         let mismatch = || CopyError::Mismatch(end.position);
         let header = BatchHeader::decode(store, end.position, bytes)
-            .filter(|header| header.chain == end.chain && header.end() <= end.segment.end)
+            .filter(|header| header.chain == end.chain && header.fits_before(end.segment.end))
             .ok_or_else(mismatch)?;
         let bytes = bytes.get(..(header.end() - end.position) as usize).ok_or_else(mismatch)?;
         let batch = ScannedBatch::check(store, header, bytes).ok_or_else(mismatch)?;
         if header.is_last() {
-            let is_valid = |bytes: &u64| {
-                bytes.is_multiple_of(BLOCK_BYTES) && (2 * BLOCK_BYTES..=SEGMENT_BYTES_MAX).contains(bytes)
-            };
+            let is_valid = |&bytes: &u64| Kind::Segment.allows(bytes);
             self.log.resize_spare(next_capacity.filter(is_valid).ok_or_else(mismatch)?).await;
         }
 

@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use crate::checkpoint::Derived;
 use crate::compaction::gaps::Gaps;
+use crate::ids::NUMBER_END;
 use crate::log::format::{RECORD_HEADER_BYTES, removal_record};
 use crate::queue::Queues;
 use crate::{Disk, Machine, NoSpace, Options, Position, QueueKey, Store};
@@ -68,7 +69,10 @@ pub(crate) fn raised_floors(record: &[u8]) -> impl Iterator<Item = (QueueKey, u6
     let floors =
         Removal::try_ref_from_prefix(record).ok().filter(|(removal, _)| removal.action != Action::Forget);
     let floors = floors.and_then(|(_, floors)| <[Floor]>::ref_from_bytes(floors).ok()).unwrap_or_default();
-    floors.iter().map(|floor| (floor.queue(), floor.min_offset.get()))
+    floors
+        .iter()
+        .map(|floor| (floor.queue(), floor.min_offset.get()))
+        .filter(|&(_, offset)| offset < NUMBER_END)
 }
 
 impl<D: Disk, M: Machine> Derived<D, M> {
@@ -79,6 +83,9 @@ impl<D: Disk, M: Machine> Derived<D, M> {
         }
         let (removal, floors) = Removal::try_ref_from_prefix(record).map_err(|_| MALFORMED)?;
         let floors = <[Floor]>::ref_from_bytes(floors).map_err(|_| MALFORMED)?;
+        if removal.segment >= NUMBER_END {
+            return Err(MALFORMED.into());
+        }
         let (queues, segment) = (&mut *self.queues.borrow_mut(), removal.segment.get());
         if removal.action == Action::Forget {
             for floor in floors {

@@ -204,7 +204,7 @@ impl<D: Disk, M: Machine> Store<D, M> {
             let place = start..start + u64::from(length);
             window.load(place.clone()).await?;
             let record = window.get(place);
-            if Record::decode(folder.store, position, record).is_none() {
+            if Record::decode(folder.store, position, record).is_none_or(|it| it.length != length as usize) {
                 #[cfg(test)]
                 if crate::sim::Bug::SkipDamagedRecord.is_planted() {
                     continue;
