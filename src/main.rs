@@ -1,65 +1,10 @@
-//! The `rmq-shard` binary: a broker, and the subcommands to run it with.
+//! The `rmq-shard` binary.
 
-mod allocator;
-mod cli;
-mod config;
-mod console;
-mod container;
-mod controller;
-mod durable;
-mod link;
-mod listeners;
-mod local_cluster;
-mod logging;
-mod monitor;
-mod namesrv;
-mod node;
-mod own_thread;
-mod proxy;
-mod registration;
-mod routes;
-mod serve;
-mod service;
+/// It keeps each core's allocations to that core, and is quick to free another's. It is built without huge pages,
+/// which in a virtual machine take milliseconds to fault in, and so turns them off for the whole process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-use std::io::{self, Write};
-use std::process::ExitCode;
-
-use anyhow::Result;
-use clap::Parser;
-
-use cli::Arguments;
-
-fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let log_format = arguments.log_format;
-    logging::init(log_format);
-    match run(arguments) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<cli::OutputClosed>() => ExitCode::SUCCESS,
-        Err(error) if log_format == logging::Format::Json => {
-            tracing::error!("{error:#}");
-            ExitCode::from(cli::Status::of(&error) as u8)
-        }
-        Err(error) => {
-            // A cause may quote a file or a server.
-            for line in format!("{error:#}").lines() {
-                let _ = writeln!(io::stderr(), "error: {}", cli::printable(line.as_bytes()));
-            }
-            ExitCode::from(cli::Status::of(&error) as u8)
-        }
-    }
-}
-
-fn run(arguments: Arguments) -> Result<()> {
-    if let Some(command) = arguments.command {
-        return command.run(arguments.broker, arguments.namesrv);
-    }
-    let print = arguments.broker.print;
-    let loaded = config::load(&arguments.broker.into_sources(arguments.namesrv))?;
-    loaded.log_remarks();
-    if print {
-        return cli::print(loaded.listing.as_bytes());
-    }
-    allocator::allow_advised_huge_pages();
-    serve::run(loaded.config)
+fn main() -> std::process::ExitCode {
+    rmq_shard::main()
 }

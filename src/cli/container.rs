@@ -43,7 +43,7 @@ impl Container {
             }
             return super::print(loaded.listing.as_bytes());
         }
-        crate::allocator::allow_advised_huge_pages();
+        crate::huge_pages::allow_advised();
         crate::container::run(config, listed)
     }
 }

@@ -1,18 +1,13 @@
-//! The heap, and the process's use of huge pages.
+//! The process's use of huge pages, which the allocator turns off.
 
 use std::ffi::c_ulong;
-
-/// It keeps each core's allocations to that core, and is quick to free another's. It is built without huge pages,
-/// which in a virtual machine take milliseconds to fault in, and so turns them off for the whole process.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Since Linux 6.18.
 const PR_THP_DISABLE_EXCEPT_ADVISED: c_ulong = 1 << 1;
 const POLICY_PATH: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 
 /// Lets the store have the huge pages that it asks for, where that gives none to the heap.
-pub fn allow_advised_huge_pages() {
+pub fn allow_advised() {
     let zero: c_ulong = 0;
     // SAFETY: this operation takes only integers.
     let set = |disable: c_ulong, flags: c_ulong| unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, disable, flags, zero, zero) } == 0;

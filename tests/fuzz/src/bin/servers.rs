@@ -1,0 +1,3 @@
+#![no_main]
+
+rmq_fuzz::under_libfuzzer!(rmq_fuzz::servers::TARGETS);
