@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rmq_broker::Broker;
-use rmq_clock::Throttle;
 use rmq_gateway::Gateway;
 use rmq_guard::tls::Tls;
+use rmq_runtime::Throttle;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 

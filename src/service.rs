@@ -5,8 +5,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmq_clock::Throttle;
 use rmq_guard::Perimeter;
+use rmq_runtime::Throttle;
 use rmq_wire::body::{self, BodyError};
 use rmq_wire::code::response;
 use rmq_wire::frame::{FRAME_BYTES_MAX, FieldError, Frame, FrameWriter};

@@ -94,7 +94,7 @@ impl Audit {
         if !self.follow {
             return Ok(());
         }
-        let warnings = rmq_clock::Throttle::default();
+        let warnings = rmq_runtime::Throttle::default();
         loop {
             std::thread::sleep(POLL_PERIOD);
             match round(cluster) {

@@ -69,7 +69,7 @@ fn examine(broker: &mut Connection, id: i64, member_count: usize, row: &mut Valu
     let number = |name: &str| runtime.get(name)?.split(' ').next()?.parse::<f64>().ok();
     let rounded = |number: Option<f64>| json!(number.map(|number| number.round() as i64));
     row["version"] = json!(runtime.get("rmqShardVersion").or(runtime.get("brokerVersionDesc")));
-    row["uptimeMs"] = rounded(number("bootTimestamp").map(|boot| rmq_clock::now_ms() as f64 - boot));
+    row["uptimeMs"] = rounded(number("bootTimestamp").map(|boot| rmq_runtime::now_ms() as f64 - boot));
     row["sentPerSecond"] = rounded(number("putTps"));
     row["consumedPerSecond"] = rounded(number("getTransferredTps").or(number("getTransferedTps")));
     row["diskPercent"] = rounded(number("commitLogDiskRatio").map(|ratio| ratio * 100.0));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use rmq_clock::now_ms;
+use rmq_runtime::now_ms;
 
 const ADVICE: &str = "give a time with its zone, such as 2026-03-01T09:30:00Z or 2026-03-01T17:30:00+08:00, \
                       or how long ago, such as 90m or 2d";

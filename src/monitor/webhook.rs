@@ -48,7 +48,7 @@ impl Webhook {
             "text": notice.text,
             "broker": config.broker_name,
             "node": config.advertised_address,
-            "timeMs": rmq_clock::now_ms(),
+            "timeMs": rmq_runtime::now_ms(),
         });
         if self.waiting.try_send(body.to_string()).is_err() {
             self.lost_count.fetch_add(1, Ordering::Relaxed);

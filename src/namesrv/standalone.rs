@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
-use rmq_clock::Throttle;
+use rmq_runtime::Throttle;
 use tokio::sync::{oneshot, watch};
 
 use super::kv;

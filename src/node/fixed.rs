@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rmq_broker::{CommitRule, FollowerRole, MasterRole, Role};
-use rmq_clock::Throttle;
 use rmq_engine::member::{CopyId, Member};
+use rmq_runtime::Throttle;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

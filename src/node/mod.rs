@@ -86,7 +86,7 @@ async fn take_role(node: Node, stop: Stop<'_>) -> Result<()> {
 }
 
 /// The addresses of a master, IPv4 first. There are none while its name does not resolve.
-async fn look_up(master: &str, warnings: &rmq_clock::Throttle) -> Vec<SocketAddr> {
+async fn look_up(master: &str, warnings: &rmq_runtime::Throttle) -> Vec<SocketAddr> {
     let found = timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host(master)).await.ok().and_then(Result::ok);
     let mut addresses = Vec::from_iter(found.into_iter().flatten());
     addresses.sort_by_key(SocketAddr::is_ipv6);

@@ -10,8 +10,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rmq_clock::Throttle;
 use rmq_gateway::meters::{Access, AccessLog, CallKind};
+use rmq_runtime::Throttle;
 use serde::Serialize;
 
 use crate::logging::timestamp;

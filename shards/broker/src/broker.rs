@@ -255,7 +255,7 @@ async fn serve_core(core: Rc<Core>, commands: async_channel::Receiver<Job>) {
             job(&core);
         }
     };
-    rmq_clock::set_busy_poll(core.shared.settings.busy_poll);
+    rmq_runtime::set_busy_poll(core.shared.settings.busy_poll);
     core.serve_calls();
     obey.await;
 }

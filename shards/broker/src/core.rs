@@ -80,8 +80,8 @@ pub struct Core {
     pub(crate) guests_writer: GuestsWriter,
     pub(crate) producers_writer: ProducersWriter,
     pub(crate) clients: RefCell<FxHashMap<u64, Rc<dyn Client>>>,
-    pub(crate) abandon_notices: rmq_clock::Throttle,
-    pub(crate) link_notices: rmq_clock::Throttle,
+    pub(crate) abandon_notices: rmq_runtime::Throttle,
+    pub(crate) link_notices: rmq_runtime::Throttle,
     next_connection: Cell<u64>,
 }
 
@@ -105,8 +105,8 @@ impl Core {
             guests_writer: GuestsWriter::default(),
             producers_writer: ProducersWriter::default(),
             clients: RefCell::default(),
-            abandon_notices: rmq_clock::Throttle::default(),
-            link_notices: rmq_clock::Throttle::default(),
+            abandon_notices: rmq_runtime::Throttle::default(),
+            link_notices: rmq_runtime::Throttle::default(),
             next_connection: Cell::new(0),
         })
     }

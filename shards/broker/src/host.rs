@@ -9,7 +9,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
-pub(crate) use rmq_clock::{TcpStream as Stream, offload};
+pub(crate) use rmq_runtime::{TcpStream as Stream, offload};
 pub(crate) use rmq_store::disk::HostDisk as Disk;
 
 pub(crate) use crate::runtime::mesh::{Port, connect};
@@ -18,22 +18,22 @@ pub(crate) use crate::storage::Storage;
 /// Starts a task on this core. It runs until it or the core ends.
 #[inline]
 pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
-    rmq_clock::spawn(task);
+    rmq_runtime::spawn(task);
 }
 
 #[inline]
 pub(crate) fn sleep(duration: Duration) -> impl Future<Output = ()> {
-    rmq_clock::sleep(duration)
+    rmq_runtime::sleep(duration)
 }
 
 #[inline]
 pub(crate) fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
-    rmq_clock::sleep_until(deadline)
+    rmq_runtime::sleep_until(deadline)
 }
 
 #[inline]
 pub(crate) fn yield_now() -> impl Future<Output = ()> {
-    rmq_clock::yield_now()
+    rmq_runtime::yield_now()
 }
 
 #[inline]

@@ -72,7 +72,6 @@ pub use replication::{
     CommitRule, FollowerRole, FollowerStatus, MasterRole, Proposal, ReplicationStatus, Role,
 };
 pub use replies::{Handover, ReplyError};
-pub use rmq_clock::Latencies;
 pub use rmq_engine::catalog::{Catalog, CatalogError, LiteRules};
 pub use rmq_engine::filter::{Filter, FilterError, SQL92};
 pub use rmq_engine::lite::LiteError;
@@ -81,6 +80,7 @@ pub use rmq_engine::pop::Renewal;
 pub use rmq_engine::pop::assignment::RequestMode;
 pub use rmq_engine::traffic::{Amount, Figures, Flow, Window};
 pub use rmq_engine::waits::delay::Delays;
+pub use rmq_runtime::Latencies;
 pub use rmq_store::{CacheGauges, Counts, Flush, Limit, Receipt, StoreError, StoreGauges, apache_store_file};
 pub use runtime::executor::{probe_io_uring, start_bare_core};
 pub use security::SecuritySettings;

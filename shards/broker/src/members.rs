@@ -7,12 +7,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rmq_clock::Throttle;
 use rmq_engine::conflicts::Conflict;
 use rmq_engine::filter::{Filter, FilterError};
 use rmq_engine::membership::{
     ConnectionId, GROUP_BYTES_MAX, Heartbeat, Rebalance, Roster, RosterFull, Subscription,
 };
+use rmq_runtime::Throttle;
 use rmq_wire::body::{SubscriptionData, TopicConfig};
 use rmq_wire::message::Message;
 use rmq_wire::name;

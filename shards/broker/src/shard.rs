@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use rmq_clock::Throttle;
 use rmq_engine::catalog::{Catalog, Retention};
 use rmq_engine::laggards::Laggards;
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
 use rmq_replica::Tally;
+use rmq_runtime::Throttle;
 use rmq_store::{Drafts, LogId, Machine, Position, QueueKey, Rule, Store};
 
 use crate::api::pop::ShardPop;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmq_clock::offload;
+use rmq_runtime::offload;
 use rmq_store::disk::{Device, HUGE_PAGE_BYTES_PER_CORE, HostDisk, MemoryDisk, UringDisk};
 use rmq_store::{Flush, LogId, Options, Root, RootError, StoreError, StoreId, prepare_archive_folder};
 

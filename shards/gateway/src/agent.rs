@@ -60,7 +60,7 @@ pub(crate) fn serve(site: Rc<Site>, errands: Receiver<Errand>) -> impl Future<Ou
     async move {
         let inbox = &inbox;
         while let Ok(errand) = inbox.0.recv().await {
-            rmq_clock::spawn(errand(site.clone()));
+            rmq_runtime::spawn(errand(site.clone()));
         }
     }
 }
@@ -88,7 +88,7 @@ impl Agent {
         let visitor = Visitor::proxied(self.visitor.caller.clone());
         let delay = self.site.warden.admit_read(&passport, &visitor, topic, "")?.delay;
         if !delay.is_zero() {
-            rmq_clock::sleep(delay).await;
+            rmq_runtime::sleep(delay).await;
         }
         Ok(())
     }

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt, StreamExt};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use rmq_clock::TcpStream;
 use rmq_guard::tls::{Secured, Tls};
+use rmq_runtime::TcpStream;
 
 use crate::memory::{Account, Latch};
 use crate::outbox::Outbox;
@@ -118,7 +118,7 @@ impl Connection {
         }
         self.finish();
         let give_up = async {
-            rmq_clock::sleep(LINGER).await;
+            rmq_runtime::sleep(LINGER).await;
             self.abort();
             std::future::pending().await
         };
@@ -150,7 +150,7 @@ impl Connection {
         })
         .await;
         let silence = async || {
-            rmq_clock::sleep(SILENCE).await;
+            rmq_runtime::sleep(SILENCE).await;
             None
         };
         while self.receive(READ_BUFFER_BYTES, |_| ()).or(silence()).await.is_some() {}
@@ -161,7 +161,7 @@ impl Connection {
         // A client that never lets its socket run dry must not keep the core to itself.
         if self.bytes_since_wait.get() >= READ_BUFFER_BYTES {
             self.bytes_since_wait.set(0);
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         poll_fn(|context| {
             let bytes_since_wait = self.bytes_since_wait.take();

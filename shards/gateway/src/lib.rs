@@ -93,17 +93,17 @@ impl Gateway {
             let stopped = Box::pin(broker.run_on(index, move |core| async move {
                 let site = Site::new(core, settings);
                 let (warden, meters) = (site.warden.clone(), site.meters.clone());
-                rmq_clock::spawn(site.core.clone().employ_notary(warden.clone()));
+                rmq_runtime::spawn(site.core.clone().employ_notary(warden.clone()));
                 if let Some(errands) = errands {
-                    rmq_clock::spawn(agent::serve(site.clone(), errands));
+                    rmq_runtime::spawn(agent::serve(site.clone(), errands));
                 }
                 let grpc = grpc.map(|rules| grpc::serve_local(site.clone(), rules, absentees, grpc_accepted));
-                rmq_clock::spawn(meters.answer(asked, None));
+                rmq_runtime::spawn(meters.answer(asked, None));
                 futures_lite::future::zip(site.serve(accepted), OptionFuture::from(grpc)).await;
                 // Another core's connections may leave their wills in this one's trail.
                 drop(serving);
                 let _ = all_served.recv().await;
-                warden.scribe.finish().or(rmq_clock::sleep(LAST_RECORDS_TIMEOUT)).await;
+                warden.scribe.finish().or(rmq_runtime::sleep(LAST_RECORDS_TIMEOUT)).await;
             }));
             CoreHandle { sockets, grpc_sockets, questions, connection_count: Arc::default(), stopped }
         };

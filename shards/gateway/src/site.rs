@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
 use rmq_broker::Core;
-use rmq_clock::{Throttle, sleep};
 use rmq_guard::tls::Tls;
+use rmq_runtime::{Throttle, sleep};
 use rmq_wire::header::SendReplier;
 use rustc_hash::FxHashMap;
 
@@ -100,8 +100,10 @@ impl Site {
         let accept = async {
             while let Ok((socket, seat, transport)) = accepted.recv().await {
                 match transport {
-                    None => rmq_clock::spawn(self.clone().converse(socket, seat)),
-                    Some(transport) => rmq_clock::spawn(self.clone().converse_mqtt(socket, seat, transport)),
+                    None => rmq_runtime::spawn(self.clone().converse(socket, seat)),
+                    Some(transport) => {
+                        rmq_runtime::spawn(self.clone().converse_mqtt(socket, seat, transport))
+                    }
                 };
             }
         };

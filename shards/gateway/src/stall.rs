@@ -64,7 +64,7 @@ pub(crate) async fn watch<T>(requests: &Pool, replies: &Pool, look: impl Fn(Inst
             if let Some(found) = look(Instant::now()) {
                 return found;
             }
-            rmq_clock::sleep(STALL_MAX / 4).await;
+            rmq_runtime::sleep(STALL_MAX / 4).await;
         }
     }
 }

@@ -31,7 +31,7 @@ impl Plan {
         self.copy_compacted(&mut copier)?;
         self.copy_messages(&mut copier, &mut meter)?;
         if copier.newest_ms <= 0 {
-            copier.newest_ms = rmq_clock::now_ms();
+            copier.newest_ms = rmq_runtime::now_ms();
         }
         self.copy_spent_queues(&mut copier)?;
         self.copy_waiting(&mut copier)?;

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use rmq_clock::Latencies;
+use rmq_runtime::Latencies;
 
 use crate::queue::Target;
 use crate::queue::index::{Run, Section};

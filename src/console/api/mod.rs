@@ -82,7 +82,7 @@ async fn rates(request: &Request<'_>, flows: Vec<Flow>) -> Result<Vec<Rate>, Ref
                 let bytes = window.amount.bytes as f64 / window.seconds.max(1.0);
                 rates.push(Rate { messages: window.amount.messages as f64 / window.seconds.max(1.0), bytes });
             }
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         Ok(rates)
     };

@@ -65,11 +65,11 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
                 "end": end,
                 "offset": offset,
                 "lag": end - offset,
-                "lagMs": queue.next_to_consume_ms.map_or(0, |stored_ms| (rmq_clock::now_ms() - stored_ms).max(0)),
+                "lagMs": queue.next_to_consume_ms.map_or(0, |stored_ms| (rmq_runtime::now_ms() - stored_ms).max(0)),
                 "inFlight": queue.delivered.saturating_sub(offset),
                 "lockedBy": core.lock_owner(&group, core.queue(&topic, id)?).await,
             }));
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         Ok(items)
     };
@@ -97,7 +97,7 @@ async fn plan(core: &Rc<Core>, group: &str, topic: &str, goal: &Goal) -> Result<
             Goal::Earliest => first,
             Goal::Latest => end,
             &Goal::TimeMs(time_ms) => {
-                rmq_clock::yield_now().await;
+                rmq_runtime::yield_now().await;
                 core.offset_at_time(core.queue(topic, queue as i32)?, time_ms, Boundary::Lower).await?
             }
             Goal::Offsets(offsets) => match offsets.get(&queue) {

@@ -39,7 +39,7 @@ pub(in crate::console) async fn show(request: &Request<'_>) -> Outcome {
         json!({ "id": it.member.id, "address": it.address.ip(), "isInSync": it.is_in_sync, "lagBytes": it.lag_bytes })
     });
     Ok(json!({
-        "timeMs": rmq_clock::now_ms(),
+        "timeMs": rmq_runtime::now_ms(),
         "role": if is_follower { "follower" } else { "master" },
         "isLinked": is_follower.then_some(replication.is_linked),
         "followers": Vec::from_iter(followers),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rmq_broker::Connections;
-use rmq_clock::Latencies;
 use rmq_gateway::meters::{GatewayGauges, GrpcClient};
+use rmq_runtime::Latencies;
 use rmq_wire::body::ConsumeType;
 
 use super::text::{Buckets, Labels, Page, flag};

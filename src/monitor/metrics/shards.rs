@@ -76,7 +76,7 @@ async fn storage(page: &mut Page, shards: &[ShardGauges]) {
     let unsynced = shards.iter().map(|it| it.store.unsynced_bytes).sum();
     page.add("rocketmq_storage_flush_behind_bytes", "Appended, and not yet synced.", row(Some(unsynced)))
         .await;
-    let now_ms = rmq_clock::now_ms();
+    let now_ms = rmq_runtime::now_ms();
     let age = shards.iter().filter_map(|it| it.oldest_stored_ms).min().map(|it| (now_ms - it).max(0) as u64);
     let help = "The age of the oldest message in the store.";
     page.add("rocketmq_storage_message_reserve_time[milliseconds]", help, row(age)).await;

@@ -1,6 +1,6 @@
 //! Prometheus's text format, with a bound on the series of each metric.
 
-use rmq_clock::{Histogram, Latencies};
+use rmq_runtime::{Histogram, Latencies};
 
 use crate::config::Metrics;
 

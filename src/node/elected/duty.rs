@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rmq_broker::{CommitRule, FollowerRole, MasterRole, Proposal, Role};
-use rmq_clock::Throttle;
 use rmq_controller::Assignment;
 use rmq_engine::member::Member;
+use rmq_runtime::Throttle;
 use tokio::time::timeout;
 
 use super::{Candidate, RETRY, UNKNOWN_ID};

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use rmq_clock::Throttle;
+use rmq_runtime::Throttle;
 use tokio::time::sleep;
 
 use super::{Candidate, HEALTH_CHECK_PERIOD};

@@ -13,8 +13,8 @@ use std::time::Duration;
 use event_listener::Event;
 use futures_lite::FutureExt;
 use quota::ShardUse;
-use rmq_clock::Throttle;
 use rmq_engine::catalog::Catalog;
+use rmq_runtime::Throttle;
 use rmq_store::{Policy, Position, Round, Rule, StoreError};
 use volume::{Volume, local_hour};
 

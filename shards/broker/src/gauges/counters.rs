@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use rmq_clock::Histogram;
 use rmq_engine::catalog::{Catalog, Retention};
 use rmq_engine::traffic::{Amount, Flow};
+use rmq_runtime::Histogram;
 use rmq_store::{Drafts, Summary};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 

@@ -20,8 +20,8 @@ use event_listener::Event;
 use futures_lite::FutureExt;
 use futures_util::future::join_all;
 pub use lags::GroupLag;
-use rmq_clock::Latencies;
 use rmq_engine::traffic::Amount;
+use rmq_runtime::Latencies;
 use rmq_store::StoreGauges;
 pub use status::Status;
 pub use waits::WaitGauges;
@@ -126,7 +126,7 @@ impl Broker {
     pub async fn gauges(&self) -> Gauges {
         let cores = self.on_every_core(async |core| CoreGauges {
             cpu: core.settings().cores[core.index()],
-            busy: rmq_clock::thread_cpu_time(),
+            busy: rmq_runtime::thread_cpu_time(),
             sent: *core.meter.sent.borrow(),
             consumed: *core.meter.consumed.borrow(),
             send_latency: *core.meter.send_latency.borrow(),

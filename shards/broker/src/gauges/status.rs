@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::future::ready;
 use std::rc::Rc;
 
-use rmq_clock::Latencies;
+use rmq_runtime::Latencies;
 
 use super::DiskGauges;
 use crate::Core;

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rmq_clock::Throttle;
 use rmq_engine::shard_state::GroupQueue;
+use rmq_runtime::Throttle;
 use rmq_store::{QueueKey, ReadRequest};
 use rmq_wire::body::MappingInfo;
 use rmq_wire::message::{Message, property, sys_flag};

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rmq_clock::Throttle;
 use rmq_engine::catalog::Mapping;
+use rmq_runtime::Throttle;
 use rmq_wire::body::{MappingDetail, MappingItem};
 
 use super::{Inquiry, Peers, Site, logical, unanswered};

@@ -85,7 +85,7 @@ pub(crate) struct ShardMqtt {
     due_changed: Event,
     is_watching_sessions: Cell<bool>,
     is_watching_retained: Cell<bool>,
-    warnings: rmq_clock::Throttle,
+    warnings: rmq_runtime::Throttle,
 }
 
 impl Core {

@@ -24,7 +24,7 @@ pub(super) fn start(home: &Rc<Core>, following: Arc<Following>, shard_count: usi
 }
 
 async fn remove_like_master<M: Machine>(core: &Core, store: &Store<host::Disk, M>) {
-    let faults = rmq_clock::Throttle::default();
+    let faults = rmq_runtime::Throttle::default();
     loop {
         host::sleep(core.settings().retention.period).await;
         if let Some(error) = store.clean_copy().await.error.filter(|_| faults.allows()) {

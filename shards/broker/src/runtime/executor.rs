@@ -3,14 +3,14 @@
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use rmq_clock::Runtime;
+use rmq_runtime::Runtime;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::StartError;
 
 /// Says so, with the remedy, if this process may not use io_uring.
 pub fn probe_io_uring() -> Result<(), StartError> {
-    rmq_clock::probe_io_uring().map_err(StartError::IoUring)
+    rmq_runtime::probe_io_uring().map_err(StartError::IoUring)
 }
 
 /// Says whether an executor started, later, so that many can start at once.

@@ -135,7 +135,7 @@ impl<T> Port<T> {
             }
             if self.inbound.borrow().iter().any(|inbound| !inbound.ring.is_empty()) {
                 doorbell.listening.store(false, Ordering::Relaxed);
-                rmq_clock::yield_now().await;
+                rmq_runtime::yield_now().await;
             }
             poll_fn(|context| {
                 doorbell.waker.register(context.waker());
@@ -155,7 +155,7 @@ fn two_cores_that_flood_each_other_get_everything_in_order() {
     let run = |port: Port<usize>| {
         let finished = finished.clone();
         std::thread::spawn(move || {
-            rmq_clock::run(async {
+            rmq_runtime::run(async {
                 let mut received = Vec::new();
                 (0..COUNT).for_each(|item| port.send(1 - port.index, item));
                 let receive = async {
@@ -167,7 +167,7 @@ fn two_cores_that_flood_each_other_get_everything_in_order() {
                 };
                 let both_finished = async {
                     while finished.load(Ordering::Relaxed) < 2 {
-                        rmq_clock::sleep(std::time::Duration::from_millis(5)).await;
+                        rmq_runtime::sleep(std::time::Duration::from_millis(5)).await;
                     }
                 };
                 both_finished.or(receive).await;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use rmq_clock::Throttle;
+use rmq_runtime::Throttle;
 
 use super::Envoy;
 use crate::{Core, host};

@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use event_listener::Event;
-use rmq_clock::Throttle;
 use rmq_engine::shard_state::{GroupQueue, ShardRecord, ShardState};
 use rmq_engine::standby::{Basis, Ended, Ledger, Parcel};
+use rmq_runtime::Throttle;
 use rmq_store::Disk;
 use rmq_store::disk::{Access, BLOCK_BYTES, DiskFile};
 

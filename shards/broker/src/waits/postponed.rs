@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use rmq_clock::Throttle;
 use rmq_engine::waits::{TimerId, WaitRecord};
+use rmq_runtime::Throttle;
 use rmq_store::{Drafts, Held};
 use rmq_wire::message::Message;
 

@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use rmq_clock::Throttle;
 use rmq_engine::waits::{TimerId, WaitRecord, Waits, bucket_of, bucket_start_ms, due_in};
+use rmq_runtime::Throttle;
 use rmq_store::{Drafts, Held, Position, QueueKey};
 use rmq_wire::message::Message;
 use rustc_hash::FxHashMap;

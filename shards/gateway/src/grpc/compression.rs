@@ -36,7 +36,7 @@ async fn pace(count: &Cell<usize>, bytes: usize) {
     count.update(|count| count + bytes.max(STEP_BYTES_MIN));
     if count.get() >= SLICE_BYTES {
         count.set(0);
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
     }
 }
 

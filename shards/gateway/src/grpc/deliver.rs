@@ -33,7 +33,7 @@ pub(super) async fn poll<T>(
 ) -> Result<Option<T>, Fault> {
     let closing = &call.flow.closing;
     let given_up = async {
-        closing.wait().or(rmq_clock::sleep_until(until)).await;
+        closing.wait().or(rmq_runtime::sleep_until(until)).await;
         None
     };
     call.unless_cancelled(given_up.or(work)).await

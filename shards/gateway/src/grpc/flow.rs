@@ -43,7 +43,7 @@ impl Flow {
     /// Ends when the client has moved no bytes for `timeout`.
     pub async fn idle(&self, timeout: Duration) {
         while let Some(left) = timeout.checked_sub(self.last_active.get().elapsed()) {
-            rmq_clock::sleep(left).await;
+            rmq_runtime::sleep(left).await;
         }
     }
 

@@ -76,7 +76,7 @@ pub(super) async fn converse<B: Backend>(front: &Rc<Front<B>>, accepted: Accepte
     }
 
     link.flow.closing.set();
-    let close = async move { transport.shut_down().or(rmq_clock::sleep(LINGER)).await };
+    let close = async move { transport.shut_down().or(rmq_runtime::sleep(LINGER)).await };
     // Calls run to their end, since a receive must give back what it has taken.
     futures_lite::future::zip(close, calls.count()).await;
     drop(seat);
@@ -105,7 +105,7 @@ impl<B: Backend> Link<B> {
             Poll::Ready(ready!(http).map(Some).map_err(|_| io::Error::other("it does not speak HTTP/2")))
         });
         let given_up = async {
-            rmq_clock::sleep(HANDSHAKE_TIMEOUT).or(self.front.stopping.wait()).await;
+            rmq_runtime::sleep(HANDSHAKE_TIMEOUT).or(self.front.stopping.wait()).await;
             Ok(None)
         };
         let Some(mut http) = greeted.or(given_up).await? else { return Ok(()) };
@@ -184,7 +184,7 @@ impl<B: Backend> Link<B> {
             // A client that never lets its socket run dry must not keep the core to itself.
             if bytes_since_wait >= READ_BUFFER_BYTES {
                 bytes_since_wait = 0;
-                rmq_clock::yield_now().await;
+                rmq_runtime::yield_now().await;
             }
         }
     }
@@ -199,7 +199,7 @@ impl<B: Backend> Link<B> {
         };
         let stopped = async {
             self.front.stopping.wait().await;
-            rmq_clock::sleep(LINGER).await;
+            rmq_runtime::sleep(LINGER).await;
         };
         let stalled = async { Err(io::Error::other(self.flow.stalled(&self.front.pools).await)) };
         let over = async {

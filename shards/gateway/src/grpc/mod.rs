@@ -37,9 +37,9 @@ use backend::Backend;
 pub(crate) use call::Failure;
 use futures_lite::FutureExt;
 use permit::Checker;
-use rmq_clock::Throttle;
-pub(crate) use rmq_clock::now_ms;
 use rmq_guard::tls::Tls;
+use rmq_runtime::Throttle;
+pub(crate) use rmq_runtime::now_ms;
 
 use crate::Seat;
 use crate::memory::{Latch, Pools, Signal};
@@ -158,7 +158,7 @@ async fn serve<B: Backend>(
     while let Ok(accepted) = accepted.recv().await {
         let front = front.clone();
         front.link_count.update(|count| count + 1);
-        rmq_clock::spawn(async move {
+        rmq_runtime::spawn(async move {
             link::converse(&front, accepted).await;
             front.link_count.update(|count| count - 1);
             front.link_ended.raise();
@@ -170,5 +170,5 @@ async fn serve<B: Backend>(
             front.link_ended.listen().await;
         }
     };
-    drained.or(rmq_clock::sleep(STOP_TIMEOUT)).await;
+    drained.or(rmq_runtime::sleep(STOP_TIMEOUT)).await;
 }

@@ -181,7 +181,7 @@ impl<B> Link<B> {
             Checker::Nobody => return pending().await,
         };
         loop {
-            rmq_clock::sleep(RENEWAL).await;
+            rmq_runtime::sleep(RENEWAL).await;
             // A poll takes nothing without the broker's own check, so only streams need this.
             self.vouches
                 .known
@@ -241,7 +241,7 @@ impl<B> Link<B> {
         };
         meter.inspect(|meter| meter.add(outcome, usage.messages as u64, usage.bytes as u64));
         if !delay.is_zero() {
-            Box::pin(self.flow.closing.wait().or(rmq_clock::sleep(delay))).await;
+            Box::pin(self.flow.closing.wait().or(rmq_runtime::sleep(delay))).await;
         }
         sent
     }
@@ -259,7 +259,7 @@ impl<B> Link<B> {
         let delay = admitted.as_ref().map_or(PATIENCE / 2, |pace| pace.delay);
         if !delay.is_zero() {
             call.park(call.bytes())?;
-            Box::pin(call.unless_cancelled(self.flow.closing.wait().or(rmq_clock::sleep(delay)))).await?;
+            Box::pin(call.unless_cancelled(self.flow.closing.wait().or(rmq_runtime::sleep(delay)))).await?;
             self.check_standing()?;
         }
         Ok(admitted.map_err(exceeded)?.count_max)

@@ -75,7 +75,7 @@ pub(super) async fn pull<B: Backend>(
         call.park(call.bytes())?;
         call.visit.note_poll();
         // A filter may be passing over a long backlog, in which no wait would ever have to.
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
         match deliver::poll(call, until, async { Some(front.backend.await_message(&pull, until).await) })
             .await?
         {

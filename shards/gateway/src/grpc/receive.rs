@@ -112,7 +112,7 @@ pub(super) async fn receive<B: Backend>(
                 link.renewals.add(&link.flow, &leases, rules.renewal);
             }
             let front = link.front.clone();
-            return Ok(reply.if_lost(move || rmq_clock::spawn(give_back(front, leases))));
+            return Ok(reply.if_lost(move || rmq_runtime::spawn(give_back(front, leases))));
         }
         let watch_bytes = taken.watch_bytes;
         drop((charge, taken));
@@ -121,7 +121,7 @@ pub(super) async fn receive<B: Backend>(
         }
         if std::mem::replace(&mut is_parked, true) {
             // A filter may be passing over a long backlog, in which no wait would ever have to.
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         } else {
             call.park(call.bytes() + watch_bytes)?;
             call.visit.note_poll();

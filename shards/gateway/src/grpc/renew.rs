@@ -95,7 +95,7 @@ impl<B: Backend> Link<B> {
                 held.borrow_mut().shrink_to_fit();
                 added.listen().await;
             }
-            rmq_clock::sleep(self.period()).await;
+            rmq_runtime::sleep(self.period()).await;
             self.renew_due().await;
         }
     }
@@ -108,7 +108,7 @@ impl<B: Backend> Link<B> {
             (Vec::from_iter(self.clients.all().into_iter().map(absent)), Instant::now());
         let renew = async {
             while !self.renewals.held.borrow().is_empty() {
-                rmq_clock::sleep(self.period()).await;
+                rmq_runtime::sleep(self.period()).await;
                 let now = Instant::now();
                 for (_, client) in absences.iter().filter(|(absence, _)| absence.was_heard()) {
                     client.last_heard.set(now);

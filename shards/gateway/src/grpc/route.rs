@@ -103,7 +103,7 @@ impl Lister<'_> {
             for id in ids(queues) {
                 grpc::extend(&mut out, &part(self.queue(queues, id)));
                 if id % QUEUES_PER_SLICE == QUEUES_PER_SLICE - 1 {
-                    rmq_clock::yield_now().await;
+                    rmq_runtime::yield_now().await;
                 }
             }
         }

@@ -115,7 +115,7 @@ async fn serve<B: Backend>(
                 .map_err(|_| Fault::Cancelled)
         };
         let announce = async {
-            client.news.listen().or(rmq_clock::sleep_until(announce_at)).await;
+            client.news.listen().or(rmq_runtime::sleep_until(announce_at)).await;
             Ok(Event::Announce)
         };
         match call.unless_cancelled(closing.or(command).or(check).or(announce)).await?? {

@@ -9,9 +9,9 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
-use rmq_clock::TcpStream;
 use rmq_guard::access::Gate;
 use rmq_guard::tls::{Secured, Tls};
+use rmq_runtime::TcpStream;
 
 use super::flow::Flow;
 use crate::memory::Charge;
@@ -126,11 +126,11 @@ impl<'a> Transport<'a> {
             poll_fn(|context| Pin::new(&mut *self.socket.borrow_mut()).poll_read(context, &mut [0; 16 << 10]))
         };
         let silence = async || {
-            rmq_clock::sleep(SILENCE).await;
+            rmq_runtime::sleep(SILENCE).await;
             Ok(0)
         };
         while matches!(read().or(silence()).await, Ok(1..)) {
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
     }
 }

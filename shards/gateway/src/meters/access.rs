@@ -77,8 +77,8 @@ impl Meters {
             self.pass_records_on();
         } else if count == 1 {
             let meters = self.clone();
-            rmq_clock::spawn(async move {
-                rmq_clock::sleep(BATCH_WAIT).await;
+            rmq_runtime::spawn(async move {
+                rmq_runtime::sleep(BATCH_WAIT).await;
                 meters.pass_records_on();
             });
         }

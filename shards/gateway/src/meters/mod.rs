@@ -17,7 +17,7 @@ pub use calls::CallKind;
 pub(crate) use calls::{Called, Response};
 use futures_channel::oneshot;
 use futures_util::future::join_all;
-use rmq_clock::Latencies;
+use rmq_runtime::Latencies;
 use rustc_hash::FxHashMap;
 pub use trace::TraceParent;
 
@@ -102,7 +102,7 @@ impl Meters {
         let pools = [("requests", requests), ("replies", replies), ("polls", parked)];
         Reading {
             load: CoreLoad {
-                busy: rmq_clock::thread_cpu_time(),
+                busy: rmq_runtime::thread_cpu_time(),
                 connection_count: 0,
                 memory: pools.map(|(name, pool)| (name, pool.gauges())),
             },

@@ -77,7 +77,7 @@ pub(super) async fn greet<'a>(
             .ok_or_else(|| End::violation("its first packet is no CONNECT of MQTT"))
     };
     let given_up = async {
-        pipe.connection.finishing().or(rmq_clock::sleep(CONNECT_TIMEOUT)).await;
+        pipe.connection.finishing().or(rmq_runtime::sleep(CONNECT_TIMEOUT)).await;
         Err(End::Closed)
     };
     let (version, connect) = read.or(given_up).await?;

@@ -209,7 +209,7 @@ impl Client<'_> {
         loop {
             let now = Instant::now();
             match self.pipe.awaited_since.get().unwrap_or(now) + limit {
-                deadline if deadline > now => rmq_clock::sleep_until(deadline).await,
+                deadline if deadline > now => rmq_runtime::sleep_until(deadline).await,
                 _ => {
                     return End::Fault(
                         Reason::KeepAliveTimeout,

@@ -31,7 +31,7 @@ impl Outlet for Client<'_> {
 
     async fn room_for(&self, bytes: usize) {
         if let Some(resume_at) = self.resume_at.take() {
-            rmq_clock::sleep_until(resume_at).await;
+            rmq_runtime::sleep_until(resume_at).await;
         }
         self.connection.replies.drained_to(UNSENT_BYTES_MAX).await;
         self.connection.replies.room_for(bytes).await;

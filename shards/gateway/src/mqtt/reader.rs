@@ -40,7 +40,7 @@ impl Client<'_> {
             }
             if !self.connection.pause.get().is_zero() {
                 inbox.is_paced = true;
-                rmq_clock::sleep(self.connection.pause.take()).await;
+                rmq_runtime::sleep(self.connection.pause.take()).await;
             }
         }
     }

@@ -52,7 +52,7 @@ impl<V: 'static> Cache<V> {
             }
             Some((known, ..)) => {
                 let impatient = async {
-                    rmq_clock::sleep(REFRESH_WAIT_MAX).await;
+                    rmq_runtime::sleep(REFRESH_WAIT_MAX).await;
                     Ok(known)
                 };
                 Box::pin(futures_lite::future::or(self.refresh(key, look_up), impatient)).await
@@ -77,7 +77,7 @@ impl<V: 'static> Cache<V> {
             let (answer, answered) = oneshot::channel();
             let (cache, key, found) =
                 (Self(self.0.clone()), Box::<str>::from(key), look_up(entry.known.clone()));
-            rmq_clock::spawn(async move {
+            rmq_runtime::spawn(async move {
                 // A new task is run at once, and the entries are still borrowed.
                 futures_lite::future::yield_now().await;
                 let _ = answer.send(cache.settle(&key, found.await));
@@ -113,7 +113,7 @@ fn one_lookup_serves_all_and_its_answer_outlasts_an_outage_but_not_a_deletion() 
     use std::cell::Cell;
     use std::future::ready;
 
-    rmq_clock::run(async {
+    rmq_runtime::run(async {
         let (cache, lookups) = (Cache::new(), Cell::new(0));
         let count = |_| ready(Ok(lookups.replace(lookups.get() + 1)));
         let (first, second) = futures_lite::future::zip(cache.get("a", count), cache.get("a", count)).await;

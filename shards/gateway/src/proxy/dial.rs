@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt};
-use rmq_clock::TcpStream;
 use rmq_guard::tls::{Secured, Tls};
+use rmq_runtime::TcpStream;
 use rmq_wire::frame::{self, Frame};
 
 use super::line::successful;
@@ -31,7 +31,7 @@ pub(super) async fn dial(
         Ok(stream)
     };
     let timed_out = async {
-        rmq_clock::sleep(TIMEOUT).await;
+        rmq_runtime::sleep(TIMEOUT).await;
         Err(io::Error::other(format!("no connection in {TIMEOUT:?}")))
     };
     opened.or(timed_out).await
@@ -59,7 +59,7 @@ async fn look_up(name: String) -> io::Result<Vec<SocketAddr>> {
         static TURN: Arc<async_lock::Mutex<()>> = Arc::default();
     }
     let turn = TURN.with(async_lock::Mutex::lock_arc).await;
-    rmq_clock::offload(move || {
+    rmq_runtime::offload(move || {
         let _turn = turn;
         name.to_socket_addrs().map(Vec::from_iter)
     })

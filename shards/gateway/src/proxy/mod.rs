@@ -18,9 +18,9 @@ use std::time::Duration;
 use directory::Directory;
 use futures_channel::oneshot;
 use rmq_broker::StartError;
-use rmq_clock::Throttle;
 use rmq_guard::Perimeter;
 use rmq_guard::quota::Quotas;
+use rmq_runtime::Throttle;
 use voucher::Voucher;
 pub use voucher::{Checks, Objection};
 
@@ -88,10 +88,10 @@ pub fn start(settings: &Settings) -> Result<Gateway, StartError> {
             let directory = Directory::asking(&commons, &settings.name_servers, &settings.cluster_name);
             let voucher = settings.checks.map(|checks| Voucher::new(&commons, &directory, checks, quotas));
             if let Some(voucher) = voucher.clone().filter(|_| index == 0) {
-                rmq_clock::spawn(voucher.follow_quotas());
+                rmq_runtime::spawn(voucher.follow_quotas());
             }
             let servers = probe::Servers { directory: directory.clone(), voucher: voucher.clone() };
-            rmq_clock::spawn(meters.clone().answer(asked, Some(servers)));
+            rmq_runtime::spawn(meters.clone().answer(asked, Some(servers)));
             let grpc = grpc::serve_remote(
                 (commons.clone(), meters.clone()),
                 directory.clone(),

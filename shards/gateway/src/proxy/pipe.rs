@@ -10,8 +10,8 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
-use rmq_clock::TcpStream;
 use rmq_guard::tls::Secured;
+use rmq_runtime::TcpStream;
 use rmq_wire::frame::{self, FRAME_BYTES_MAX};
 
 use super::Commons;
@@ -98,7 +98,7 @@ impl Pipe {
             });
             let given_up = async {
                 self.flow.sending.begin();
-                rmq_clock::sleep(WRITE_TIMEOUT).await;
+                rmq_runtime::sleep(WRITE_TIMEOUT).await;
                 Err(io::Error::other(format!("it has read nothing for {WRITE_TIMEOUT:?}")))
             };
             let Some(count) = send.or(given_up).await? else { break };
@@ -171,7 +171,7 @@ impl<'a> Frames<'a> {
         // A peer that never lets its socket run dry must not keep the core to itself.
         if self.bytes_since_wait >= READ_BUFFER_BYTES {
             self.bytes_since_wait = 0;
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         poll_fn(|context| {
             let bytes_since_wait = std::mem::take(&mut self.bytes_since_wait);

@@ -51,7 +51,7 @@ impl Probe {
         let question = |answer: oneshot::Sender<_>| {
             Question::OnProxy(Box::new(|servers| {
                 let work = start(servers);
-                rmq_clock::spawn(async { drop(answer.send(work.await)) });
+                rmq_runtime::spawn(async { drop(answer.send(work.await)) });
             }))
         };
         self.ask(0, question).await

@@ -154,7 +154,7 @@ impl Voucher {
                     .for_each(|quota| quota.limits.retain(|&measure, _| measure == Measure::Connections));
                 self.quotas.at(revision, || quotas.iter().cloned());
             }
-            rmq_clock::sleep(QUOTAS_PERIOD).await;
+            rmq_runtime::sleep(QUOTAS_PERIOD).await;
         }
     }
 }

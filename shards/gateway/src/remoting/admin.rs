@@ -47,7 +47,7 @@ pub(super) fn topic_config(request: &Request) -> Result<TopicConfig, FieldError>
 pub(super) async fn put_topics(session: Session<'_>, request: &Request) -> Outcome {
     for config in body::decode::<TopicConfigList>(&request.body)?.topic_config_list {
         put_one_topic(session, request, config).await?;
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
     }
     Ok(Reply::Done)
 }
@@ -88,7 +88,7 @@ pub(super) async fn put_group(session: Session<'_>, request: &Request) -> Outcom
 pub(super) async fn put_groups(session: Session<'_>, request: &Request) -> Outcome {
     for config in body::decode::<GroupConfigList>(&request.body)?.group_config_list {
         put_one_group(session, request, config).await?;
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
     }
     Ok(Reply::Done)
 }

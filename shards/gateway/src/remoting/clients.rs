@@ -25,7 +25,7 @@ pub(super) async fn heartbeat(session: Session<'_>, request: &Request) -> Outcom
     }
     for (index, consumer) in heartbeat.consumer_data_set.into_iter().enumerate() {
         if index > 0 {
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         // One group's trouble must not cost the client its other groups.
         match join(session, &client_id, consumer, heartbeat.without_sub).await {

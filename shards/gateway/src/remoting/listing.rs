@@ -61,7 +61,7 @@ impl Snapshots {
             let oldest = self.kept.borrow().front().map(|&(_, used)| used);
             match oldest {
                 Some(used) if used.elapsed() >= SNAPSHOT_LIFE => drop(self.kept.borrow_mut().pop_front()),
-                Some(used) => rmq_clock::sleep_until(used + SNAPSHOT_LIFE).await,
+                Some(used) => rmq_runtime::sleep_until(used + SNAPSHOT_LIFE).await,
                 None => self.added.listen().await,
             }
         }
@@ -132,7 +132,7 @@ impl Page {
         let start = self.start.min(total);
         for skipped in (0..start).step_by(SLICE_SKIPS) {
             entries.nth(SLICE_SKIPS.min(start - skipped) - 1);
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         let mut body = Vec::from(table.opening);
         for (written, (name, config)) in entries.enumerate() {
@@ -156,7 +156,7 @@ impl Page {
                 return Err(Refusal::new(response::SYSTEM_ERROR, remark));
             }
             if (written + 1) % SLICE_ENTRIES == 0 {
-                rmq_clock::yield_now().await;
+                rmq_runtime::yield_now().await;
             }
         }
         body.extend_from_slice(br#"},"dataVersion":"#);

@@ -1,8 +1,8 @@
 //! The check of a request against the [table](super::table), before anything else is done with it.
 
 use rmq_broker::{BrokerError, Catalog, Introduction};
-use rmq_clock::now_ms;
 use rmq_guard::access::{Action, Cause, Need, Operation, Resource};
+use rmq_runtime::now_ms;
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::Frame;
 

@@ -199,13 +199,13 @@ impl<'a> LongPoll<'a> {
         }
         if std::mem::replace(&mut self.is_parked, true) {
             // A filter may be passing over a long backlog, in which no wait would ever have to.
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         } else if !park(self.session, self.request, source.queue_count() * WATCH_BYTES) {
             return Waited::NoRoom;
         }
         // A client that has gone is given nothing more, since that would only delay it for the others.
         let given_up = async {
-            connection.finishing().or(rmq_clock::sleep_until(self.deadline)).await;
+            connection.finishing().or(rmq_runtime::sleep_until(self.deadline)).await;
             Waited::TimeUp
         };
         let deleted = async {

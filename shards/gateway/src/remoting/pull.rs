@@ -158,7 +158,7 @@ async fn read(session: Session<'_>, group: &str, pull: &Pull) -> Result<Pulled, 
 async fn await_message(session: Session<'_>, topic: &str, pull: &Pull, deadline: Instant) -> bool {
     let given_up = async {
         let deleted = session.connection.site.topic_deleted(topic);
-        session.connection.finishing().or(deleted).or(rmq_clock::sleep_until(deadline)).await;
+        session.connection.finishing().or(deleted).or(rmq_runtime::sleep_until(deadline)).await;
         false
     };
     let arrived = async {

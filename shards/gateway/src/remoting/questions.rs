@@ -51,7 +51,7 @@ pub(super) async fn ask(
     client.outbox().push(body);
     client.wake();
     let given_up = async {
-        client.finishing().or(rmq_clock::sleep(TIMEOUT)).await;
+        client.finishing().or(rmq_runtime::sleep(TIMEOUT)).await;
         None
     };
     async { answer.await.ok() }.or(given_up).await

@@ -42,7 +42,7 @@ pub(super) async fn await_turn(
         if !park(session, request, 0) {
             return Err(Refusal::new(code, "too many reads are waiting for a quota; slow down"));
         }
-        Box::pin(session.connection.finishing().or(rmq_clock::sleep(delay))).await;
+        Box::pin(session.connection.finishing().or(rmq_runtime::sleep(delay))).await;
         session.check_standing()?;
     }
     admitted.map(|Pace { count_max, .. }| count_max).map_err(|exceeded| Refusal::new(code, exceeded))

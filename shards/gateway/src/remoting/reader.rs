@@ -68,7 +68,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             }
             if !connection.pause.get().is_zero() {
                 let _charge = connection.requests.charge(self.stash.len());
-                rmq_clock::sleep(connection.pause.take()).await;
+                rmq_runtime::sleep(connection.pause.take()).await;
             }
             pass.fault.map_or(Ok(()), Err)?;
         }

@@ -87,7 +87,7 @@ pub(super) async fn push(requester: &Connection, record: Vec<u8>) -> Handover {
             .replies
             .room_for(record.len())
             .or(requester.finishing())
-            .or(rmq_clock::sleep_until(deadline))
+            .or(rmq_runtime::sleep_until(deadline))
             .await;
     }
     if requester.is_finishing() {

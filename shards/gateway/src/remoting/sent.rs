@@ -119,7 +119,7 @@ async fn release(connection: &Connection, mut held: Vec<(u16, Vec<u8>)>) {
     for (delay_ms, reply) in held {
         connection
             .finishing()
-            .or(rmq_clock::sleep_until(start + Duration::from_millis(delay_ms.into())))
+            .or(rmq_runtime::sleep_until(start + Duration::from_millis(delay_ms.into())))
             .await;
         connection.outbox().push(reply);
     }

@@ -93,7 +93,7 @@ impl Warden {
                 let subjects = self.rules.borrow().subjects.clone();
                 let edited = self.core.await_catalog(|catalog| !catalog.subjects().ptr_eq(&subjects));
                 match self.settings().files {
-                    Some(_) => edited.or(rmq_clock::sleep(FILES_PERIOD)).await,
+                    Some(_) => edited.or(rmq_runtime::sleep(FILES_PERIOD)).await,
                     None => edited.await,
                 }
                 self.refresh();

@@ -128,7 +128,7 @@ impl Scribe {
                 desk.is_asleep.set(true);
                 desk.stirred.listen().or(async { desk.queue(desk.trail.await_left().await) }).await;
             }
-            rmq_clock::sleep(desk.trail.settings().period).await;
+            rmq_runtime::sleep(desk.trail.settings().period).await;
             desk.end_period(false);
             desk.store().await;
         }

@@ -95,7 +95,7 @@ pub(crate) fn convert<'a>(
         Wait::Level { due_ms } | Wait::Timer { due_ms } => (due_ms, message.sys_flag),
         Wait::Verdict { .. } => {
             let immunity = number(message, property::CHECK_IMMUNITY_TIME_IN_SECONDS).unwrap_or(0);
-            let now_ms = rmq_clock::now_ms();
+            let now_ms = rmq_runtime::now_ms();
             let immune_until_ms =
                 message.born_at_ms.min(now_ms) + immunity.clamp(0, IMMUNITY_SECONDS_MAX) * 1000;
             let sys_flag = message.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_PREPARED;

@@ -121,7 +121,7 @@ impl Lane {
             if self.bytes_in_flight.get() > 0 && self.bytes_in_flight.get() + bytes > limit {
                 self.finished.listen().await;
             } else if gives_way && rest > 0 {
-                rmq_clock::sleep(Duration::from_nanos(rest)).await;
+                rmq_runtime::sleep(Duration::from_nanos(rest)).await;
             } else {
                 self.bytes_in_flight.update(|in_flight| in_flight + bytes);
                 return Turn { lane: self, bytes, began: gives_way.then(|| device.now()) };

@@ -104,7 +104,7 @@ impl Disk for HostDisk {
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        rmq_clock::offload(work).await
+        rmq_runtime::offload(work).await
     }
 }
 

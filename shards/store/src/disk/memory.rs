@@ -79,15 +79,15 @@ impl Disk for MemoryDisk {
     }
 
     async fn sleep(&self, duration: Duration) {
-        rmq_clock::sleep(duration).await;
+        rmq_runtime::sleep(duration).await;
     }
 
     async fn yield_now(&self) {
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        rmq_clock::offload(work).await
+        rmq_runtime::offload(work).await
     }
 }
 
@@ -121,7 +121,7 @@ impl DiskFile for MemoryFile {
     type Data = Vec<u8>;
 
     async fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
         let length = length.min(self.0.length.get().saturating_sub(offset) as usize);
         let written = self.0.written.borrow();
         let written = written.get(offset as usize..).unwrap_or_default();
@@ -140,7 +140,7 @@ impl DiskFile for MemoryFile {
             }
             fill(&mut written[range]);
         }
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
         Ok(())
     }
 

@@ -48,7 +48,7 @@ pub(super) fn reserve(work: Work, length: usize) -> Option<Room> {
         let Slot { bytes_wanted, page } = &slots[work as usize];
         let before = bytes_wanted.replace(bytes_wanted.get().saturating_add(length));
         if before < BYTES_BEFORE_START && bytes_wanted.get() >= BYTES_BEFORE_START {
-            rmq_clock::spawn(start(work));
+            rmq_runtime::spawn(start(work));
         }
         page.get().cloned()
     })?;
@@ -64,7 +64,7 @@ fn find_run(free: u32, count: usize) -> Option<u32> {
 }
 
 async fn start(work: Work) {
-    match rmq_clock::offload(map_page).await {
+    match rmq_runtime::offload(map_page).await {
         Ok(page) => SLOTS.with(|slots| _ = slots[work as usize].page.set(page.into())),
         Err(error) => tracing::warn!("large reads and writes will be slower, for want of memory: {error}"),
     }
@@ -124,9 +124,9 @@ impl Drop for Room {
 
 #[test]
 fn rooms_share_a_page_without_overlap_and_give_it_back() {
-    rmq_clock::run(async {
+    rmq_runtime::run(async {
         while reserve(Work::Appends, PAGE_BYTES).is_none() {
-            rmq_clock::yield_now().await;
+            rmq_runtime::yield_now().await;
         }
         assert!(reserve(Work::Appends, PAGE_BYTES + 1).is_none());
         let lengths = [OPERATION_BYTES_MIN, UNIT_BYTES, UNIT_BYTES + 4096, 28 * UNIT_BYTES];

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use bytes::Bytes;
-use rmq_clock::{File, offload};
+use rmq_runtime::{File, offload};
 use rustix::fs::{FlockOperation, OFlags, flock};
 
 use super::buffer::Buffer;
@@ -168,11 +168,11 @@ impl Disk for UringDisk {
     }
 
     async fn sleep(&self, duration: Duration) {
-        rmq_clock::sleep(duration).await;
+        rmq_runtime::sleep(duration).await;
     }
 
     async fn yield_now(&self) {
-        rmq_clock::yield_now().await;
+        rmq_runtime::yield_now().await;
     }
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {

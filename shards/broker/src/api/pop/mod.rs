@@ -17,9 +17,9 @@ use std::time::Duration;
 pub use ack::Handle;
 pub use assignment::{AssignmentRequest, RouteQueries, RouteQuery};
 use futures_util::future::join_all;
-use rmq_clock::Throttle;
 use rmq_engine::filter::Filter;
 use rmq_engine::shard_state::GroupQueue;
+use rmq_runtime::Throttle;
 pub use source::{Order, Source, Woken};
 use take::{Haul, Terms};
 

@@ -28,7 +28,7 @@ impl Enlisted {
         let Shown { peer, client_id, language, group, is_push, filters, on_loss } = shown;
         // A gRPC client has no Remoting version, so it is given the broker's, as by RocketMQ's proxy.
         let said =
-            Introduction { language, version: crate::remoting::VERSION.0, heard_ms: rmq_clock::now_ms() };
+            Introduction { language, version: crate::remoting::VERSION.0, heard_ms: rmq_runtime::now_ms() };
         let guest = Rc::new(Guest { peer, said, on_loss });
         let seat = Self { core: core.clone(), id: core.connect(guest) };
         let subscription = |(topic, Expression { kind, text }): (&str, _)| SubscriptionData {

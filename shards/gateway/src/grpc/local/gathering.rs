@@ -43,7 +43,7 @@ impl Gathering {
         };
         if self.outgoing.borrow().is_none() {
             self.outgoing.replace(Some(Outgoing::expecting(self.last_bytes.get())));
-            rmq_clock::spawn(submit(core.clone(), self.clone()));
+            rmq_runtime::spawn(submit(core.clone(), self.clone()));
         }
         let mut outgoing = self.outgoing.borrow_mut();
         let (outgoing, payloads) =

@@ -65,7 +65,7 @@ pub(super) async fn take(
     let reply = remote.ask(&remote.consuming, take.queue.broker, (code, REPLY_TIMEOUT), write).await?;
     if matches!(reply.code, response::POLLING_TIMEOUT | response::PULL_NOT_FOUND) {
         if was_offered {
-            rmq_clock::sleep(PAUSE).await;
+            rmq_runtime::sleep(PAUSE).await;
         }
         return Ok(Taken { watch_bytes: WAIT_BYTES, ..Taken::default() });
     }
@@ -171,14 +171,14 @@ pub(super) async fn await_offer(remote: &Remote, take: &Take<'_>) -> Answer<()> 
                 Some(_) => unblocked(remote, take.group, take.queue.topic, take.queue.id).listen().await,
                 None => std::future::pending().await,
             }
-            rmq_clock::sleep(PAUSE).await;
+            rmq_runtime::sleep(PAUSE).await;
             Ok(false)
         };
         let soonest = std::time::Instant::now() + PAUSE;
         if offered.or(acked).await? {
             return Ok(());
         }
-        rmq_clock::sleep_until(soonest).await;
+        rmq_runtime::sleep_until(soonest).await;
     }
 }
 

@@ -81,7 +81,7 @@ impl Lines {
             broken: Latch::default(),
         });
         open.insert(address.into(), line.clone());
-        rmq_clock::spawn(line.clone().run(self.on_request.clone()));
+        rmq_runtime::spawn(line.clone().run(self.on_request.clone()));
         line
     }
 }

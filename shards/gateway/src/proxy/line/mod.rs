@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 pub(crate) use lines::Lines;
-use rmq_clock::sleep;
+use rmq_runtime::sleep;
 use rmq_wire::code::response;
 use rmq_wire::frame::{self, Encoding, FRAME_BYTES_MAX, Frame, FrameWriter};
 pub(crate) use trouble::{Trouble, successful};

@@ -63,7 +63,7 @@ pub(super) async fn serve(
     let (alive, all_ended) = async_channel::bounded::<Infallible>(1);
     while let Ok((socket, seat, _)) = accepted.recv().await {
         let (relay, alive) = (relay.clone(), alive.clone());
-        rmq_clock::spawn(async move {
+        rmq_runtime::spawn(async move {
             relay.converse(socket).await;
             drop((seat, alive));
         });
@@ -127,7 +127,7 @@ impl Session<'_> {
             Frames::new(&self.relay.commons, &pipe.flow, socket).discard().await
         };
         let given_up = async {
-            rmq_clock::sleep(LINGER).await;
+            rmq_runtime::sleep(LINGER).await;
             Ok(())
         };
         last_replies.or(given_up).await

@@ -243,7 +243,7 @@ impl Session<'_> {
         while let Some(reply) = replies.next().await {
             if reply.as_ref().is_ok_and(is_success) {
                 drop((reply, failure));
-                replies.for_each(drop).or(rmq_clock::sleep(PATIENCE)).await;
+                replies.for_each(drop).or(rmq_runtime::sleep(PATIENCE)).await;
                 return self.client.answer(asker, response::SUCCESS, None, &[]);
             }
             failure = Some(reply);
@@ -270,7 +270,7 @@ impl Session<'_> {
         };
         for master in others {
             let impatient = async {
-                rmq_clock::sleep(PATIENCE).await;
+                rmq_runtime::sleep(PATIENCE).await;
                 None
             };
             if let Some(reply) =

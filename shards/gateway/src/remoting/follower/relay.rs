@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
-use rmq_clock::sleep;
+use rmq_runtime::sleep;
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rmq_broker::{BrokerError, Flow, QueueProgress};
-use rmq_clock::now_ms;
+use rmq_runtime::now_ms;
 use serde_json::json;
 
 use super::connections::subscription;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rmq_broker::{Figures, Flow, Status, Totals, Window};
-use rmq_clock::Latencies;
-use rmq_clock::now_ms;
+use rmq_runtime::Latencies;
+use rmq_runtime::now_ms;
 use serde_json::json;
 
 use super::runtime::VERSION;

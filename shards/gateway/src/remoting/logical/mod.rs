@@ -137,7 +137,7 @@ async fn pull(session: Session<'_>, request: &Request) -> Outcome {
             return Err(pull::too_many_waiting());
         }
         pull.filter = rmq_broker::Filter::All;
-        let timed_out = rmq_clock::sleep(pull::wait(session, Duration::from_millis(wait_ms.max(0) as u64)));
+        let timed_out = rmq_runtime::sleep(pull::wait(session, Duration::from_millis(wait_ms.max(0) as u64)));
         session.connection.finishing().or(timed_out).or(queue.await_message(&pull)).await;
         session.check_standing()?;
         let (pull, queue) = resolve().await?;
