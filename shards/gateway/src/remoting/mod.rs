@@ -56,7 +56,7 @@ use crate::connection::{Connection, InFlight};
 use crate::memory::Charge;
 use crate::warden::{Visitor, Warden};
 
-/// What a request costs beside its bytes: its decoded fields, and the future that serves it.
+/// What a request costs beside its bytes and its decoded fields: the future that serves it.
 const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
 
 /// What rocketmq-client-go v2 calls itself.
@@ -129,12 +129,18 @@ impl<'a> Session<'a> {
             return;
         }
         let request = self.admit(frame, visitor, frame_bytes);
-        in_flight.add(async move {
+        let serving = async move {
             // A small request can have a large reply.
             self.connection.replies.room_for(0).await;
             let outcome = handle(self, &request).await;
             Asker::of(&request).answer(self.connection, outcome, request.read_at, request.has_waited.get());
-        });
+        };
+        debug_assert!(
+            size_of_val(&serving) <= REQUEST_OVERHEAD_BYTES,
+            "box a handler: {}",
+            size_of_val(&serving)
+        );
+        in_flight.add(serving);
     }
 
     /// For a request that has waited.

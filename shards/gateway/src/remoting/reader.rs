@@ -61,7 +61,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             let pass = pass.ok_or(None)?;
             if let Some((frame, visitor)) = pass.held_send {
                 let _charge = connection.requests.charge(frame.len());
-                send::send_slowly(self.session, &frame, &visitor, self.in_flight).await;
+                Box::pin(send::send_slowly(self.session, &frame, &visitor, self.in_flight)).await;
             }
             if self.session.core.needs_rest() {
                 self.session.core.rest().await;

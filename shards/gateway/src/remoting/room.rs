@@ -9,6 +9,8 @@ use crate::memory::ALLOWANCE_BYTES;
 
 /// Keeps a reply inside a frame, whatever the settings say.
 const GRANT_BYTES_MAX: usize = 8 << 20;
+/// A wait's timer and listeners, and its task on the queue's core.
+const WAIT_BYTES: usize = 1 << 10;
 
 /// Sets memory aside for a reply before it is read. While memory is short, replies are smaller.
 /// `bytes_needed` tells of a read whose first message did not fit.
@@ -27,7 +29,8 @@ pub(super) async fn with_grant<T>(
             return Err(Refusal::new(response::SYSTEM_ERROR, "the client has gone"));
         }
         let _charge = replies.charge(grant);
-        let outcome = read(grant).await?;
+        // Boxed, since a request that waits would otherwise hold its several KiB.
+        let outcome = Box::pin(read(grant)).await?;
         match bytes_needed(&outcome) {
             Some(bytes) => grant = bytes,
             None => return Ok(outcome),
@@ -39,7 +42,7 @@ pub(super) async fn with_grant<T>(
 /// False if there is no room for it and its `extra_bytes` among those that wait.
 #[must_use]
 pub(super) fn park(session: Session, request: &Request, extra_bytes: usize) -> bool {
-    let (parked, bytes) = (&session.connection.parked, request.bytes + extra_bytes);
+    let (parked, bytes) = (&session.connection.parked, request.bytes + WAIT_BYTES + extra_bytes);
     let has_room = parked.has_room(bytes);
     if has_room {
         request.charge.set(Some(parked.charge(bytes)));

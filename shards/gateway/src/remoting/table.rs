@@ -67,37 +67,37 @@ requests! {
     QUERY_ASSIGNMENT => Has(needs::assignment), Box::pin(pop_assignment::query(session, request)).await;
     SET_MESSAGE_REQUEST_MODE => Has(needs::request_mode), Box::pin(pop_assignment::set_mode(session, request)).await;
 
-    QUERY_CONSUMER_OFFSET => Has(needs::see_progress), offsets::group_offset(session, request).await;
+    QUERY_CONSUMER_OFFSET => Has(needs::see_progress), Box::pin(offsets::group_offset(session, request)).await;
     UPDATE_CONSUMER_OFFSET => Has(needs::move_progress), offsets::commit(session, request).await;
-    GET_MIN_OFFSET | GET_MAX_OFFSET => Has(needs::see_topic), offsets::bound(session, request).await;
-    SEARCH_OFFSET_BY_TIMESTAMP => Has(needs::see_topic), offsets::at_time(session, request).await;
-    GET_EARLIEST_MSG_STORETIME => Has(needs::see_topic), offsets::earliest_time(session, request).await;
+    GET_MIN_OFFSET | GET_MAX_OFFSET => Has(needs::see_topic), Box::pin(offsets::bound(session, request)).await;
+    SEARCH_OFFSET_BY_TIMESTAMP => Has(needs::see_topic), Box::pin(offsets::at_time(session, request)).await;
+    GET_EARLIEST_MSG_STORETIME => Has(needs::see_topic), Box::pin(offsets::earliest_time(session, request)).await;
 
-    CONSUMER_SEND_MSG_BACK => OnMessage(&needs::SEND_BACK), waits::send_back(session, request).await;
-    END_TRANSACTION => OnMessage(&needs::VERDICT), waits::end_transaction(session, request).await;
+    CONSUMER_SEND_MSG_BACK => OnMessage(&needs::SEND_BACK), Box::pin(waits::send_back(session, request)).await;
+    END_TRANSACTION => OnMessage(&needs::VERDICT), Box::pin(waits::end_transaction(session, request)).await;
     RESUME_CHECK_HALF_MESSAGE => OnMessage(&needs::RESUME), Box::pin(waits::resume_checks(session, request)).await;
     REDRIVE_DEAD_LETTERS => Has(super::redrive::needs), Box::pin(super::redrive::redrive(session, request)).await;
-    RECALL_MESSAGE => Has(needs::recall), waits::recall(session, request).await;
+    RECALL_MESSAGE => Has(needs::recall), Box::pin(waits::recall(session, request)).await;
 
-    QUERY_MESSAGE => Has(needs::look_up), lookup::by_key(session, request).await;
-    VIEW_MESSAGE_BY_ID => OnMessage(&needs::VIEW), lookup::by_position(session, request).await;
+    QUERY_MESSAGE => Has(needs::look_up), Box::pin(lookup::by_key(session, request)).await;
+    VIEW_MESSAGE_BY_ID => OnMessage(&needs::VIEW), Box::pin(lookup::by_position(session, request)).await;
 
-    HEART_BEAT => Has(needs::heartbeat), clients::heartbeat(session, request).await;
+    HEART_BEAT => Has(needs::heartbeat), Box::pin(clients::heartbeat(session, request)).await;
     // These two concern only the caller's own connection and text.
-    UNREGISTER_CLIENT => AnyUser, clients::unregister(session, request).await;
+    UNREGISTER_CLIENT => AnyUser, Box::pin(clients::unregister(session, request)).await;
     CHECK_CLIENT_CONFIG => AnyUser, clients::check_config(session, request);
     GET_CONSUMER_LIST_BY_GROUP => Has(needs::see_members), clients::consumer_list(session, request);
-    LOCK_BATCH_MQ => Has(needs::lock), clients::lock(session, request).await;
-    UNLOCK_BATCH_MQ => Has(needs::lock), clients::unlock(session, request).await;
+    LOCK_BATCH_MQ => Has(needs::lock), Box::pin(clients::lock(session, request)).await;
+    UNLOCK_BATCH_MQ => Has(needs::lock), Box::pin(clients::unlock(session, request)).await;
 
     UPDATE_AND_CREATE_TOPIC => Has(needs::put_topic), Box::pin(admin::put_topic(session, request)).await;
     UPDATE_AND_CREATE_STATIC_TOPIC => Has(needs::put_topic), Box::pin(logical::put_topic(session, request)).await;
     GET_TOPIC_CONFIG => Has(needs::see_topic), admin::topic(session, request);
-    GET_ALL_TOPIC_CONFIG => Has(needs::list_topics), listing::topics(session, request).await;
+    GET_ALL_TOPIC_CONFIG => Has(needs::list_topics), Box::pin(listing::topics(session, request)).await;
     DELETE_TOPIC_IN_BROKER => Has(needs::delete_topic), Box::pin(admin::delete_topic(session, request)).await;
     UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => Has(needs::put_group), Box::pin(admin::put_group(session, request)).await;
-    GET_SUBSCRIPTIONGROUP_CONFIG => Has(needs::see_group), admin::group(session, request).await;
-    GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Has(needs::list_groups), listing::groups(session, request).await;
+    GET_SUBSCRIPTIONGROUP_CONFIG => Has(needs::see_group), Box::pin(admin::group(session, request)).await;
+    GET_ALL_SUBSCRIPTIONGROUP_CONFIG => Has(needs::list_groups), Box::pin(listing::groups(session, request)).await;
     DELETE_SUBSCRIPTIONGROUP => Has(needs::delete_group), Box::pin(admin::delete_group(session, request)).await;
 
     UPDATE_AND_CREATE_TOPIC_LIST => Has(needs::put_topics), Box::pin(admin::put_topics(session, request)).await;
