@@ -23,7 +23,7 @@ pub(super) fn edit(old: Option<&Attributes>, edits: &Attributes) -> Result<Attri
         match key.strip_prefix('-') {
             Some(key) => attributes.remove(key),
             None if value.is_empty() => return Err(invalid(key, value, "a value")),
-            None => attributes.insert(key.strip_prefix('+').unwrap_or(key).to_owned(), value.clone()),
+            None => attributes.insert(key.trim_start_matches('+').to_owned(), value.clone()),
         };
     }
     Ok(attributes)

@@ -74,7 +74,7 @@ fn attributes_are_edited_and_checked() {
     change(&mut catalog, |catalog| catalog.put_topic(with("+message.type", "FIFO")));
     assert_eq!(catalog.put_topic(TopicConfig::new("t", 1)), Ok(None));
     assert!(matches!(catalog.put_topic(with("+queue.type", "RocksDBCQ")), Err(CatalogError::Invalid(_))));
-    assert!(matches!(catalog.put_topic(with("++message.type", "FIFO")), Err(CatalogError::Invalid(_))));
+    assert_eq!(catalog.put_topic(with("++message.type", "FIFO")), Ok(None));
     assert!(matches!(catalog.put_topic(with("+colour", "red")), Err(CatalogError::Invalid(_))));
     change(&mut catalog, |catalog| catalog.put_topic(with("-message.type", "")));
     assert!(catalog.topic("t").unwrap().config.attributes.is_empty());
