@@ -34,6 +34,21 @@ pub enum Record {
     Snapshot(Arc<State>),
 }
 
+impl Record {
+    /// openraft counts on from these numbers without a check.
+    fn is_in_range(&self) -> bool {
+        const END: u64 = 1 << 63;
+        let fits = |id: &LogId<NodeId>| id.index.max(id.leader_id.term) < END;
+        match self {
+            Self::Identity(_) | Self::Joined | Self::Lineage(_) | Self::Truncate(_) => true,
+            Self::Vote(vote) => vote.leader_id.term < END,
+            Self::Entries(entries) => entries.iter().all(|entry| fits(&entry.log_id)),
+            Self::Purge(log_id) => fits(log_id),
+            Self::Snapshot(state) => state.applied.iter().all(fits),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Image {
     /// How long the last write took.
@@ -63,6 +78,13 @@ impl Image {
             .as_ref()?
             .applied
             .filter(|applied| self.last_log_id().is_none_or(|last| last.index < applied.index))
+    }
+
+    /// Whether some entry is in neither the snapshot nor the log, which no crash can bring about.
+    fn has_hole(&self) -> bool {
+        let next = self.snapshot.as_ref().and_then(|it| it.applied).map_or(0, |applied| applied.index + 1);
+        self.purged.is_some_and(|purged| purged.index >= next || !self.snapshot_reaches(Some(purged)))
+            || self.entries.range(next..).zip(next..).any(|((&index, _), expected)| index != expected)
     }
 
     fn apply(&mut self, record: Record) {
@@ -112,12 +134,17 @@ impl Store {
         let open = move || {
             let mut image = Image::default();
             let first = rmq_wire::body::encode(&Record::Identity(identity.clone()));
-            let replay =
-                |bytes: &[u8]| serde_json::from_slice(bytes).map(|record| image.apply(record)).is_ok();
+            let replay = |bytes: &[u8]| {
+                let record = serde_json::from_slice(bytes).ok().filter(Record::is_in_range);
+                record.map(|record| image.apply(record)).is_some()
+            };
             let journal = Journal::open(&folder, &first, replay)?;
             if let Some(found) = image.identity.as_ref().filter(|found| **found != identity) {
                 let (found, configured) = (found.to_string(), identity.to_string());
                 return Err(StartError::OtherMember { path: journal.path().into(), found, configured });
+            }
+            if image.has_hole() {
+                return Err(StartError::Damaged { path: journal.path().into(), position: 0 });
             }
             let (path, unpurged) = (journal.path().to_owned(), image.snapshot_past_the_log());
             let store =
