@@ -131,6 +131,7 @@ fn a_damaged_master_is_not_elected_again_before_it_is_repaired() {
     group.members.iter_mut().for_each(Broker::launch);
     assert_ne!(group.master(), victim);
     group.await_in_sync(3);
+    group[victim].await_log("this copy is sound again");
     let master = group.master();
     group[master].kill();
     assert_eq!(group.master(), victim);

@@ -184,7 +184,9 @@ impl Candidate {
     fn report_damaged_segments(&self, segments: Vec<u64>) {
         let has_damage = !segments.is_empty();
         self.damaged_segments.replace(segments);
-        self.report(|report| &mut report.has_damage, has_damage);
+        if self.report(|report| &mut report.has_damage, has_damage) && !has_damage {
+            tracing::info!("this copy is sound again, and has its usual rank in elections");
+        }
     }
 
     /// Says whether that is news.
