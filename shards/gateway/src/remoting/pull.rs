@@ -32,7 +32,14 @@ pub(super) async fn pull(session: Session<'_>, request: &Request) -> Outcome {
     }
     let mut pulled = read(session, header.group, &pull).await?;
 
-    if let (PullStatus::NothingNew, Some(wait_ms)) = (pulled.status, header.wait_ms) {
+    // A light queue may start past the offset, with a first message that is not committed yet.
+    let is_before_start = pulled.status == PullStatus::NoMatch
+        && pull.consumer.queue().is_light()
+        && pulled.min_offset == pulled.max_offset;
+    if let Some(wait_ms) = header.wait_ms
+        && (pulled.status == PullStatus::NothingNew || is_before_start)
+    {
+        pull.offset = if is_before_start { pulled.next_offset as i64 } else { pull.offset };
         let deadline = Instant::now() + wait(session, Duration::from_millis(wait_ms.max(0) as u64));
         if !park(session, request, 0) {
             return Err(too_many_waiting());
