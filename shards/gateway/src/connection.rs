@@ -9,12 +9,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use futures_lite::{AsyncRead, AsyncWrite, FutureExt, StreamExt};
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
+use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
 use rmq_guard::tls::{Secured, Tls};
 use rmq_runtime::TcpStream;
 
+use crate::in_flight::InFlight;
 use crate::memory::{Account, Latch};
 use crate::outbox::Outbox;
 use crate::site::{READ_BUFFER_BYTES, Site};
@@ -43,32 +42,13 @@ pub(crate) struct Connection {
     /// `None` once aborted.
     socket: RefCell<Option<Secured<TcpStream>>>,
     has_heard: Cell<bool>,
+    /// A write has failed. What the client sent before it went is still read and served.
+    is_deaf: Cell<bool>,
     outbox: RefCell<Outbox>,
     last_active: Cell<Instant>,
     bytes_since_wait: Cell<usize>,
     finishing: Latch,
     task: RefCell<Waker>,
-}
-
-/// The requests of one connection that are being served. Each is first polled in the order added.
-#[derive(Default)]
-pub(crate) struct InFlight<'a>(RefCell<FuturesUnordered<LocalBoxFuture<'a, ()>>>);
-
-impl<'a> InFlight<'a> {
-    pub fn add(&self, request: impl Future<Output = ()> + 'a) {
-        self.0.borrow().push(Box::pin(request));
-    }
-
-    pub async fn finished(&self) {
-        poll_fn(|context| self.poll(context)).await;
-    }
-
-    /// Ready when none is left.
-    pub fn poll(&self, context: &mut Context) -> Poll<()> {
-        let mut requests = self.0.borrow_mut();
-        while ready!(requests.poll_next(context)).is_some() {}
-        Poll::Ready(())
-    }
 }
 
 impl Connection {
@@ -91,6 +71,7 @@ impl Connection {
             sending: Stall::default(),
             socket: RefCell::new(Some(tls.accept(socket.into()))),
             has_heard: Cell::new(false),
+            is_deaf: Cell::new(false),
             outbox: RefCell::new(Outbox::new(replies.charge(0))),
             replies,
             last_active: Cell::new(Instant::now()),
@@ -101,7 +82,7 @@ impl Connection {
     }
 
     /// Runs `reader`, the requests that it starts, and the writing of their replies. A request that has
-    /// been read is served to its end even if the client has gone, as a one-way request expects.
+    /// arrived is served to its end even if the client has gone, as a one-way request expects.
     pub async fn drive(&self, in_flight: &InFlight<'_>, reader: impl Future<Output = ()>) {
         let serve = |context: &mut Context| (in_flight.poll(context), self.poll_send(context));
         {
@@ -240,6 +221,11 @@ impl Connection {
         self.socket.borrow().is_none()
     }
 
+    /// Whether a reply can still reach the client.
+    pub fn can_answer(&self) -> bool {
+        !self.is_deaf.get() && !self.is_aborted()
+    }
+
     pub fn last_active(&self) -> Instant {
         self.last_active.get()
     }
@@ -252,6 +238,10 @@ impl Connection {
 
     /// Ready when the outbox is empty.
     fn poll_send(&self, context: &mut Context) -> Poll<()> {
+        if self.is_deaf.get() {
+            self.outbox().clear();
+            return Poll::Ready(());
+        }
         while !self.outbox().is_empty() {
             let sent = match &mut *self.socket.borrow_mut() {
                 Some(socket) => self.outbox().poll_send(socket, context),
@@ -262,7 +252,7 @@ impl Connection {
                     self.sending.moved(bytes);
                     self.last_active.set(Instant::now());
                 }
-                Poll::Ready(Err(_)) => self.abort(),
+                Poll::Ready(Err(_)) => self.turn_deaf(),
                 Poll::Pending => {
                     self.sending.begin();
                     return Poll::Pending;
@@ -275,10 +265,17 @@ impl Connection {
                 self.sending.begin();
                 return Poll::Pending;
             }
-            Some(Poll::Ready(Err(_))) => self.abort(),
+            Some(Poll::Ready(Err(_))) => self.turn_deaf(),
             _ => {}
         }
         self.sending.end();
         Poll::Ready(())
+    }
+
+    #[cold]
+    fn turn_deaf(&self) {
+        self.is_deaf.set(true);
+        self.outbox().clear();
+        self.socket.borrow().iter().for_each(|socket| socket.socket().hang_up());
     }
 }

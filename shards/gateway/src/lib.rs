@@ -4,6 +4,7 @@
 mod agent;
 mod connection;
 pub mod grpc;
+mod in_flight;
 mod memory;
 pub mod meters;
 mod mqtt;

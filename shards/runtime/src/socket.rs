@@ -49,6 +49,12 @@ impl TcpStream {
     pub fn shut_down(&self) -> io::Result<()> {
         self.socket.shutdown(Shutdown::Write)
     }
+
+    /// Ends both directions. What has arrived can still be read.
+    pub fn hang_up(&self) {
+        // It fails only on a socket that has ended already.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
 }
 
 fn watch(socket: &std::net::TcpStream, events: libc::c_short) -> Operation<()> {

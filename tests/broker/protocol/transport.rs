@@ -15,6 +15,7 @@ crate::on_one_and_two_shards!(
     both_encodings_work_on_both_ports,
     a_one_way_request_gets_no_reply_even_if_refused,
     one_way_requests_sent_just_before_closing_take_effect,
+    what_a_client_sent_before_a_reset_takes_effect_though_a_reply_fails,
     a_frame_may_arrive_byte_by_byte,
     an_idle_connection_is_closed,
 );
@@ -79,6 +80,27 @@ fn one_way_requests_sent_just_before_closing_take_effect(shards: usize) {
         wait_until("the sends", || observer.ok(&max_offset(queue)).number("offset") == 100);
         wait_until("the commit", || observer.ok(&committed(queue)).number("offset") == 7);
     }
+}
+
+/// A client that closes with a reply unread resets its connection, as the Go one may after its last commits.
+fn what_a_client_sent_before_a_reset_takes_effect_though_a_reply_fails(shards: usize) {
+    let (mut broker, mut observer) = start_with_topic(Broker::new(shards));
+    let mut hasty = connect(&broker);
+    hasty.post(&max_offset(0));
+    hasty.stream.peek(&mut [0]).unwrap();
+
+    broker.freeze();
+    hasty.post(&Request::new(UNKNOWN_CODE));
+    // The rest waits for this topic to be made, and meanwhile the first reply is written.
+    hasty.post(&send(0, "first").with("topic", "New").one_way());
+    hasty.post(&send(1, "farewell").one_way());
+    hasty.post(&commit(1, 1));
+    drop(hasty);
+    broker.thaw();
+
+    wait_until("the commit", || observer.ok(&committed(1)).number("offset") == 1);
+    wait_until("the send", || observer.bodies_of(TOPIC, 1) == ["farewell"]);
+    assert_eq!(observer.bodies_of("New", 0), ["first"]);
 }
 
 fn a_frame_may_arrive_byte_by_byte(shards: usize) {

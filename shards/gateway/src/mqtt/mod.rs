@@ -30,7 +30,8 @@ use rmq_broker::BrokerError;
 use rmq_broker::mqtt::{Farewell, Link, topic};
 use rmq_guard::tls::Tls;
 
-use crate::connection::{Connection, InFlight};
+use crate::connection::Connection;
+use crate::in_flight::InFlight;
 use crate::memory::Signal;
 
 /// What one of the listeners takes.

@@ -69,7 +69,7 @@ impl<'a> Pipe<'a> {
     }
 
     pub fn send(&self, bytes: Vec<u8>) {
-        if bytes.is_empty() || self.connection.is_aborted() {
+        if bytes.is_empty() || !self.connection.can_answer() {
             return;
         }
         let mut outbox = self.connection.outbox();
@@ -88,7 +88,7 @@ impl<'a> Pipe<'a> {
 
     /// The socket closes once what was sent has left.
     pub fn close(&self) {
-        if self.is_websocket() && !self.connection.is_aborted() {
+        if self.is_websocket() && self.connection.can_answer() {
             self.send_control(Control::Close, &NORMAL_CLOSURE.to_be_bytes());
         }
         self.is_closed.set(true);

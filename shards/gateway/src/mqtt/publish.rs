@@ -11,7 +11,7 @@ use rmq_guard::audit::{Meter, Outcome};
 use super::packet::{self, PUBACK, PUBREC, Publish, Version};
 use super::reader::Held;
 use super::{Client, End, properties};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 
 pub(super) const ALIASES_MAX: u16 = 32;
 /// What a round costs beside its messages and answers.

@@ -8,7 +8,7 @@ use super::inbox::Inbox;
 use super::packet::{Frame, PUBCOMP, PUBREL};
 use super::publish::{Answer, Round};
 use super::{Client, End};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 
 /// What a PUBLISH may have beside its payload.
 const PUBLISH_OVERHEAD_BYTES: usize = 20 << 10;

@@ -52,7 +52,8 @@ use rmq_broker::{Client, ConnectionId, Core, Handover, Introduction, Question};
 use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
-use crate::connection::{Connection, InFlight};
+use crate::connection::Connection;
+use crate::in_flight::InFlight;
 use crate::memory::Charge;
 use crate::warden::{Visitor, Warden};
 

@@ -8,7 +8,7 @@ use rmq_wire::header::SendFrame;
 
 use super::signed::Screen;
 use super::{Session, follower, permission, send, sent};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 use crate::memory::ALLOWANCE_BYTES;
 use crate::site::READ_BUFFER_BYTES;
 use crate::warden::Visitor;

@@ -13,7 +13,8 @@ use rmq_wire::name;
 use super::reply::{Outcome, Reply};
 use super::send::{self, Staged};
 use super::{Request, Session};
-use crate::connection::{Connection, InFlight};
+use crate::connection::Connection;
+use crate::in_flight::InFlight;
 
 /// How long a reply may wait for room on its requester's connection. Clients give up on a send after 3 s.
 const WAIT_MAX: Duration = Duration::from_secs(2);

@@ -25,7 +25,7 @@ pub(super) async fn with_grant<T>(
     let mut grant = if replies.has_room(usual) { usual } else { ALLOWANCE_BYTES / 2 };
     loop {
         replies.room_for(grant).await;
-        if session.connection.is_aborted() {
+        if !session.connection.can_answer() {
             return Err(Refusal::new(response::SYSTEM_ERROR, "the client has gone"));
         }
         let _charge = replies.charge(grant);

@@ -12,7 +12,7 @@ use rmq_wire::name;
 use super::Session;
 use super::reply::{Asker, Refusal};
 use super::sent::{Token, submit};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 use crate::warden::{PATIENCE, Visitor};
 
 /// Less than a connection may be idle.

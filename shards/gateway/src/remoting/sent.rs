@@ -11,7 +11,8 @@ use rmq_wire::message::{Message, property};
 
 use super::Session;
 use super::reply::{Asker, Refusal};
-use crate::connection::{Connection, InFlight};
+use crate::connection::Connection;
+use crate::in_flight::InFlight;
 
 const USUAL_REPLY_BYTES: usize = 224;
 

@@ -152,7 +152,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Secured<S> {
     fn poll_read_slowly(&mut self, context: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
             if let State::Tls(session) = &mut self.cipher.0 {
-                session.pay_handshake(&mut self.socket, context)?;
+                session.pay_handshake(&mut self.socket, context);
                 let count = session.take_plain(buffer);
                 if count > 0 || session.is_closed || buffer.is_empty() {
                     return Poll::Ready(Ok(count));
@@ -167,9 +167,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Secured<S> {
             };
             let opened = session.open(buffer, count);
             // After a fault this is the alert that says why.
-            let paid = session.pay_handshake(&mut self.socket, context);
+            session.pay_handshake(&mut self.socket, context);
             if let count @ 1.. = opened? {
-                return Poll::Ready(paid.map(|()| count));
+                return Poll::Ready(Ok(count));
             }
         }
     }
@@ -214,15 +214,11 @@ impl Session {
         }
     }
 
-    fn pay_handshake(
-        &mut self,
-        socket: &mut (impl AsyncWrite + Unpin),
-        context: &mut Context,
-    ) -> io::Result<()> {
+    /// A failure shows at the next write or flush, and does not keep what has arrived from being read.
+    fn pay_handshake(&mut self, socket: &mut (impl AsyncWrite + Unpin), context: &mut Context) {
         if self.owes_handshake {
-            self.owes_handshake = self.poll_send(socket, context)?.is_pending();
+            self.owes_handshake = self.poll_send(socket, context).is_pending();
         }
-        Ok(())
     }
 
     fn poll_send(

@@ -23,7 +23,7 @@ use super::line::Lines;
 use super::pipe::{Frames, Socket, invalid, shut_down};
 use super::voucher::{Voucher, introduction};
 use super::{Commons, RelaySettings};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 use crate::memory::Latch;
 use crate::meters::Meters;
 

@@ -17,7 +17,7 @@ use rmq_wire::name;
 use super::client::Asker;
 use super::header::check_header;
 use super::{REQUEST_BYTES, Session};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 use crate::memory::Charge;
 use crate::meters::Response;
 use crate::proxy::line::{Pending, Received, Trouble};

@@ -15,7 +15,7 @@ use rmq_wire::frame::{Frame, FrameError};
 
 use super::reply::{Asker, Outcome, Refusal, Reply};
 use super::{Request, Session, permission};
-use crate::connection::InFlight;
+use crate::in_flight::InFlight;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {

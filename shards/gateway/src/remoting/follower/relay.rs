@@ -12,7 +12,8 @@ use rmq_wire::code::{request, response};
 use rmq_wire::frame::{Encoding, Frame, FrameWriter};
 
 use super::{Need, without_master};
-use crate::connection::{Connection, InFlight};
+use crate::connection::Connection;
+use crate::in_flight::InFlight;
 use crate::proxy::Commons;
 use crate::proxy::line::{Line, Lines, Trouble};
 use crate::proxy::voucher::introduction;
