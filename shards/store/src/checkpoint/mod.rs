@@ -9,6 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use base::Saved;
 use event_listener::Event;
@@ -42,7 +43,8 @@ const NEAR_SEGMENTS: usize = 3;
 pub(crate) struct Checkpoint {
     /// The part of the segment that was used.
     pub segment: Range<Position>,
-    pub contents: Contents,
+    /// A helper thread sorts them.
+    pub contents: Arc<Contents>,
     snapshot: Option<(Position, Capture)>,
 }
 
@@ -163,7 +165,11 @@ impl<D: Disk, M: Machine> Derived<D, M> {
             self.note_snapshot(capture.byte_count());
             (next.segment, capture)
         });
-        self.pending.borrow_mut().push_back(Rc::new(Checkpoint { segment, contents, snapshot }));
+        self.pending.borrow_mut().push_back(Rc::new(Checkpoint {
+            segment,
+            contents: contents.into(),
+            snapshot,
+        }));
         self.pending_bell.ring();
     }
 

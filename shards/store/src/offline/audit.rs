@@ -315,6 +315,5 @@ fn covers([runs, entries, tree]: &[Bytes; 3], found: &Found) -> bool {
         found.entries(queue).iter().all(|entry| listed.any(|other| other == entry))
     };
     let lists_more = entries.len() > contents.entry_count * size_of::<Entry>();
-    contents.queues.iter().all(lists_queue)
-        && (lists_more || *tree == keys::build_tree(contents.keys.clone()))
+    contents.queues.iter().all(lists_queue) && (lists_more || *tree == keys::build_tree(&contents.keys))
 }

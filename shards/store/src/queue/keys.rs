@@ -10,6 +10,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// One page.
 const NODE_ITEMS: usize = 512;
+/// About how many items are sorted together.
+const BUCKET_ITEMS: usize = 256;
 
 #[inline]
 pub(crate) fn key_hash(topic: u32, key: &[u8]) -> u32 {
@@ -26,27 +28,61 @@ pub(crate) fn offset_of(item: u64, hash: u32) -> Option<u64> {
     (item >> 32 == u64::from(hash)).then_some(item & u64::from(u32::MAX))
 }
 
-/// The items of each hash must be in log order already.
-pub(crate) fn build_tree(mut items: Vec<u64>) -> Bytes {
-    radsort::sort_by_key(&mut items, |item| (item >> 32) as u32);
-    debug_assert!(items.is_sorted());
-    items.dedup();
-    let mut tree = Vec::with_capacity(size_of_val(&*items) + size_of_val(&*items) / (NODE_ITEMS - 1) + 32);
-    tree.extend_from_slice(U64::new(items.len() as u64).as_bytes());
-    loop {
-        tree.extend(items.iter().flat_map(|item| item.to_le_bytes()));
-        if items.len() <= NODE_ITEMS {
-            return tree.into();
-        }
-        items = items.iter().step_by(NODE_ITEMS).copied().collect();
+pub(crate) fn build_tree(items: &[u64]) -> Bytes {
+    let mut tree = Vec::with_capacity(items.len() + items.len() / (NODE_ITEMS - 1) + 4);
+    tree.resize(1 + items.len(), 0);
+    let count = sort_distinct(items, &mut tree[1..]);
+    tree.truncate(1 + count);
+    tree[0] = count as u64;
+    let mut level = 1..tree.len();
+    while level.len() > NODE_ITEMS {
+        let start = tree.len();
+        level.step_by(NODE_ITEMS).for_each(|place| tree.push(tree[place]));
+        level = start..tree.len();
     }
+    tree.iter_mut().for_each(|word| *word = word.to_le());
+    Bytes::from_owner(Words(tree))
+}
+
+struct Words(Vec<u64>);
+
+impl AsRef<[u8]> for Words {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+/// Gives how many items it has put at the start of `sorted`. It deals them into buckets by their top bits and sorts
+/// each in the CPU's cache, so it needs no further buffer, whose page faults would cost more than the sort.
+fn sort_distinct(items: &[u64], sorted: &mut [u64]) -> usize {
+    let bits = (items.len() / BUCKET_ITEMS).max(2).ilog2();
+    let bucket_of = |item: u64| (item >> (u64::BITS - bits)) as usize;
+    let mut ends = vec![0_u32; 1 << bits];
+    items.iter().for_each(|&item| ends[bucket_of(item)] += 1);
+    ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
+    for &item in items {
+        let end = &mut ends[bucket_of(item)];
+        sorted[*end as usize] = item;
+        *end += 1;
+    }
+    let (mut start, mut count) = (0, 0);
+    for end in ends.into_iter().map(|end| end as usize) {
+        sorted[start..end].sort_unstable();
+        for place in std::mem::replace(&mut start, end)..end {
+            if count == 0 || sorted[place] != sorted[count - 1] {
+                sorted[count] = sorted[place];
+                count += 1;
+            }
+        }
+    }
+    count
 }
 
 /// A tree with only the items of the records whose segment offsets are `kept`.
 pub(crate) fn filter_tree(tree: &[u8], kept: impl Fn(u64) -> bool) -> Bytes {
     let (count, rest) = split(tree);
     let items = rest[..count].iter().map(|item| item.get());
-    build_tree(items.filter(|item| kept(item & u64::from(u32::MAX))).collect())
+    build_tree(&Vec::from_iter(items.filter(|item| kept(item & u64::from(u32::MAX)))))
 }
 
 /// Whether it has just the levels that its count asks for.
@@ -90,11 +126,23 @@ fn a_tree_of_any_height_finds_exactly_a_keys_items() {
         let hash_of = |index: u64| (index / 700 * 2 + 1) as u32;
         let mut items = Vec::from_iter((0..count as u64).map(|index| item(hash_of(index), index)));
         items.sort_by_key(|item| std::cmp::Reverse(item >> 32));
-        let tree = build_tree(items);
+        let tree = build_tree(&items);
         for hash in 0..hash_of(count as u64) + 3 {
             let start = u64::from(hash / 2) * 700;
             let expected = if hash % 2 == 1 { start..(start + 700).min(count as u64) } else { 0..0 };
             assert!(search(&tree, hash).eq(expected), "{count} items, hash {hash}");
         }
+    }
+}
+
+#[test]
+fn the_leaves_are_the_distinct_items_in_order() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (count, hash_count) in [(3, 1), (5000, 3), (100_000, u32::MAX)] {
+        let draw = |_| item(random.u32(..hash_count).reverse_bits(), random.u64(..1000));
+        let items = Vec::from_iter((0..count).map(draw));
+        let (tree, expected) = (build_tree(&items), std::collections::BTreeSet::from_iter(items));
+        let (leaf_count, words) = split(&tree);
+        assert!(is_tree(&tree) && words[..leaf_count].iter().map(|word| word.get()).eq(expected));
     }
 }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -68,13 +69,14 @@ impl<D: Disk> Sealed<D> {
     async fn write_index(
         &self,
         segment: &Range<Position>,
-        contents: &Contents,
+        contents: &Arc<Contents>,
         queues: &RefCell<Queues>,
     ) -> Result<[Bytes; Section::ALL.len()], StoreError> {
-        let (mut queue_keys, key_items) = (contents.queues.clone(), contents.keys.clone());
+        let shared = contents.clone();
         let sort = move || {
+            let mut queue_keys = shared.queues.clone();
             queue_keys.sort_unstable();
-            (queue_keys, keys::build_tree(key_items))
+            (queue_keys, keys::build_tree(&shared.keys))
         };
         let (queue_keys, key_tree) = self.folder.disk.offload(sort).await;
         let mut index = IndexBuilder::new(contents.queues.len(), contents.entry_count);
@@ -95,7 +97,7 @@ impl<D: Disk> Sealed<D> {
     pub async fn seal(
         &self,
         segment: &Range<Position>,
-        contents: &Contents,
+        contents: &Arc<Contents>,
         queues: &RefCell<Queues>,
     ) -> Result<(), StoreError> {
         let sections = self.write_index(segment, contents, queues).await?;
@@ -271,7 +273,7 @@ impl<D: Disk> Sealed<D> {
             queues.replay(queue, segment, range, message)
         })
         .await?;
-        let contents = std::mem::take(&mut queues.contents);
+        let contents = std::mem::take(&mut queues.contents).into();
         self.write_index(&(segment..Position::MAX), &contents, &queues.into()).await.map(drop)
     }
 }
