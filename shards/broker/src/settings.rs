@@ -11,6 +11,8 @@ use rmq_wire::name;
 // The simulation has smaller values, so that it reaches them.
 const CATALOG_SEGMENT_BYTES: u64 = if cfg!(test) { 32 << 10 } else { 4 << 20 };
 const STATE_KEYS_MIN: usize = if cfg!(test) { 256 } else { 1 << 19 };
+const SPARE_BYTES_PER_STATE_KEY: usize = 512;
+const SPARE_BYTES_PER_FILTER_LEVEL: usize = 2048;
 const TIMER_WINDOW_MIN: usize = if cfg!(test) { 2 } else { 4 << 10 };
 const SEGMENT_ENTRIES_MIN: usize = if cfg!(test) { 16 } else { 4 << 10 };
 
@@ -98,12 +100,12 @@ impl Settings {
 
     /// How many consumer offsets a shard keeps, at about 64 bytes each.
     pub(crate) fn state_keys_per_shard(&self) -> usize {
-        self.state_count(512)
+        self.state_count(SPARE_BYTES_PER_STATE_KEY)
     }
 
     /// How many levels of MQTT filters with wildcards the broker keeps.
     pub(crate) fn mqtt_filter_levels_max(&self) -> usize {
-        self.state_count(2048)
+        self.state_count(SPARE_BYTES_PER_FILTER_LEVEL)
     }
 
     /// The limit on a shard's MQTT sessions, on its retained messages, and on a core's subscriptions.
@@ -115,11 +117,11 @@ impl Settings {
         self.spare_bytes().max(self.memory_budget_bytes) / 3
     }
 
-    /// One for each KiB of a core's budget. A small budget gets more, if each has `spare_bytes` beyond the budget.
-    fn state_count(&self, spare_bytes: usize) -> usize {
+    /// One for each KiB of a core's budget. A small budget gets more, if each has `bytes_each` beyond the budget.
+    fn state_count(&self, bytes_each: usize) -> usize {
         let [budget, spare] =
             [self.memory_budget_bytes, self.spare_bytes()].map(|bytes| bytes / self.cores.len());
-        (budget >> 10).max(STATE_KEYS_MIN.min(spare / spare_bytes))
+        (budget >> 10).max(STATE_KEYS_MIN.min(spare / bytes_each))
     }
 
     fn spare_bytes(&self) -> usize {

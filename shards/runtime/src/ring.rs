@@ -119,6 +119,7 @@ impl Ring {
 
     /// Submits what waits, and wakes the tasks of what has ended.
     pub fn turn(&self) {
+        self.collect();
         for _ in 0..COMPLETIONS_MAX / COMPLETIONS_PER_CALL {
             if !self.needs_kernel() {
                 break;
@@ -126,7 +127,6 @@ impl Ring {
             self.enter(0, EnterFlags::GETEVENTS | EnterFlags::EXT_ARG, None);
             self.collect();
         }
-        self.collect();
     }
 
     /// The same, but it first waits for something to end. It may return early.
@@ -221,14 +221,15 @@ impl<K> Future for Operation<K> {
 impl<K> Drop for Operation<K> {
     fn drop(&mut self) {
         let Some(kept) = self.kept.take() else { return };
-        let before =
-            std::mem::replace(&mut self.ring.slots.borrow_mut()[self.key], Slot::Abandoned(Box::new(kept)));
-        match before {
-            Slot::Running { is_poll: true, .. } => self.ring.cancel_poll(self.key),
-            Slot::Running { .. } => {}
-            _ => {
-                let _ended = self.ring.slots.borrow_mut().remove(self.key);
-            }
+        let mut slots = self.ring.slots.borrow_mut();
+        if matches!(slots[self.key], Slot::Ended(_)) {
+            slots.remove(self.key);
+            return;
+        }
+        let before = std::mem::replace(&mut slots[self.key], Slot::Abandoned(Box::new(kept)));
+        drop(slots);
+        if matches!(before, Slot::Running { is_poll: true, .. }) {
+            self.ring.cancel_poll(self.key);
         }
     }
 }
