@@ -19,7 +19,7 @@ pub const BUILT_IN_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 pub const DEAD_LETTER_MARK_GROUP: &str = BUILT_IN_GROUPS[0];
 
 const TOPIC_BYTES_MAX: usize = 127;
-pub const LIGHT_BYTES_MAX: usize = 1024;
+pub(crate) const LIGHT_BYTES_MAX: usize = 1024;
 const GROUP_TOPIC_BYTES_MAX: usize = 255;
 /// The longest group whose retry topic is still a legal name. RocketMQ 4 allows such groups.
 const GROUP_BYTES_MAX: usize = GROUP_TOPIC_BYTES_MAX - RETRY_PREFIX.len();

@@ -69,7 +69,8 @@ impl Server {
     }
 
     /// Whether this is the member that decides.
-    pub fn is_active(&self) -> bool {
+    #[cfg(test)]
+    pub(crate) fn is_active(&self) -> bool {
         *self.shared.is_active.borrow()
     }
 

@@ -3,7 +3,7 @@
 use rmq_wire::name::{self, LIGHT_PREFIX};
 
 /// Stores the messages whose first level cannot name a topic of their own.
-pub const OTHER_TOPIC: &str = "MQTT_OTHER";
+pub(crate) const OTHER_TOPIC: &str = "MQTT_OTHER";
 const SHARE_PREFIX: &str = "$share/";
 /// That of a light queue's name.
 const NAME_BYTES_MAX: usize = 1024;
@@ -134,7 +134,7 @@ pub(super) fn parent_of_level(level: &str) -> &str {
 }
 
 /// Appends the light queue's name of a topic or filter that has been checked. No two have the same.
-pub fn push_light_name(name: &mut String, topic: &str) {
+pub(crate) fn push_light_name(name: &mut String, topic: &str) {
     name.push_str(LIGHT_PREFIX);
     let (mut start, mut has_levels) = (0, false);
     for (index, byte) in topic.bytes().enumerate() {

@@ -16,7 +16,7 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    pub fn is_valid(&self) -> bool {
+    pub(crate) fn is_valid(&self) -> bool {
         self.from <= self.to
             && self.leases.len() <= LEASES_PER_RECORD_MAX
             && self.leases.is_sorted_by(|before, after| before.0 < after.0)
@@ -32,7 +32,7 @@ impl Stretch {
 
 impl ShardState {
     /// End to end from 0. None if the group is new to the queue.
-    pub fn stretches(&self, key: GroupQueue) -> Vec<Stretch> {
+    pub(crate) fn stretches(&self, key: GroupQueue) -> Vec<Stretch> {
         let Some(cursor) = self.pop_cursor(key) else { return Vec::new() };
         let mut stretches = vec![Stretch { from: 0, to: cursor, leases: Vec::new() }];
         for (&offset, &lease) in self.leases.queues.get(&key).into_iter().flat_map(|queue| &queue.by_offset) {

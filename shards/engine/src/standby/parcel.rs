@@ -13,7 +13,7 @@ const HEADER_BYTES: usize = 9;
 pub const PARCEL_BYTES_MAX: usize = 24 << 10;
 /// The largest item, a stretch, takes under 4 KiB.
 const ITEMS_BYTES_MAX: usize = PARCEL_BYTES_MAX - (5 << 10);
-pub const OWNER_BYTES_MAX: usize = 255;
+pub(crate) const OWNER_BYTES_MAX: usize = 255;
 
 /// How far the follower's copy of a shard's log went. Its items mean nothing in a log that differs before that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

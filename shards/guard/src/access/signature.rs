@@ -100,7 +100,7 @@ impl Credentials {
     }
 
     /// In constant time.
-    pub fn verify_mac(&self, parts: &[&[u8]], mac: &[u8]) -> bool {
+    pub(crate) fn verify_mac(&self, parts: &[&[u8]], mac: &[u8]) -> bool {
         Key::new(&self.secret).verifies(parts, mac)
     }
 
