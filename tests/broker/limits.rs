@@ -2,6 +2,7 @@
 //! The loads are ignored tests; docs/nemesis.md has their command.
 
 mod capped;
+mod catalog;
 mod device;
 mod floods;
 #[allow(dead_code, reason = "it is shared with the tests of gRPC")]
@@ -10,6 +11,7 @@ mod frames;
 mod grpc_inputs;
 mod inputs;
 mod loads;
+mod name_server;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

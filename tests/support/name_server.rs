@@ -77,6 +77,10 @@ impl NameServer {
         self.process.as_ref().map(Process::stderr).unwrap_or_default()
     }
 
+    pub fn peak_rss_bytes(&self) -> usize {
+        super::process::memory_bytes(self.process.as_ref().expect("a running name server").id(), "VmHWM")
+    }
+
     pub fn address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports.name_server()).into()
     }

@@ -30,7 +30,7 @@ const SWITCHES: &str = "
     skipWhenCKRePutReachMaxTimes supportActingMaster syncFromLastFile syncMasterFlushOffsetWhenStartup
     tieredStoreCrcCheckEnable tieredStoreDeleteFileEnable tieredStoreGroupCommit timerEnableCheckMetrics
     timerEnableRetryUntilSuccess timerInterceptDelayLevel timerSkipUnknownError timerStopDequeue
-    timerStopEnqueue timerWheelEnable usePIDColdCtrStrategy useServerSideResetOffset useStaticSubscription
+    timerStopEnqueue usePIDColdCtrStrategy useServerSideResetOffset useStaticSubscription
     validateSystemTopicWhenUpdateTopic";
 
 const NUMBERS: &str = "

@@ -67,7 +67,8 @@ const NAMES: &str = "
     splitRegistrationSize statRocksDBCQIntervalSec storeCheckpoint storePathBrokerIdentity
     storePathConsumeQueue storePathDLedgerCommitLog storePathEpochFile storePathIndex storeType
     syncBrokerMemberGroupPeriod syncBrokerMetadataPeriod syncControllerMetadataPeriod timerEnableDisruptor
-    timerGetMessageThreadNum timerPutMessageThreadNum timerWarmEnable topicQueueLockNum transferMsgByHeap
+    timerGetMessageThreadNum timerPutMessageThreadNum timerWarmEnable timerWheelEnable topicQueueLockNum
+    transferMsgByHeap
     transientStorePoolEnable transientStorePoolSize travelCqFileNumWhenGetMessage useABSLock
     useEpollNativeSelector useReentrantLockWhenPutMessage waitTimeMillsInAckQueue
     waitTimeMillsInAdminBrokerQueue waitTimeMillsInHeartbeatQueue waitTimeMillsInLitePullQueue

@@ -15,7 +15,7 @@ use crate::waits::transactions::half;
 const CAP_MIB: usize = 256;
 
 /// Makes requests until one is refused with the remedy, and gives how many were taken.
-fn flood(connection: &mut Connection, request: impl Fn(usize) -> Request) -> usize {
+pub fn flood(connection: &mut Connection, request: impl Fn(usize) -> Request) -> usize {
     let mut taken = 0;
     loop {
         let posted = Vec::from_iter((taken..taken + 200).map(|number| connection.post(&request(number))));

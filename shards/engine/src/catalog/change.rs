@@ -51,9 +51,10 @@ impl Change {
 impl Catalog {
     pub fn apply(&mut self, record: &[u8]) -> Result<(), String> {
         self.version += 1;
-        match serde_json::from_slice(record)
-            .map_err(|error| format!("an unreadable catalog record ({error})"))?
-        {
+        let change = serde_json::from_slice(record)
+            .map_err(|error| format!("an unreadable catalog record ({error})"))?;
+        self.weigh(&change, record.len());
+        match change {
             Change::Shards { count } => self.shard_loads.resize(self.shard_count().max(count.into()), 0),
             Change::Topic(topic) => self.insert_topic(topic)?,
             Change::Group(group) => {

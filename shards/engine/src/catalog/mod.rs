@@ -10,6 +10,7 @@ mod mapping;
 mod priority;
 mod quotas;
 mod retention;
+mod room;
 mod rules;
 mod sensitivity;
 mod subjects;
@@ -66,6 +67,7 @@ pub struct Catalog {
     light_queues: LightQueues,
     quotas: QuotaBook,
     subjects: Subjects,
+    bulk: room::Bulk,
     groups: ByName<Arc<Group>>,
     /// The ids of groups that were deleted without their offsets.
     tombstones: ByName<u32>,

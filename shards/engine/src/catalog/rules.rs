@@ -13,9 +13,6 @@ const QUEUES_MAX: usize = 4_000_000;
 const TOPICS_MAX: usize = 500_000;
 const GROUPS_MAX: usize = 100_000;
 const GROUP_BYTES_MAX: usize = 16 << 10;
-/// About the memory of a topic or a group, and of a queue that has messages.
-const ENTRY_BYTES: usize = 1 << 10;
-const QUEUE_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CatalogError {
@@ -31,7 +28,7 @@ pub enum CatalogError {
     Unsupported(&'static str),
     #[error("the broker already has its limit of {limit} {what}; use another broker")]
     Full { what: &'static str, limit: usize },
-    #[error("the broker has no memory for more topics, queues or groups; delete some, or raise memoryLimit")]
+    #[error("the broker has no memory for more topics, groups or users; delete some, or raise memoryLimit")]
     NoRoom,
 }
 
@@ -50,22 +47,7 @@ impl Catalog {
         (usize::from(count) > self.shard_count()).then_some(Change::Shards { count })
     }
 
-    /// Refuses a change that adds a topic, queues or a group, if all would then take more than about `bytes_max`.
-    pub fn check_room(&self, change: &Change, bytes_max: usize) -> Result<(), CatalogError> {
-        let added_bytes = match change {
-            Change::Topic(topic) => match self.topic_by_id(topic.id) {
-                Some(old) => topic.placement.len().saturating_sub(old.placement.len()) * QUEUE_BYTES,
-                None => ENTRY_BYTES + topic.placement.len() * QUEUE_BYTES,
-            },
-            Change::Group(group) if !self.groups_by_id.contains_key(&group.id) => ENTRY_BYTES,
-            _ => 0,
-        };
-        let bytes =
-            (self.topics.len() + self.groups_by_id.len()) * ENTRY_BYTES + self.queue_count() * QUEUE_BYTES;
-        if added_bytes > 0 && bytes + added_bytes > bytes_max { Err(CatalogError::NoRoom) } else { Ok(()) }
-    }
-
-    fn queue_count(&self) -> usize {
+    pub(super) fn queue_count(&self) -> usize {
         self.shard_loads.iter().sum::<u32>() as usize
     }
 
