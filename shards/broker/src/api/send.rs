@@ -66,6 +66,7 @@ impl Core {
         self.stage_from(Sender::Client, outgoing, catalog, send, payloads, token)
     }
 
+    /// Finds the topic, and lets a priority or lite topic route the messages.
     #[inline]
     pub(crate) fn stage_from<'a, T>(
         &self,
@@ -95,6 +96,7 @@ impl Core {
         self.stage_in((sender, topic), outgoing, catalog, &send, payloads, token)
     }
 
+    /// Chooses the queue, and drafts the records for its shard.
     #[inline]
     fn stage_in<'a, T>(
         &self,

@@ -28,6 +28,7 @@ mod send;
 mod sent;
 mod settings;
 mod signed;
+mod start;
 mod table;
 mod users;
 mod waits;

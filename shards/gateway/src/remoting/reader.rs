@@ -1,29 +1,16 @@
-//! Cuts a connection's bytes into frames, and starts each. It stops reading while the connection
+//! Cuts a connection's bytes into frames, and has each [started](super::start). It stops reading while the connection
 //! or its core holds too much, which pushes back on the client through TCP.
 
-use rmq_broker::Outgoing;
-use rmq_guard::access::Caller;
-use rmq_wire::frame::{self, FRAME_BYTES_MAX, Frame, FrameError};
-use rmq_wire::header::SendFrame;
+use rmq_wire::frame::{self, FRAME_BYTES_MAX, FrameError};
 
-use super::signed::Screen;
-use super::{Session, follower, permission, send, sent};
+use super::start::{Pass, start_frames};
+use super::{Session, send};
 use crate::in_flight::InFlight;
 use crate::memory::ALLOWANCE_BYTES;
 use crate::site::READ_BUFFER_BYTES;
-use crate::warden::Visitor;
 
 /// What is read at a time while memory is short.
 const SMALL_READ_BYTES: usize = ALLOWANCE_BYTES / 4;
-
-/// How far one pass over a buffer came.
-#[derive(Default)]
-struct Pass {
-    consumed: usize,
-    /// A send that could not be staged at once. Later frames wait for it, to keep their order.
-    held_send: Option<(Vec<u8>, Visitor)>,
-    fault: Option<FrameError>,
-}
 
 pub(super) async fn read_requests<'a>(session: Session<'a>, in_flight: &InFlight<'a>) {
     if let Err(Some(fault)) = Reader::new(session, in_flight).run().await
@@ -116,69 +103,4 @@ impl<'a, 'b> Reader<'a, 'b> {
 
 fn read_limit(session: Session) -> usize {
     if session.connection.requests.has_room(READ_BUFFER_BYTES) { READ_BUFFER_BYTES } else { SMALL_READ_BYTES }
-}
-
-/// Starts the whole frames in `bytes` for as long as there is room; the first is `admitted` if it has its room already.
-fn start_frames<'a>(
-    session: Session<'a>,
-    bytes: &[u8],
-    in_flight: &InFlight<'a>,
-    mut admitted: bool,
-) -> Pass {
-    let connection = session.connection;
-    let catalog = session.core.catalog();
-    let mut outgoing = Outgoing::expecting(bytes.len());
-    let (mut pass, is_signed) = (Pass::default(), session.warden.settings().authenticates);
-    let mut screen = Screen::default();
-    if is_signed {
-        session.warden.refresh();
-    }
-    let mut start_next = |pass: &mut Pass| {
-        let rest = &bytes[pass.consumed..];
-        let Some(length) = frame::length(rest, FRAME_BYTES_MAX)?.filter(|&length| length <= rest.len())
-        else {
-            return Ok(false);
-        };
-        if !(std::mem::take(&mut admitted)
-            || (connection.requests.has_room(length) && connection.replies.has_room(0)))
-        {
-            return Ok(false);
-        }
-        let bytes = &rest[..length];
-        if let Some(relay) = session.relay {
-            follower::start(session, relay, bytes, in_flight)?;
-            pass.consumed += length;
-            return Ok(true);
-        }
-        let mut stage = |frame: &SendFrame, visitor| {
-            if send::stage(session, &catalog, frame, &visitor, &mut outgoing) == send::Staged::MustWait {
-                pass.held_send = Some((bytes.to_vec(), visitor));
-            }
-        };
-        let is_send = if is_signed {
-            screen.pass(session, (rest, length), stage)?
-        } else if let Some(frame) = &SendFrame::decode(bytes)? {
-            stage(frame, Visitor::direct(Caller::nobody(connection.passport.gate.address())));
-            true
-        } else {
-            false
-        };
-        if !is_send {
-            let frame = Frame::decode(bytes)?;
-            if let Some(visitor) = permission::screen(session, &frame, bytes) {
-                session.start(frame, visitor, length, in_flight);
-            }
-        }
-        pass.consumed += length;
-        Ok(pass.held_send.is_none() && !session.core.needs_rest() && connection.pause.get().is_zero())
-    };
-    loop {
-        match start_next(&mut pass) {
-            Ok(true) => continue,
-            Ok(false) => {}
-            Err(fault) => pass.fault = Some(fault),
-        }
-        sent::submit(session, outgoing, in_flight);
-        return pass;
-    }
 }
