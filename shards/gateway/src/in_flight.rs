@@ -33,7 +33,10 @@ impl<'a> InFlight<'a> {
     /// Ready when none is left.
     pub fn poll(&self, context: &mut Context) -> Poll<()> {
         let (mut lone, mut others) = (self.lone.borrow_mut(), self.others.borrow_mut());
-        lone.take_if(|request| request.as_mut().poll(context).is_ready());
+        lone.take_if(|request| {
+            rmq_runtime::prefetch(&**request);
+            request.as_mut().poll(context).is_ready()
+        });
         while !others.is_empty() && others.poll_next(context).is_ready() {}
         if lone.is_none() && others.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     }

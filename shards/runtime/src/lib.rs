@@ -6,6 +6,7 @@
 mod file;
 mod helpers;
 mod histogram;
+mod prefetch;
 mod ring;
 mod runtime;
 mod socket;
@@ -20,6 +21,7 @@ use std::time::Duration;
 pub use file::File;
 pub use helpers::offload;
 pub use histogram::{Histogram, Latencies};
+pub use prefetch::prefetch;
 pub use ring::probe_io_uring;
 pub use runtime::{Runtime, run, set_busy_poll, spawn, yield_now};
 pub use socket::TcpStream;

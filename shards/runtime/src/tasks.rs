@@ -136,6 +136,9 @@ impl Tasks {
     /// The place that was woken longest ago.
     pub fn next_ready(&self) -> Option<usize> {
         let table = &mut *self.table.borrow_mut();
+        if let Some(later) = table.ready.get(1).and_then(|&place| table.places[place].task.as_deref()) {
+            crate::prefetch(later);
+        }
         table.ready.pop_front().inspect(|&place| table.places[place].is_ready = false)
     }
 
