@@ -112,13 +112,15 @@ fn large_groups_and_mappings_are_refused_before_the_cap() {
 #[ignore = "heavy"]
 fn users_quotas_and_lite_subscriptions_stop_at_their_counts() {
     let (mut broker, mut connection) = start();
-    assert_eq!(fill(&mut connection, "20000", |number| user(&format!("u{number}"), "secret")), 20_000);
+    connection.all_ok((0..20_000).map(|number| user(&format!("u{number}"), "secret")));
+    assert_refused(&mut connection, &user("one-more", "secret"), "20000");
     let quota = |number| {
         let subject = json!({ "kind": "user", "name": format!("u{number}") });
         Request::new(UPDATE_QUOTA)
             .body(json!({ "subject": subject, "limits": { "send-bytes": 9 } }).to_string())
     };
-    assert_eq!(fill(&mut connection, "10000", quota), 10_000);
+    connection.all_ok((0..10_000).map(quota));
+    assert_refused(&mut connection, &quota(10_000), "10000");
     assert_eq!(fill(&mut connection, "maxLiteSubscriptionCount", |client| subscribe(client, 2000)), 50);
     flood(&mut connection, |number| create_topic(&format!("topic-{number}"), 4));
     assert_refused(&mut broker.crash(), &user("u19999", "secret"), "exists already");
