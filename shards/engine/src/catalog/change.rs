@@ -58,6 +58,7 @@ impl Catalog {
             Change::Shards { count } => self.shard_loads.resize(self.shard_count().max(count.into()), 0),
             Change::Topic(topic) => self.insert_topic(topic)?,
             Change::Group(group) => {
+                self.check_group_id(&group.config.group_name, group.id)?;
                 self.keep_group_id(group.id, Some(group.clone()));
                 self.tombstones.remove(&*group.config.group_name);
                 self.groups.insert(group.config.group_name.as_str().into(), group);
@@ -79,7 +80,10 @@ impl Catalog {
                 (self.version, self.next_id, self.retention_version) = (version, next_id, retention_version);
             }
             Change::TopicDeleted { name } => self.remove_topic(&name),
-            Change::GroupDeleted { name, kept_id } => self.remove_group(&name, kept_id),
+            Change::GroupDeleted { name, kept_id } => {
+                kept_id.map_or(Ok(()), |id| self.check_group_id(&name, id))?;
+                self.remove_group(&name, kept_id);
+            }
         }
         Ok(())
     }
@@ -122,6 +126,13 @@ impl Catalog {
         for &shard in &topic.placement {
             self.shard_loads[usize::from(shard)] -= 1;
         }
+    }
+
+    fn check_group_id(&self, name: &str, id: u32) -> Result<(), String> {
+        let is_continued = self.group_id(name).map_or(!self.groups_by_id.contains_key(&id), |old| old == id);
+        is_continued
+            .then_some(())
+            .ok_or_else(|| "a group whose name or id contradicts an earlier record".into())
     }
 
     fn keep_group_id(&mut self, id: u32, group: Option<Arc<Group>>) {
