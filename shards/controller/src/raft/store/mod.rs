@@ -87,6 +87,13 @@ impl Image {
             || self.entries.range(next..).zip(next..).any(|((&index, _), expected)| index != expected)
     }
 
+    /// Nor can a crash bring this about, since a leader's vote is synced before its entries.
+    fn has_entry_past_its_leader(&self) -> bool {
+        let applied = self.snapshot.as_ref().and_then(|it| it.applied);
+        let mut ids = self.entries.values().map(|entry| entry.log_id).chain(self.purged).chain(applied);
+        self.vote.is_some_and(|vote| vote.committed && ids.any(|id| id.leader_id > vote.leader_id))
+    }
+
     fn apply(&mut self, record: Record) {
         match record {
             Record::Identity(identity) => self.identity = Some(identity),
@@ -143,7 +150,7 @@ impl Store {
                 let (found, configured) = (found.to_string(), identity.to_string());
                 return Err(StartError::OtherMember { path: journal.path().into(), found, configured });
             }
-            if image.has_hole() {
+            if image.has_hole() || image.has_entry_past_its_leader() {
                 return Err(StartError::Damaged { path: journal.path().into(), position: 0 });
             }
             let (path, unpurged) = (journal.path().to_owned(), image.snapshot_past_the_log());
